@@ -1,0 +1,8 @@
+"""A compiler for GTScript stencils, through DaCe, to CPUs and GPUs."""
+
+from stencilgen import gtscript, storage
+from stencilgen.modes import Device, Mode
+from stencilgen.stencil import FrozenStencil, StencilObject
+from stencilgen.version import __version__
+
+__all__ = ["Device", "FrozenStencil", "Mode", "StencilObject", "__version__", "gtscript", "storage"]

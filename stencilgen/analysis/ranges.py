@@ -1,0 +1,54 @@
+"""Reasoning about ranges whose ends move with the domain's size."""
+
+from collections.abc import Iterable
+
+from stencilgen.ir.nodes import ALL_LEVELS, Bound, Range
+
+LARGE = 2**30
+"""Stands for a size that is not known: far enough that the two edges never meet."""
+
+Interval = tuple[int, int]
+
+
+def hull(intervals: Iterable[Interval]) -> Interval:
+    starts, stops = zip(*intervals, strict=True)
+    return min(starts), max(stops)
+
+
+def as_range(interval: Interval, size: int) -> Range:
+    """Turns positions on an axis of size LARGE back into bounds. Those on other axes are plain numbers."""
+    start, stop = (Bound(n - LARGE, True) if size == LARGE and n > LARGE // 2 else Bound(n) for n in interval)
+    return Range(start, stop)
+
+
+def shifted(limits: Range, shift: int) -> Range:
+    start, stop = (end and Bound(end.offset + shift, end.from_end) for end in (limits.start, limits.stop))
+    return Range(start, stop)
+
+
+def may_meet(ranges: Iterable[Range], min_size: int = 1) -> bool:
+    """True if, on some axis of at least `min_size` points, one point lies in all of the ranges."""
+    ranges = list(ranges)
+    smallest, largest = max(min_size, 1), LARGE
+    for start in (each.start for each in ranges if each.start):
+        for stop in (each.stop for each in ranges if each.stop):
+            if start.from_end == stop.from_end and start.offset >= stop.offset:
+                return False
+            if stop.from_end and not start.from_end:
+                smallest = max(smallest, start.offset - stop.offset + 1)
+            if start.from_end and not stop.from_end:
+                largest = min(largest, stop.offset - start.offset - 1)
+    return smallest <= largest
+
+
+def never_after(first: Bound | None, second: Bound | None, min_size: int) -> bool:
+    """True if `first <= second` on every axis of at least `min_size` points."""
+    assert first and second
+    return all(first.at(size) <= second.at(size) for size in (max(min_size, 1), LARGE))
+
+
+def covers_levels(outer: Range, inner: Range, min_levels: int) -> bool:
+    """True if each level of the domain that lies in `inner` always lies in `outer`."""
+    return (outer.start == ALL_LEVELS.start or never_after(outer.start, inner.start, min_levels)) and (
+        outer.stop == ALL_LEVELS.stop or never_after(inner.stop, outer.stop, min_levels)
+    )

@@ -1,0 +1,60 @@
+"""The backends by name: what runs a stencil, and the layout that `storage` gives its arrays."""
+
+import enum
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stencilgen.errors import ArgumentError
+from stencilgen.modes import Device
+
+
+class Engine(enum.Enum):
+    INTERPRETER = enum.auto()
+    NUMPY = enum.auto()
+    COMPILED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Backend:
+    """`order` lists the axes from the largest stride to the unit one. `alignment` is in bytes."""
+
+    name: str
+    engine: Engine
+    device: Device
+    order: str
+    alignment: int = 64
+
+    def layout(self, dimensions: Sequence[str]) -> tuple[int, ...]:
+        """Each dimension's rank; the highest has unit stride. Data dimensions have the largest strides."""
+        ranked = sorted(
+            dimensions, key=lambda name: (1, self.order.index(name)) if name in "IJK" else (0, int(name))
+        )
+        return tuple(ranked.index(name) for name in dimensions)
+
+
+BACKENDS = {
+    backend.name: backend
+    for backend in (
+        Backend("debug", Engine.INTERPRETER, Device.CPU, "IJK", alignment=1),
+        Backend("numpy", Engine.NUMPY, Device.CPU, "IJK", alignment=1),
+        Backend("dace:cpu", Engine.COMPILED, Device.CPU, "JKI"),
+        Backend("gt:cpu_ifirst", Engine.COMPILED, Device.CPU, "KJI"),
+        Backend("dace:cpu_KJI", Engine.COMPILED, Device.CPU, "KJI"),
+        Backend("gt:cpu_kfirst", Engine.COMPILED, Device.CPU, "IJK", alignment=1),
+        Backend("dace:cpu_kfirst", Engine.COMPILED, Device.CPU, "IJK", alignment=1),
+        Backend("dace:gpu", Engine.COMPILED, Device.GPU, "KJI", alignment=128),
+        Backend("gt:gpu", Engine.COMPILED, Device.GPU, "KJI", alignment=128),
+        Backend("dace:gpu_IJK", Engine.COMPILED, Device.GPU, "IJK", alignment=1),
+    )
+}
+
+
+def find_backend(name: object) -> Backend:
+    """None stands for `STENCILGEN_BACKEND`, or else `dace:cpu`."""
+    origin = ""
+    if name is None:
+        name, origin = os.environ.get("STENCILGEN_BACKEND") or "dace:cpu", " in STENCILGEN_BACKEND"
+    if not isinstance(name, str) or name not in BACKENDS:
+        raise ArgumentError(f"unknown backend {name!r}{origin}", hint=f"Use one of {', '.join(BACKENDS)}.")
+    return BACKENDS[name]

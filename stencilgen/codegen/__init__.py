@@ -1,0 +1,1 @@
+"""Scheduled kernels to the C++ text of their tasklets."""

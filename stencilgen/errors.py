@@ -1,0 +1,81 @@
+"""The exceptions that stencilgen raises. Each says where, what, and what to do."""
+
+from stencilgen.span import Span
+
+_CALLERS_SHOWN = 4
+
+
+def describe(message: str, span: Span | None = None, hint: str = "") -> str:
+    """The full text of an error or warning."""
+    if span is None:
+        return "\n".join(filter(None, [message, hint]))
+    lines = [f"{span}: {message}", span.excerpt()]
+    callers = span.callers()
+    if len(callers) > _CALLERS_SHOWN:
+        hidden = len(callers) - _CALLERS_SHOWN
+        lines += [f"called from {caller}\n{caller.excerpt()}" for caller in callers[: _CALLERS_SHOWN - 1]]
+        lines.append(f"... through {hidden} more calls")
+        callers = callers[-1:]
+    lines += [f"called from {caller}\n{caller.excerpt()}" for caller in callers]
+    return "\n".join(filter(None, [*lines, hint]))
+
+
+class GTError(Exception):
+    """The base of every error that stencilgen raises on purpose."""
+
+    def __init__(self, message: str, span: Span | None = None, hint: str = "") -> None:
+        super().__init__(describe(message, span, hint))
+        self.message = message
+        self.span = span
+
+
+class GTSyntaxError(GTError):
+    """Source that cannot be read as a stencil."""
+
+
+class GTSpecificationError(GTError):
+    """A stencil that contradicts what its author asserted."""
+
+
+class GTScriptSyntaxError(GTSyntaxError):
+    """Source that is not GTScript."""
+
+
+class GTScriptSymbolError(GTScriptSyntaxError):
+    """An unknown name."""
+
+
+class GTScriptDefinitionError(GTScriptSyntaxError):
+    """A bad signature or external."""
+
+
+class GTScriptValueError(GTScriptDefinitionError):
+    """A bad default or annotation."""
+
+
+class GTScriptDataTypeError(GTScriptSyntaxError):
+    """An unsupported element type."""
+
+
+class GTScriptAssertionError(GTSpecificationError):
+    """A `compile_assert` that does not hold."""
+
+
+class IllegalStencilError(GTError, ValueError):
+    """GTScript that has no defined result: a race, a type mismatch or a read of nothing."""
+
+
+class ArgumentError(GTError, ValueError):
+    """A bad value given to a call, a decorator or `storage`. No array was changed."""
+
+
+class ArgumentTypeError(GTError, TypeError):
+    """An argument of the wrong type or dtype. No array was changed."""
+
+
+class BuildError(GTError, RuntimeError):
+    """Code could not be compiled, stored or loaded on this machine."""
+
+
+class DeviceError(GTError, RuntimeError):
+    """The GPU is missing, out of memory, or refused a launch."""

@@ -1,0 +1,95 @@
+"""A function's source together with the outside values that it names."""
+
+import ast
+import contextlib
+import enum
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from stencilgen.errors import ArgumentError, GTScriptDefinitionError
+from stencilgen.frontend.source import Source, dotted_name, find_source
+
+MARK = "_gtscript_"
+ENUMS: dict[str, type[enum.IntEnum]] = {}
+MISSING: Any = object()
+
+
+class Definition:
+    """Takes the values of dotted names when it is made, so that later changes to them have no effect."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function = function
+        self.source: Source = find_source(function)
+        nodes = [node for stmt in self.source.tree.body for node in ast.walk(stmt)]
+        augmented = {id(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
+        targets = [node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+        self.assigned = {node.id for node in targets if id(node) not in augmented}
+        self.local_names = {node.id for node in targets}
+        paths = {path for node in nodes if (path := dotted_name(node))}
+        namespace = self.namespace()
+        self._captured = {path: follow(namespace, path) for path in paths if path[0] not in self.local_names}
+
+    def namespace(self) -> Mapping[str, Any]:
+        cells = {}
+        for name, cell in zip(
+            self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True
+        ):
+            try:
+                cells[name] = cell.cell_contents
+            except ValueError:  # not assigned yet, but it still hides the global
+                cells[name] = MISSING
+        return ChainMap[str, Any](cells, self.function.__globals__, ENUMS)
+
+    def lookup(self, path: tuple[str, ...]) -> Any:
+        """What was not there at first, such as a function further down the file, is looked up now."""
+        value = self._captured.get(path, MISSING)
+        return follow(self.namespace(), path) if value is MISSING else value
+
+
+def follow(namespace: Mapping[str, Any], path: tuple[str, ...]) -> Any:
+    with contextlib.suppress(KeyError, AttributeError):
+        return functools.reduce(getattr, path[1:], namespace[path[0]])
+    return MISSING
+
+
+@dataclass
+class Postponed:
+    """The mark of a `lazy_function` that no stencil has used yet."""
+
+    before: Callable[[Any], object] | None
+    after: Callable[[Any], object] | None
+
+
+def mark(function: object, postponed: Postponed | None = None) -> None:
+    if not isinstance(function, FunctionType):
+        raise GTScriptDefinitionError(f"{function!r} is not a function", hint="Decorate a `def`.")
+    setattr(function, MARK, postponed or Definition(function))
+
+
+def is_function(value: object) -> bool:
+    return isinstance(value, FunctionType) and isinstance(getattr(value, MARK, None), Definition | Postponed)
+
+
+def definition_of(function: FunctionType) -> Definition:
+    marked: Definition | Postponed = getattr(function, MARK)
+    if isinstance(marked, Definition):
+        return marked
+    if marked.before:
+        marked.before(function)
+    mark(function)
+    if marked.after:
+        marked.after(function)
+    return definition_of(function)
+
+
+def register_enum(cls: object) -> None:
+    if not (isinstance(cls, type) and issubclass(cls, enum.IntEnum)):
+        raise ArgumentError(f"{cls!r} is not an IntEnum", hint="Derive the class from `enum.IntEnum`.")
+    if ENUMS.setdefault(cls.__name__, cls) is not cls:
+        raise ArgumentError(
+            f"an enum named `{cls.__name__}` is already registered", hint="Rename one of them."
+        )

@@ -1,0 +1,206 @@
+"""Reads run-time expressions."""
+
+import ast
+import functools
+from collections.abc import Callable
+from types import FunctionType
+
+from stencilgen.errors import GTScriptSymbolError
+from stencilgen.frontend import operators, tensors
+from stencilgen.frontend.accesses import AccessReader
+from stencilgen.frontend.definition import MISSING, is_function
+from stencilgen.frontend.scope import Scope
+from stencilgen.frontend.source import dotted_name
+from stencilgen.frontend.tensors import Tensor, Value
+from stencilgen.frontend.words import AXES, Axis
+from stencilgen.ir import build
+from stencilgen.ir.nodes import Expr, Level
+from stencilgen.ir.traversal import operands
+from stencilgen.ir.types import DType, Op
+
+_MAX_DEPTH = 24
+"""Deeper expressions are cut into temporaries, so that no pass recurses far."""
+
+OPERATORS: dict[type[ast.AST], Op] = {
+    ast.Add: Op.ADD,
+    ast.Sub: Op.SUB,
+    ast.Mult: Op.MUL,
+    ast.Div: Op.DIV,
+    ast.Mod: Op.MOD,
+    ast.Pow: Op.POW,
+    ast.Lt: Op.LT,
+    ast.LtE: Op.LE,
+    ast.Gt: Op.GT,
+    ast.GtE: Op.GE,
+    ast.Eq: Op.EQ,
+    ast.NotEq: Op.NE,
+    ast.And: Op.AND,
+    ast.Or: Op.OR,
+    ast.Not: Op.NOT,
+    ast.USub: Op.NEG,
+}
+_WAYS_ROUND: dict[type[ast.AST], str] = {
+    ast.FloorDiv: "Write `floor(a / b)`.",
+    ast.BitAnd: "Write `a and b`.",
+    ast.BitOr: "Write `a or b`.",
+    ast.Invert: "Write `not a`.",
+    ast.Is: "Test it at compile time, in `if __INLINED(...)`.",
+    ast.IsNot: "Test it at compile time, in `if __INLINED(...)`.",
+}
+
+Inliner = Callable[[FunctionType, ast.Call], list[Value]]
+
+
+class ExpressionReader:
+    """`inline` emits the statements of a called function and returns its results."""
+
+    def __init__(self, scope: Scope, inline: Inliner) -> None:
+        self.scope = scope
+        self.settings = scope.context.settings
+        self.inline = inline
+        self.accesses = AccessReader(scope, self.single)
+        self._depths: dict[int, tuple[Expr, int]] = {}
+
+    def single(self, node: ast.expr) -> Expr:
+        """An expression without data dimensions."""
+        value = self.value(node)
+        if isinstance(value, Tensor):
+            message = f"this value has the data dimensions {value.shape}, where one number is needed"
+            raise self.scope.error(node, message, "Pick an element, as in `q[0, 0, 0][1]`.")
+        return value
+
+    def condition(self, node: ast.expr) -> Expr:
+        return operators.require_bool(self.single(node), "a condition", self.scope.span(node))
+
+    def values(self, node: ast.expr) -> list[Value]:
+        """The items of a tuple, the results of a function, or one value."""
+        if isinstance(node, ast.Tuple):
+            return [self.value(item) for item in node.elts]
+        if isinstance(node, ast.Call) and is_function(function := self.scope.peek(node.func)):
+            return self.inline(function, node)
+        return [self.value(node)]
+
+    def value(self, node: ast.expr) -> Value:
+        scope, span = self.scope, self.scope.span(node)
+        if (access := self.accesses.read(node)) is not None:
+            return access
+        match node:
+            case ast.Constant(value):
+                return operators.number(value, repr(value)[:40], self.settings, span)
+            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)) if not isinstance(
+                value, bool
+            ):
+                return operators.number(-value, repr(-value)[:40], self.settings, span)
+            case ast.Attribute(base, "T") if scope.variable(base) or dotted_name(base) is None:
+                return tensors.transpose(self.value(base), span)
+            case ast.Name() | ast.Attribute() if dotted_name(node):
+                return self._frozen(node)
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return self.value(operand)
+            case ast.UnaryOp(op, operand):
+                return self.operate(op, [self.value(operand)], node)
+            case ast.BinOp():
+                return self._chain(node)
+            case ast.BoolOp(op, items):
+                return functools.reduce(lambda a, b: self.operate(op, [a, b], node), map(self.value, items))
+            case ast.Compare(left, ops, others):
+                sides = [self.value(side) for side in (left, *others)]
+                tests = (self.operate(op, sides[n : n + 2], node) for n, op in enumerate(ops))
+                return functools.reduce(lambda a, b: self.operate(ast.And(), [a, b], node), tests)
+            case ast.IfExp(test, then, otherwise):
+                parts = [self.condition(test), self.value(then), self.value(otherwise)]
+                return self._each(lambda args: build.select(args[0], args[1], args[2], span), parts, node)
+            case ast.Call():
+                return self._call(node)
+            case ast.Subscript(base) if scope.variable(base) is None and dotted_name(base):
+                return self._subscripted_constant(node, base)
+        kind = "a tuple inside an expression" if isinstance(node, ast.Tuple) else "this kind of expression"
+        raise scope.error(node, f"GTScript does not have {kind}", "Use fields, numbers, operators and calls.")
+
+    def operate(self, op: ast.AST, args: list[Value], node: ast.AST) -> Value:
+        span = self.scope.span(node)
+        if isinstance(op, ast.MatMult):
+
+            def on_pair(kind: Op) -> Callable[[Expr, Expr], Expr]:
+                return lambda a, b: self._shallow(operators.apply(kind, [a, b], self.settings, span))
+
+            return tensors.product(args[0], args[1], on_pair(Op.MUL), on_pair(Op.ADD), span)
+        if type(op) not in OPERATORS:
+            hint = _WAYS_ROUND.get(type(op), "It has + - * / % **, comparisons, `and`, `or` and `not`.")
+            raise self.scope.error(node, "GTScript does not have this operator", hint)
+        return self._each(
+            lambda each: operators.apply(OPERATORS[type(op)], each, self.settings, span), args, node
+        )
+
+    def _each(self, function: Callable[[list[Expr]], Expr], args: list[Value], node: ast.AST) -> Value:
+        return tensors.elementwise(lambda each: self._shallow(function(each)), args, self.scope.span(node))
+
+    def _chain(self, node: ast.BinOp) -> Value:
+        """Without recursion, since a long sum is a deep tree."""
+        links = [node]
+        while isinstance(links[-1].left, ast.BinOp):
+            links.append(links[-1].left)
+        value = self.value(links[-1].left)
+        for link in reversed(links):
+            value = self.operate(link.op, [value, self.value(link.right)], link)
+        return value
+
+    def _shallow(self, expr: Expr) -> Expr:
+        if self._depth(expr) < _MAX_DEPTH:
+            return expr
+        return self.scope.context.store("part", expr, expr.span)
+
+    def _depth(self, expr: Expr) -> int:
+        if id(expr) not in self._depths:
+            self._depths[id(expr)] = (expr, 1 + max(map(self._depth, operands(expr)), default=0))
+        return self._depths[id(expr)][1]
+
+    def _frozen(self, node: ast.expr) -> Expr:
+        value, span = self.scope.frozen(node), self.scope.span(node)
+        if value is AXES["K"]:
+            return Level(self.settings.int_type, span=span)
+        if isinstance(value, Axis):
+            hint = "Only K is a value. To treat the domain's edges apart, use `with horizontal(region[...])`."
+            raise self.scope.error(node, f"the axis {value} is not a value", hint)
+        return operators.number(value, ast.unparse(node), self.settings, span)
+
+    def _subscripted_constant(self, node: ast.expr, base: ast.expr) -> Expr:
+        """A function may put offsets on a parameter that turns out to be a number."""
+        value = self._frozen(base)
+        if self.scope.parent is None or isinstance(value, Level):
+            raise self.scope.error(node, f"`{ast.unparse(base)}` is not a field", "Drop the subscript.")
+        return value
+
+    def _call(self, node: ast.Call) -> Value:
+        scope, target = self.scope, self.scope.peek(node.func)
+        if is_function(target):
+            results = self.inline(target, node)
+            if len(results) != 1:
+                message = f"`{target.__name__}` returns {len(results)} values, inside an expression"
+                raise scope.error(node, message, "Unpack them first, as in `a, b = f(x)`.")
+            return results[0]
+        word, span = scope.word(node.func), scope.span(node)
+        if word in operators.BUILTINS:
+            op, count = operators.BUILTINS[word]
+            args = self._arguments(node, count)
+            return self._each(lambda each: operators.apply(op, each, self.settings, span), args, node)
+        if (dtype := self._cast_type(target)) is not None:
+            return self._each(lambda each: build.cast(each[0], dtype), self._arguments(node, 1), node)
+        name = ast.unparse(node.func)
+        if target is MISSING and dotted_name(node.func) and word != "__INLINED":
+            raise scope.error(node.func, f"unknown function `{name}`", _CALLABLE, GTScriptSymbolError)
+        raise scope.error(node.func, f"`{name}` cannot be called here", _CALLABLE)
+
+    def _cast_type(self, target: object) -> DType | None:
+        if target is int or target is float:
+            return self.settings.int_type if target is int else self.settings.float_type
+        return DType.of(target) if isinstance(target, type) else None
+
+    def _arguments(self, node: ast.Call, count: int) -> list[Value]:
+        if node.keywords or len(node.args) != count:
+            message = f"`{ast.unparse(node.func)}` takes {count} positional argument{'s' * (count > 1)}"
+            raise self.scope.error(node, message, "For more values, nest calls: `min(a, min(b, c))`.")
+        return [self.value(arg) for arg in node.args]
+
+
+_CALLABLE = "Call GTScript's builtins by their bare names, and mark your own with `@gtscript.function`."

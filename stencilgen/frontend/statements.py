@@ -1,0 +1,188 @@
+"""Reads run-time statements, and inlines the functions that they call."""
+
+import ast
+import inspect
+from collections.abc import Iterable
+from itertools import islice
+from types import FunctionType
+
+from stencilgen.errors import GTScriptSyntaxError
+from stencilgen.frontend import operators, tensors
+from stencilgen.frontend.assignments import AssignmentReader
+from stencilgen.frontend.constants import constant, is_constant
+from stencilgen.frontend.definition import MISSING, definition_of
+from stencilgen.frontend.directives import live_statements
+from stencilgen.frontend.expressions import ExpressionReader
+from stencilgen.frontend.ranges import read_regions
+from stencilgen.frontend.scope import Frozen, Scope
+from stencilgen.frontend.tensors import Value
+from stencilgen.frontend.words import AXES
+from stencilgen.ir.nodes import Call, Expr, If, Region, Stmt, Unmasked, While
+from stencilgen.ir.traversal import reads, statements, uses, written
+from stencilgen.span import Span
+
+_WAYS_ROUND: dict[type[ast.stmt], tuple[str, str]] = {
+    ast.For: ("`for`", "Use `while`, or a FORWARD or BACKWARD computation to walk the levels."),
+    ast.Break: ("`break`", "Put the test in the loop's condition."),
+    ast.Continue: ("`continue`", "Put the rest of the loop's body under an `if`."),
+    ast.Assert: ("`assert`", "Use `compile_assert(...)` for a test at compile time."),
+    ast.Return: ("`return` here", "Only a function returns, once, on its last line."),
+    ast.Expr: ("an expression as a statement", "Assign its value to a field."),
+}
+
+
+class StatementReader:
+    """Emits into the scope's context."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.context = scope.context
+        self.expressions = ExpressionReader(scope, self._inline)
+        self.assignments = AssignmentReader(scope, self.expressions)
+
+    def body(self, nodes: Iterable[ast.stmt], owner: ast.AST) -> tuple[Stmt, ...]:
+        with self.context.collect(self.scope.span(owner)) as collected:
+            for stmt in live_statements(list(nodes), self.scope):
+                self.statement(stmt)
+        return tuple(collected)
+
+    def statement(self, stmt: ast.stmt) -> None:
+        scope = self.scope
+        match stmt:
+            case ast.Assign() | ast.AugAssign() | ast.AnnAssign():
+                self.assignments.read(stmt)
+            case ast.If(test, then, otherwise):
+                condition = self.expressions.condition(test)
+                self.context.branches += 1
+                branches = self.body(then, stmt), self.body(otherwise, stmt)
+                self.context.branches -= 1
+                self.context.emit(If(condition, *branches, span=scope.span(stmt)))
+            case ast.While(test, body, []):
+                self.context.loops += 1
+                with self.context.collect(scope.span(stmt)) as prelude:
+                    condition = self.expressions.condition(test)
+                self.context.output += prelude  # the calls in the condition run before every test
+                self.context.emit(While(condition, (*self.body(body, stmt), *prelude), span=scope.span(stmt)))
+                self.context.loops -= 1
+            case ast.With([ast.withitem(ast.Call() as call, None)], body) if scope.is_call_of(
+                call, "horizontal"
+            ):
+                self.regions(call, body)
+            case ast.With():
+                hint = "`computation` and `interval` belong at the top of a stencil."
+                raise scope.error(stmt, "only `with horizontal(...)` is allowed here", hint)
+            case _:
+                what, hint = _WAYS_ROUND.get(
+                    type(stmt), ("this statement", "Use assignments, `if` and `while`.")
+                )
+                raise scope.error(stmt, f"GTScript does not have {what}", hint)
+
+    def regions(self, call: ast.Call, nodes: list[ast.stmt]) -> None:
+        boxes = read_regions(call, self.scope)
+        for node in nodes:
+            if isinstance(node, ast.With):
+                raise self.scope.error(node, "a region cannot hold a `with`", "Put the blocks side by side.")
+        body = self.body(nodes, call)
+        self.context.grow((len(boxes) - 1) * sum(1 for _ in statements(body)), self.scope.span(call))
+        for box in boxes:
+            self.context.emit(Region(box, body, span=self.scope.span(call)))
+
+    def _inline(self, function: FunctionType, call: ast.Call) -> list[Value]:
+        span, context = self.scope.span(call), self.context
+        callee = Scope(context, definition_of(function), parent=self.scope, call=span)
+        _refuse_recursion(callee, span)
+        known = len(context.temporaries.fields)
+        with context.collect(span) as inlined:
+            self._bind(callee, call)
+            results = StatementReader(callee)._function_body()
+        own = set(islice(reversed(context.temporaries.fields), len(context.temporaries.fields) - known))
+        if context.branches and not context.loops and _shares_values(inlined, own):
+            context.emit(Unmasked(tuple(inlined), span=span))
+        else:
+            context.output += inlined
+        return results
+
+    def _bind(self, callee: Scope, call: ast.Call) -> None:
+        function, scope = callee.definition.function, self.scope
+        tree = callee.definition.source.tree
+        if variadic := tree.args.vararg or tree.args.kwarg:
+            raise callee.error(variadic, f"a function cannot take `*{variadic.arg}`", "Name each parameter.")
+        try:
+            bound = inspect.signature(function).bind(
+                *call.args, **{k.arg or "**": k.value for k in call.keywords}
+            )
+        except TypeError as problem:
+            message = f"wrong arguments for `{function.__name__}`: {problem}"
+            raise scope.error(call, message, f"It is defined at {callee.span(tree)}.") from None
+        bound.apply_defaults()
+        for name, argument in bound.arguments.items():
+            is_assigned = name in callee.definition.assigned
+            frozen = scope.peek(argument) if isinstance(argument, ast.expr) else argument
+            if isinstance(argument, ast.Constant) and argument.value is None:
+                frozen = None
+            if not is_assigned and (variable := scope.variable(argument)):
+                callee.names[name] = variable
+                if argument.id in scope.constant_arguments and name not in callee.definition.local_names:
+                    callee.constant_arguments[name] = scope.constant_arguments[argument.id]
+            elif frozen is not MISSING and name not in callee.definition.local_names:
+                callee.names[name] = Frozen(frozen)
+            else:
+                self._bind_copy(callee, name, argument, scope.span(call))
+
+    def _bind_copy(self, callee: Scope, name: str, argument: object, span: Span) -> None:
+        scope = self.scope
+        if isinstance(argument, ast.expr):
+            value = self.expressions.single(argument)
+            uses_level = any(scope.peek(part) is AXES["K"] for part in ast.walk(argument))
+            if name not in callee.definition.local_names and is_constant(argument, scope) and not uses_level:
+                try:
+                    callee.constant_arguments[name] = constant(argument, scope, "an argument")
+                except GTScriptSyntaxError:
+                    pass  # such as 1.0 / 0.0, which has a value only at run time
+        else:
+            value = operators.number(argument, name, self.context.settings, span)
+        copy = self.context.store(name, value, span)
+        callee.names[name] = self.context.temporaries.fields[copy.name]
+
+    def _function_body(self) -> list[Value]:
+        tree, results = self.scope.definition.source.tree, None
+        for stmt in live_statements(tree.body, self.scope):
+            if results is not None:
+                raise self.scope.error(
+                    stmt, "this line follows the function's `return`", "Return once, at the end."
+                )
+            if isinstance(stmt, ast.Return) and stmt.value is not None:
+                values, span = self.expressions.values(stmt.value), self.scope.span(stmt)
+                results = [tensors.elementwise(lambda e: self._result(e[0], span), [v], span) for v in values]  # noqa: B023
+            else:
+                self.statement(stmt)
+        if results is None:
+            raise self.scope.error(tree, f"`{tree.name}` returns nothing", "End it with `return value`.")
+        return results
+
+    def _result(self, value: Expr, span: Span) -> Expr:
+        """Kept in a temporary, since a later call in the same statement may change what it reads."""
+        if next(reads(value), None) is None and not isinstance(value, Call):
+            return value
+        return self.context.store(self.scope.definition.source.tree.name, value, span)
+
+
+def _refuse_recursion(callee: Scope, span: Span) -> None:
+    function, scope = callee.definition.function, callee.parent
+    while scope is not None:
+        if scope.definition.function is function:
+            hint = "Functions are inlined, so they cannot recurse. Use `while`."
+            raise GTScriptSyntaxError(f"`{function.__name__}` calls itself", span, hint)
+        scope = scope.parent
+
+
+def _shares_values(inlined: list[Stmt], own: set[str]) -> bool:
+    """True if a call reads its own temporaries at other points, and can safely run where its branch does not."""
+    return (
+        any(
+            use.access.name in own and (use.access.is_sideways or use.access.is_vertical)
+            for use in uses(inlined)
+        )
+        and written(inlined) <= own
+        and not any(isinstance(stmt, While) for stmt in statements(inlined))
+    )

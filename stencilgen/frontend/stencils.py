@@ -1,0 +1,130 @@
+"""Reads a stencil's top level: its parameters, declarations and computations."""
+
+import ast
+import inspect
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from stencilgen.errors import GTScriptSyntaxError
+from stencilgen.frontend.constants import is_constant
+from stencilgen.frontend.definition import Definition
+from stencilgen.frontend.directives import live_statements
+from stencilgen.frontend.ranges import Interval, check_sequence, read_interval, read_order
+from stencilgen.frontend.scope import Context, Scope, Settings
+from stencilgen.frontend.signature import read_parameters, read_temporary
+from stencilgen.frontend.statements import StatementReader
+from stencilgen.ir.nodes import ALL_LEVELS, Block, I, J, K, Order, Stencil
+
+_USAGE = "Write `with computation(PARALLEL), interval(...):`, and put the statements under it."
+
+
+@dataclass(frozen=True)
+class Parsed:
+    stencil: Stencil
+    constants: dict[str, Any]
+    source: str
+
+
+def parse(function: FunctionType, signature: inspect.Signature, name: str, settings: Settings) -> Parsed:
+    scope = Scope(Context(settings), Definition(function))
+    source = scope.definition.source
+    parameters = read_parameters(scope, signature)
+    reader = _TopLevelReader(scope)
+    try:
+        for stmt in live_statements(source.tree.body, scope):
+            reader.statement(stmt)
+    except RecursionError:
+        message = f"`{source.tree.name}` nests expressions too deeply"
+        raise GTScriptSyntaxError(message, scope.span(source.tree), "Split them into statements.") from None
+    stencil = Stencil(
+        name,
+        tuple(parameters),
+        scope.context.temporaries.declared(),
+        tuple(reader.blocks),
+        reader.min_levels,
+        span=scope.span(source.tree),
+    )
+    return Parsed(stencil, scope.context.constants, source.text())
+
+
+class _TopLevelReader:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.statements = StatementReader(scope)
+        self.blocks: list[Block] = []
+        self.min_levels = 0
+
+    def statement(self, stmt: ast.stmt) -> None:
+        if isinstance(stmt, ast.With):
+            self._computation(stmt)
+        elif isinstance(stmt, ast.AnnAssign) and isinstance(stmt.target, ast.Name):
+            self._declaration(stmt, stmt.target)
+        else:
+            hint = (
+                "Use `if __INLINED(...)`, or move it into an interval."
+                if isinstance(stmt, ast.If)
+                else _USAGE
+            )
+            raise self.scope.error(stmt, "this statement is outside any computation", hint)
+
+    def _declaration(self, stmt: ast.AnnAssign, target: ast.Name) -> None:
+        scope = self.scope
+        if target.id in scope.names:
+            raise scope.error(target, f"`{target.id}` is already defined", "Give the temporary another name.")
+        field = read_temporary(target.id, stmt.annotation, scope)
+        if field.axes != (I, J, K):
+            hint = "Declare an IJ temporary inside a FORWARD or BACKWARD computation."
+            raise scope.error(stmt.annotation, "a temporary declared here must have the axes IJK", hint)
+        if stmt.value is not None and not is_constant(stmt.value, scope):
+            hint = "Fill it with a constant here, and assign to it in a computation."
+            raise scope.error(stmt.value, "a temporary's first value must be a constant", hint)
+        self.statements.assignments.declare(target, field)
+        if stmt.value is not None:
+            scope.context.order = Order.PARALLEL
+            body = self.statements.body([stmt], stmt)
+            self.blocks.append(Block(Order.PARALLEL, ALL_LEVELS, body, span=scope.span(stmt)))
+
+    def _computation(self, stmt: ast.With) -> None:
+        scope = self.scope
+        header = self._header(stmt, "computation", ["interval", "horizontal"])
+        order = scope.context.order = read_order(header["computation"], scope)
+        if "interval" in header:
+            intervals = [self._interval(order, header, stmt)]
+        elif "horizontal" in header:
+            raise scope.error(stmt, "`horizontal` needs an `interval` on its line", _USAGE)
+        else:
+            intervals = []
+            for inner in live_statements(stmt.body, scope):
+                if not isinstance(inner, ast.With):
+                    raise scope.error(inner, "this statement is outside any interval", _USAGE)
+                intervals.append(
+                    self._interval(order, self._header(inner, "interval", ["horizontal"]), inner)
+                )
+        self.min_levels = max(self.min_levels, check_sequence(intervals, order, scope))
+
+    def _header(self, stmt: ast.With, required: str, optional: list[str]) -> dict[str, ast.Call]:
+        header: dict[str, ast.Call] = {}
+        for item in stmt.items:
+            call = item.context_expr
+            word = self.scope.word(call.func) if isinstance(call, ast.Call) else None
+            if not isinstance(call, ast.Call) or word not in (required, *optional) or word in header:
+                raise self.scope.error(call, f"`{ast.unparse(call)}` is not allowed in this `with`", _USAGE)
+            if item.optional_vars:
+                raise self.scope.error(item.optional_vars, "`with ... as` is not allowed in GTScript", _USAGE)
+            header[str(word)] = call
+        if required not in header:
+            raise self.scope.error(stmt, f"this `with` has no `{required}`", _USAGE)
+        return header
+
+    def _interval(self, order: Order, header: dict[str, ast.Call], stmt: ast.With) -> Interval:
+        interval = read_interval(header["interval"], self.scope, self.statements.expressions.single)
+        span = self.scope.span(header["interval"])
+        if "horizontal" in header:
+            with self.scope.context.collect(span) as regions:
+                self.statements.regions(header["horizontal"], stmt.body)
+            body = tuple(regions)
+        else:
+            body = self.statements.body(stmt.body, stmt)
+        self.blocks.append(Block(order, interval.levels, body, interval.limits, span=span))
+        return interval

@@ -1,0 +1,147 @@
+"""GTScript's vocabulary as Python objects. Stencil bodies are read, never run, so these only stand for words."""
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from stencilgen.errors import ArgumentError, GTScriptSyntaxError
+from stencilgen.ir.types import DType
+
+
+@dataclass(frozen=True)
+class Word:
+    """A builtin or a keyword."""
+
+    name: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self._refuse()
+
+    def __getitem__(self, key: Any) -> Any:
+        self._refuse()
+
+    def _refuse(self) -> NoReturn:
+        raise GTScriptSyntaxError(
+            f"`{self.name}` has a meaning only inside a stencil",
+            hint="Decorate the function with `gtscript.stencil`, and call what that returns.",
+        )
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __getitem__(self, key: int) -> "AxisIndex":
+        return AxisIndex(self.name, operator.index(key))
+
+    def __add__(self, shift: int) -> "ShiftedAxis":
+        return ShiftedAxis(self.name, operator.index(shift))
+
+    def __sub__(self, shift: int) -> "ShiftedAxis":
+        return self + -shift
+
+    # With `__getitem__` alone, Python would iterate over an axis for ever.
+    __iter__ = None
+
+
+@dataclass(frozen=True)
+class ShiftedAxis:
+    """`I + 1`, in `q[I + 1]`."""
+
+    name: str
+    shift: int
+
+    def __add__(self, shift: int) -> "ShiftedAxis":
+        return replace(self, shift=self.shift + operator.index(shift))
+
+    def __sub__(self, shift: int) -> "ShiftedAxis":
+        return self + -shift
+
+
+@dataclass(frozen=True)
+class AxisIndex:
+    """`I[0] + 3`: a position counted from the domain's first point, or from its last if `index` is negative."""
+
+    axis: str
+    index: int
+    offset: int = 0
+
+    def __add__(self, shift: int) -> "AxisIndex":
+        return replace(self, offset=self.offset + operator.index(shift))
+
+    __radd__ = __add__
+
+    def __sub__(self, shift: int) -> "AxisIndex":
+        return self + -shift
+
+
+AXES = {name: Axis(name) for name in "IJK"}
+AXIS_SETS = {names: tuple(AXES[name] for name in names) for names in ("IJ", "IK", "JK", "IJK")}
+ORDERS = {"PARALLEL": 0, "FORWARD": 1, "BACKWARD": -1}
+SUPPORTED_TYPES = ", ".join(map(str, DType))
+
+
+@dataclass(frozen=True)
+class FieldDescriptor:
+    """What `Field[...]` evaluates to. A string `dtype` is a key of the stencil's `dtypes`."""
+
+    dtype: np.dtype[Any] | str
+    axes: tuple[Axis, ...]
+    data_dims: tuple[int, ...] = ()
+
+    # `typing` accepts only callables in `Optional[...]`.
+    def __call__(self) -> NoReturn:
+        raise TypeError("a field type is an annotation; make arrays with `stencilgen.storage`")
+
+    def __or__(self, other: None) -> "FieldDescriptor":
+        return self if other is None else NotImplemented
+
+
+def describe_field(element: Any, axes: Iterable[Axis]) -> FieldDescriptor:
+    """`element` is a type, a `dtypes` key, or either with the sizes of data dimensions."""
+    sizes: Any = ()
+    if isinstance(element, tuple) and len(element) == 2:
+        element, sizes = element
+    elif isinstance(element, np.dtype) and element.shape:
+        element, sizes = element.base, element.shape
+    sizes = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
+    if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
+        raise ArgumentError(f"data dimensions must be positive integers, not {sizes}")
+    if not isinstance(element, str):
+        if (dtype := DType.of(element)) is None:
+            raise ArgumentError(f"{element!r} is not an element type", hint=f"Use one of {SUPPORTED_TYPES}.")
+        element = dtype.numpy
+    return FieldDescriptor(element, tuple(axes), tuple(map(int, sizes)))
+
+
+class FieldMaker:
+    """`Field[dtype]`, `Field[axes, dtype]` and `Field[axes, (dtype, data_dims)]`."""
+
+    def __getitem__(self, key: Any) -> Any:
+        axes: Any = AXIS_SETS["IJK"]
+        if isinstance(key, tuple) and len(key) == 2 and isinstance(key[0], Axis | tuple | list):
+            axes, key = key
+        axes = (axes,) if isinstance(axes, Axis) else tuple(axes)
+        if axes != tuple(axis for axis in AXES.values() if axis in axes):
+            raise ArgumentError(f"{axes} are not a field's axes", hint="Use I, J, K, IJ, IK, JK or IJK.")
+        return describe_field(key, axes)
+
+
+class TableMaker:
+    """`GlobalTable[(dtype, data_dims)]`."""
+
+    def __getitem__(self, key: Any) -> Any:
+        table = describe_field(key, ())
+        if not table.data_dims:
+            raise ArgumentError("a table needs a shape", hint="Write `GlobalTable[(float, (8, 2))]`.")
+        return table
+
+
+FIELD = FieldMaker()
+TABLE = TableMaker()

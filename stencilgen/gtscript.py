@@ -1,0 +1,214 @@
+"""GTScript: the decorators, and the words that stencils are written in."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, overload
+
+from numpy import float32, float64, int32, int64
+
+from stencilgen.backends import find_backend
+from stencilgen.frontend import definition as _definition
+from stencilgen.frontend import words as _words
+from stencilgen.frontend.words import Axis, AxisIndex, Word
+from stencilgen.lazy import Builder, LazyStencil
+from stencilgen.options import check_keywords, make_options
+from stencilgen.stencil import StencilObject, function_of
+
+__all__ = [
+    "BACKWARD",
+    "FORWARD",
+    "Field",
+    "GlobalTable",
+    "I",
+    "IJ",
+    "IJK",
+    "IK",
+    "J",
+    "JK",
+    "K",
+    "PARALLEL",
+    "__INLINED",
+    "abs",
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "cbrt",
+    "ceil",
+    "compile_assert",
+    "computation",
+    "cos",
+    "cosh",
+    "enum",
+    "erf",
+    "erfc",
+    "exp",
+    "externals",
+    "float32",
+    "float64",
+    "floor",
+    "function",
+    "gamma",
+    "horizontal",
+    "int32",
+    "int64",
+    "interval",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "lazy_function",
+    "lazy_stencil",
+    "log",
+    "log10",
+    "max",
+    "min",
+    "mod",
+    "region",
+    "round",
+    "round_away_from_zero",
+    "sin",
+    "sinh",
+    "sqrt",
+    "stencil",
+    "tan",
+    "tanh",
+    "trunc",
+    "Axis",
+    "AxisIndex",
+]
+
+_Marked = TypeVar("_Marked")
+_FieldDescriptor = _words.FieldDescriptor
+
+Field: Any = _words.FIELD
+GlobalTable: Any = _words.TABLE
+I, J, K = _words.AXES.values()  # noqa: E741
+IJ, IK, JK, IJK = _words.AXIS_SETS.values()
+PARALLEL, FORWARD, BACKWARD = _words.ORDERS.values()
+
+computation = Word("computation")
+interval = Word("interval")
+horizontal = Word("horizontal")
+region = Word("region")
+compile_assert = Word("compile_assert")
+externals = Word("externals")
+__INLINED = Word("__INLINED")
+
+sin = Word("sin")
+cos = Word("cos")
+tan = Word("tan")
+asin = Word("asin")
+acos = Word("acos")
+atan = Word("atan")
+sinh = Word("sinh")
+cosh = Word("cosh")
+tanh = Word("tanh")
+asinh = Word("asinh")
+acosh = Word("acosh")
+atanh = Word("atanh")
+sqrt = Word("sqrt")
+cbrt = Word("cbrt")
+exp = Word("exp")
+log = Word("log")
+log10 = Word("log10")
+gamma = Word("gamma")
+erf = Word("erf")
+erfc = Word("erfc")
+floor = Word("floor")
+ceil = Word("ceil")
+trunc = Word("trunc")
+round = Word("round")
+round_away_from_zero = Word("round_away_from_zero")
+isfinite = Word("isfinite")
+isinf = Word("isinf")
+isnan = Word("isnan")
+abs = Word("abs")
+min = Word("min")
+max = Word("max")
+mod = Word("mod")
+
+
+@overload
+def stencil(
+    backend: str | None = ..., definition: None = ..., **options: Any
+) -> Callable[[Any], StencilObject]: ...
+@overload
+def stencil(backend: Callable[..., Any], **options: Any) -> StencilObject: ...
+@overload
+def stencil(
+    backend: str | None = ..., *, definition: Callable[..., Any], **options: Any
+) -> StencilObject: ...
+@overload
+def stencil(backend: str | None, definition: Callable[..., Any], **options: Any) -> StencilObject: ...
+def stencil(backend: Any = None, definition: Any = None, **options: Any) -> Any:
+    """Makes a stencil of a function, or returns a decorator that does.
+
+    The source is read and checked now, and compiled at the first call. The main options are `externals`
+    (compile-time values), `dtypes`, `name` and `strict`; docs/api.md lists them all.
+    """
+    return _decorate(backend, definition, check_keywords(options), Builder.build)
+
+
+def lazy_stencil(
+    backend: Any = None,
+    definition: Any = None,
+    *,
+    eager: bool = False,
+    check_syntax: bool = True,
+    **options: Any,
+) -> Any:
+    """Like `stencil`. With `check_syntax=False`, even reading the source waits for the first use."""
+
+    def finish(builder: Builder) -> LazyStencil | StencilObject:
+        lazy = LazyStencil(builder)
+        if check_syntax:
+            lazy.check_syntax()
+        return lazy.implementation if eager else lazy
+
+    return _decorate(backend, definition, check_keywords(options), finish)
+
+
+def _decorate(
+    backend: Any, definition: Any, keywords: Mapping[str, Any], finish: Callable[[Builder], Any]
+) -> Any:
+    if callable(backend) and definition is None:  # the decorator, without parentheses
+        backend, definition = None, backend
+    chosen = find_backend(backend)
+    module = sys._getframe(2).f_globals.get("__name__", "__main__")
+
+    def decorator(target: Any) -> Any:
+        if isinstance(target, LazyStencil):
+            target = target.builder.definition
+        target = target.definition_func if isinstance(target, StencilObject) else target
+        name = function_of(target).__name__
+        options = make_options(keywords, type(target).__name__ if name == "__call__" else name, module)
+        return finish(Builder(target, chosen, options))
+
+    return decorator if definition is None else decorator(definition)
+
+
+def function(func: _Marked) -> _Marked:
+    """Marks a helper that stencils may call. It is inlined, with the constants that it names as they are now."""
+    _definition.mark(func)
+    return func
+
+
+def lazy_function(
+    before_annotation: Callable[[Any], object] | None = None,
+    after_annotation: Callable[[Any], object] | None = None,
+) -> Callable[[_Marked], _Marked]:
+    """Like `function`, but takes the constants only when a stencil that calls the helper is defined."""
+
+    def decorator(func: _Marked) -> _Marked:
+        _definition.mark(func, _definition.Postponed(before_annotation, after_annotation))
+        return func
+
+    return decorator
+
+
+def enum(cls: _Marked) -> _Marked:
+    """Lets stencils use an `IntEnum`: its members as constants, and the class as a scalar's type."""
+    _definition.register_enum(cls)
+    return cls

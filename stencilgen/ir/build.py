@@ -1,0 +1,44 @@
+"""Constructors that keep expressions well typed."""
+
+import numpy as np
+
+from stencilgen.ir.nodes import Call, Expr, Level, Literal
+from stencilgen.ir.types import COMPARISONS, DType, Op
+from stencilgen.span import Span
+
+
+def literal(value: object, dtype: DType, span: Span | None = None) -> Literal:
+    """`value`, rounded to `dtype`."""
+    with np.errstate(all="ignore"):
+        return Literal(np.asarray(value).astype(dtype.numpy).item(), dtype, span=span)
+
+
+def cast(expr: Expr, dtype: DType) -> Expr:
+    return expr if expr.dtype == dtype else Call(Op.CAST, (expr,), dtype, span=expr.span)
+
+
+def binary(op: Op, left: Expr, right: Expr, span: Span | None = None) -> Call:
+    """Brings both operands to the higher rank."""
+    dtype = max(left.dtype, right.dtype)
+    result = DType.BOOL if op in COMPARISONS else dtype
+    return Call(op, (cast(left, dtype), cast(right, dtype)), result, span=span or left.span)
+
+
+def select(condition: Expr, then: Expr, otherwise: Expr, span: Span | None = None) -> Call:
+    dtype = max(then.dtype, otherwise.dtype)
+    return Call(
+        Op.SELECT, (condition, cast(then, dtype), cast(otherwise, dtype)), dtype, span=span or then.span
+    )
+
+
+def negation(condition: Expr) -> Call:
+    return Call(Op.NOT, (condition,), DType.BOOL, span=condition.span)
+
+
+def both(first: Expr | None, second: Expr) -> Expr:
+    return second if first is None else binary(Op.AND, first, second)
+
+
+def level_plus(shift: Expr) -> Expr:
+    """The level that a variable K offset points to."""
+    return binary(Op.ADD, Level(DType.INT64, span=shift.span), shift)

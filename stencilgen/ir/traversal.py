@@ -1,0 +1,203 @@
+"""Walking and rebuilding the IR."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from stencilgen.ir.nodes import (
+    Access,
+    Assign,
+    Block,
+    Box,
+    Call,
+    Expr,
+    Field,
+    If,
+    Region,
+    Stencil,
+    Stmt,
+    Unmasked,
+    While,
+    source_name,
+)
+from stencilgen.ir.types import DType
+from stencilgen.span import Span
+
+Rewrite = Callable[[Expr], Expr]
+
+
+def operands(expr: Expr) -> tuple[Expr, ...]:
+    if isinstance(expr, Call):
+        return expr.args
+    if isinstance(expr, Access):
+        return expr.index if expr.level is None else (expr.level, *expr.index)
+    return ()
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    """An expression and all that it holds, parents first."""
+    pending = [expr]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending.extend(reversed(operands(node)))
+
+
+def reads(expr: Expr) -> Iterator[Access]:
+    return (node for node in walk(expr) if isinstance(node, Access))
+
+
+def map_operands(expr: Expr, rule: Rewrite) -> Expr:
+    if isinstance(expr, Call):
+        return Call(expr.op, tuple(map(rule, expr.args)), expr.dtype, span=expr.span)
+    return map_subscripts(expr, rule) if isinstance(expr, Access) else expr
+
+
+def map_subscripts(access: Access, rule: Rewrite) -> Access:
+    if access.level is None and not access.index:
+        return access
+    level = None if access.level is None else rule(access.level)
+    return replace(access, level=level, index=tuple(map(rule, access.index)))
+
+
+def bottom_up(rule: Rewrite) -> Rewrite:
+    """Applies `rule` to every node, operands first."""
+
+    def rewrite(expr: Expr) -> Expr:
+        return rule(map_operands(expr, rewrite))
+
+    return rewrite
+
+
+def map_expressions(stmt: Stmt, rewrite: Rewrite) -> Stmt:
+    """Rewrites each expression that a statement evaluates; of a target, only the subscripts."""
+
+    def each(body: tuple[Stmt, ...]) -> tuple[Stmt, ...]:
+        return tuple(map_expressions(inner, rewrite) for inner in body)
+
+    match stmt:
+        case Assign(target, value):
+            return Assign(map_subscripts(target, rewrite), rewrite(value), span=stmt.span)
+        case If(condition, body, otherwise):
+            return If(rewrite(condition), each(body), each(otherwise), span=stmt.span)
+        case While(condition, body):
+            return While(rewrite(condition), each(body), span=stmt.span)
+        case Region() | Unmasked():
+            return replace(stmt, body=each(stmt.body))
+
+
+def map_targets(stmt: Stmt, rewrite: Callable[[Access], Access]) -> Stmt:
+    if isinstance(stmt, Assign):
+        return replace(stmt, target=rewrite(stmt.target))
+    if isinstance(stmt, If):
+        stmt = replace(stmt, otherwise=tuple(map_targets(inner, rewrite) for inner in stmt.otherwise))
+    return replace(stmt, body=tuple(map_targets(inner, rewrite) for inner in stmt.body))
+
+
+def map_statements(stencil: Stencil, rewrite: Callable[[Stmt], Stmt]) -> Stencil:
+    """Rewrites each top-level statement."""
+    blocks = tuple(replace(block, body=tuple(map(rewrite, block.body))) for block in stencil.blocks)
+    return replace(stencil, blocks=blocks)
+
+
+def rewrite_everywhere(stencil: Stencil, rule: Rewrite) -> Stencil:
+    rewrite = bottom_up(rule)
+    return map_statements(stencil, lambda stmt: map_expressions(stmt, rewrite))
+
+
+def statements(body: Iterable[Stmt]) -> Iterator[Stmt]:
+    """Statements at every depth, in source order."""
+    for stmt in body:
+        yield stmt
+        if not isinstance(stmt, Assign):
+            yield from statements(stmt.body)
+        if isinstance(stmt, If):
+            yield from statements(stmt.otherwise)
+
+
+def expressions(body: Iterable[Stmt]) -> Iterator[Expr]:
+    """Every expression node that the statements evaluate."""
+    for stmt in statements(body):
+        if isinstance(stmt, Assign):
+            for root in (*operands(stmt.target), stmt.value):
+                yield from walk(root)
+        elif isinstance(stmt, If | While):
+            yield from walk(stmt.condition)
+
+
+class Use(NamedTuple):
+    """An access, and the regions that it lies in."""
+
+    access: Access
+    is_write: bool
+    boxes: tuple[Box, ...]
+
+
+def uses(body: Iterable[Stmt], boxes: tuple[Box, ...] = ()) -> Iterator[Use]:
+    """Every read and write, in the order of execution."""
+    for stmt in body:
+        if isinstance(stmt, Assign):
+            for root in (stmt.value, *operands(stmt.target)):
+                yield from (Use(access, False, boxes) for access in reads(root))
+            yield Use(stmt.target, True, boxes)
+        elif isinstance(stmt, Region):
+            yield from uses(stmt.body, (*boxes, stmt.box))
+        else:
+            if not isinstance(stmt, Unmasked):
+                yield from (Use(access, False, boxes) for access in reads(stmt.condition))
+            yield from uses(stmt.body, boxes)
+            if isinstance(stmt, If):
+                yield from uses(stmt.otherwise, boxes)
+
+
+def limit_reads(block: Block) -> list[Access]:
+    return [access for limit in block.limits if limit is not None for access in reads(limit)]
+
+
+def block_uses(block: Block) -> Iterator[Use]:
+    yield from (Use(access, False, ()) for access in limit_reads(block))
+    yield from uses(block.body)
+
+
+def written(body: Iterable[Stmt]) -> set[str]:
+    return {stmt.target.name for stmt in statements(body) if isinstance(stmt, Assign)}
+
+
+def peel_regions(stmt: Stmt) -> tuple[tuple[Box, ...], Stmt]:
+    """Parts a flat statement into its regions and the assignment or loop inside them."""
+    boxes: tuple[Box, ...] = ()
+    while isinstance(stmt, Region) and len(stmt.body) == 1:
+        boxes, stmt = (*boxes, stmt.box), stmt.body[0]
+    return boxes, stmt
+
+
+def in_regions(boxes: tuple[Box, ...], stmt: Stmt) -> Stmt:
+    for box in reversed(boxes):
+        stmt = Region(box, (stmt,), span=stmt.span)
+    return stmt
+
+
+class Temporaries:
+    """A stencil's temporaries, and a source of new ones."""
+
+    def __init__(self, existing: Iterable[Field] = ()) -> None:
+        self.fields = {field.name: field for field in existing}
+        self._last: dict[str, int] = {}
+
+    def fresh_name(self, like: str) -> str:
+        base = source_name(like)
+        while True:
+            self._last[base] = self._last.get(base, 0) + 1
+            if (name := f"{base}#{self._last[base]}") not in self.fields:
+                return name
+
+    def add(self, field: Field) -> Field:
+        self.fields[field.name] = field
+        return field
+
+    def new(self, like: str, dtype: DType, span: Span | None) -> Access:
+        """Declares an IJK temporary named after `like`, and returns the access to it."""
+        return Access(self.add(Field(self.fresh_name(like), dtype, span=span)).name, dtype, span=span)
+
+    def declared(self) -> tuple[Field, ...]:
+        return tuple(self.fields.values())

@@ -1,0 +1,120 @@
+"""Element types and operators."""
+
+import enum
+from typing import Any
+
+import numpy as np
+
+
+class DType(enum.IntEnum):
+    """In order of rank: a binary operation takes the higher."""
+
+    BOOL = 0
+    INT8 = 1
+    INT16 = 2
+    INT32 = 3
+    INT64 = 4
+    FLOAT32 = 5
+    FLOAT64 = 6
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+    @property
+    def is_float(self) -> bool:
+        return self >= DType.FLOAT32
+
+    @property
+    def is_int(self) -> bool:
+        return DType.INT8 <= self <= DType.INT64
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return _NUMPY[self]
+
+    @property
+    def size(self) -> int:
+        return _NUMPY[self].itemsize
+
+    @staticmethod
+    def of(description: Any) -> "DType | None":
+        """The type that a Python type, NumPy type or dtype stands for, if it is one of ours."""
+        if not isinstance(description, type | np.dtype):
+            return None
+        try:
+            return _FROM_NUMPY.get(np.dtype(description))
+        except TypeError:
+            return None
+
+
+_NUMPY = {dtype: np.dtype(str(dtype)) for dtype in DType}
+_FROM_NUMPY = {numpy: dtype for dtype, numpy in _NUMPY.items()}
+
+
+class Op(enum.Enum):
+    """The operands of an operation all have one type, except for the condition of SELECT."""
+
+    ADD = "+"
+    SUB = "-"
+    MUL = "*"
+    DIV = "/"
+    MOD = "%"
+    POW = "**"
+    LT = "<"
+    LE = "<="
+    GT = ">"
+    GE = ">="
+    EQ = "=="
+    NE = "!="
+    AND = "and"
+    OR = "or"
+    NOT = "not"
+    NEG = "neg"
+    CAST = "cast"
+    SELECT = "select"
+    ABS = "abs"
+    MIN = "min"
+    MAX = "max"
+    SQRT = "sqrt"
+    FLOOR = "floor"
+    CEIL = "ceil"
+    TRUNC = "trunc"
+    ROUND = "round"
+    ROUND_AWAY = "round_away_from_zero"
+    ISFINITE = "isfinite"
+    ISINF = "isinf"
+    ISNAN = "isnan"
+    SIN = "sin"
+    COS = "cos"
+    TAN = "tan"
+    ASIN = "asin"
+    ACOS = "acos"
+    ATAN = "atan"
+    SINH = "sinh"
+    COSH = "cosh"
+    TANH = "tanh"
+    ASINH = "asinh"
+    ACOSH = "acosh"
+    ATANH = "atanh"
+    CBRT = "cbrt"
+    EXP = "exp"
+    LOG = "log"
+    LOG10 = "log10"
+    GAMMA = "gamma"
+    ERF = "erf"
+    ERFC = "erfc"
+
+
+ARITHMETIC = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD, Op.POW})
+COMPARISONS = frozenset({Op.LT, Op.LE, Op.GT, Op.GE, Op.EQ, Op.NE})
+CLASSIFIERS = frozenset({Op.ISFINITE, Op.ISINF, Op.ISNAN})
+EXACT_FUNCTIONS = frozenset({Op.SQRT, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUND, Op.ROUND_AWAY})
+"""Float functions that give the same bits everywhere."""
+LIBRARY_FUNCTIONS = frozenset(
+    {Op.SIN, Op.COS, Op.TAN, Op.ASIN, Op.ACOS, Op.ATAN, Op.SINH, Op.COSH, Op.TANH, Op.ASINH, Op.ACOSH}
+    | {Op.ATANH, Op.CBRT, Op.EXP, Op.LOG, Op.LOG10, Op.GAMMA, Op.ERF, Op.ERFC}
+)
+"""Float functions from a math library: dear, and their last bits depend on the library."""

@@ -1,0 +1,90 @@
+"""The decorator's keywords, checked."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from stencilgen.errors import ArgumentError
+
+PEER_OPTIONS = frozenset(
+    {"oir_pipeline", "debug_mode", "opt_level", "extra_opt_flags", "verbose", "clean", "add_profile_info"}
+    | {"ignore_np_errstate"}
+)
+"""Accepted, so that GT4Py's callers run, and without effect."""
+TIMINGS = ("parse_time", "module_time", "codegen_time", "build_time", "load_time")
+
+
+def _precision(variable: str) -> int:
+    text = os.environ.get(variable) or "64"
+    if text not in ("32", "64"):
+        raise ArgumentError(f"{variable} is {text!r}", hint="Set it to 32 or 64.")
+    return int(text)
+
+
+INT_PRECISION = _precision("GT4PY_LITERAL_INT_PRECISION")
+FLOAT_PRECISION = _precision("GT4PY_LITERAL_FLOAT_PRECISION")
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str
+    module: str
+    externals: Mapping[str, Any] = field(default_factory=dict)
+    dtypes: Mapping[Any, Any] = field(default_factory=dict)
+    literal_int_precision: int = INT_PRECISION
+    literal_float_precision: int = FLOAT_PRECISION
+    strict: bool = False
+    rebuild: bool = False
+    raise_if_not_cached: bool = False
+    format_source: bool = True
+    build_info: dict[str, Any] | None = None
+    cache_settings: Mapping[str, Any] = field(default_factory=dict)
+    backend_opts: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def device_sync(self) -> bool:
+        return bool(self.backend_opts.get("device_sync", True))
+
+    def add_time(self, timing: str, seconds: float) -> None:
+        if self.build_info is not None:
+            self.build_info[timing] = self.build_info.get(timing, 0.0) + seconds
+
+
+_KINDS: dict[str, tuple[type, str]] = {
+    "name": (str, "a string"),
+    "externals": (Mapping, "a dict"),
+    "dtypes": (Mapping, "a dict"),
+    "build_info": (dict, "a dict"),
+    "cache_settings": (Mapping, "a dict"),
+    "literal_int_precision": (int, "32 or 64"),
+    "literal_float_precision": (int, "32 or 64"),
+    "strict": (bool, "True or False"),
+    "rebuild": (bool, "True or False"),
+    "raise_if_not_cached": (bool, "True or False"),
+    "format_source": (bool, "True or False"),
+}
+
+
+def check_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of `Options` that the decorator's keywords set. Dicts are copied as they are now."""
+    checked: dict[str, Any] = {"backend_opts": {}}
+    for key, value in keywords.items():
+        if key not in _KINDS:
+            if key not in PEER_OPTIONS and key != "device_sync" and not key.startswith("_"):
+                warnings.warn(f"Unknown option {key!r}: it has no effect", RuntimeWarning, stacklevel=3)
+            checked["backend_opts"][key] = value
+        elif value is not None or _KINDS[key][0] is bool:
+            kind, wanted = _KINDS[key]
+            if not isinstance(value, kind) or (kind is int and value not in (32, 64)):
+                raise ArgumentError(f"`{key}` must be {wanted}, not {value!r}")
+            checked[key] = dict(value) if kind is Mapping else value  # type: ignore[call-overload]
+    return checked
+
+
+def make_options(checked: Mapping[str, Any], default_name: str, default_module: str) -> Options:
+    module, _, name = checked.get("name", default_name).rpartition(".")
+    if checked.get("build_info") is not None:
+        checked["build_info"].update(dict.fromkeys(TIMINGS, 0.0))
+    return Options(**{**checked, "name": name or default_name, "module": module or default_module})

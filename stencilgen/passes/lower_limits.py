@@ -1,0 +1,62 @@
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stencilgen.ir import build
+from stencilgen.ir.nodes import (
+    Access,
+    Assign,
+    Block,
+    Bound,
+    Expr,
+    Field,
+    I,
+    If,
+    J,
+    K,
+    Level,
+    Literal,
+    Order,
+    Range,
+    Stencil,
+)
+from stencilgen.ir.traversal import Temporaries, bottom_up, map_expressions, map_targets, reads, written
+from stencilgen.ir.types import DType, Op
+
+
+def lower_limits(stencil: Stencil) -> Stencil:
+    """forward [0:end] below n: x = y[0, 0, 1]  ->  forward [0:end]: if k < n: x = y[0, 0, at k + 1]
+
+    The block now spans levels that it may skip, so its K offsets become clamped ones.
+    """
+    temporaries = Temporaries(stencil.temporaries)
+    blocks = tuple(lowered for block in stencil.blocks for lowered in _lower(block, temporaries))
+    return replace(stencil, blocks=blocks, temporaries=temporaries.declared())
+
+
+def _lower(block: Block, temporaries: Temporaries) -> Iterator[Block]:
+    if block.limits == (None, None):
+        yield block
+        return
+    inside = None
+    for op, limit in zip((Op.GE, Op.LT), block.limits, strict=True):
+        if limit is None:
+            continue
+        if written(block.body) & {access.name for access in reads(limit)}:
+            kept = temporaries.add(
+                Field(temporaries.fresh_name("limit"), limit.dtype, (I, J), span=limit.span)
+            )
+            keep = Assign(Access(kept.name, kept.dtype, span=limit.span), limit, span=limit.span)
+            yield Block(Order.FORWARD, Range(Bound(0), Bound(1)), (keep,), span=block.span)
+            limit = keep.target
+        inside = build.both(inside, build.binary(op, Level(DType.INT64, span=limit.span), limit))
+    assert inside is not None
+    rewrite = bottom_up(lambda expr: _clamped(expr) if isinstance(expr, Access) else expr)
+    guarded = map_targets(map_expressions(If(inside, block.body, span=block.span), rewrite), _clamped)
+    yield replace(block, body=(guarded,), limits=(None, None))
+
+
+def _clamped(access: Access) -> Access:
+    if access.offset[K] == 0:
+        return access
+    level: Expr = build.level_plus(Literal(access.offset[K], DType.INT64, span=access.span))
+    return replace(access, offset=(access.offset[I], access.offset[J], 0), level=level)

@@ -1,0 +1,1 @@
+"""The backends that need no compiler: the interpreter, which is the specification, and NumPy."""

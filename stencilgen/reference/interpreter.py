@@ -1,0 +1,131 @@
+"""The `debug` backend, and the specification of the IR: it computes one point at a time."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from stencilgen.analysis.extents import NO_HALO, Halo, Placed, find_extents, widest_halo
+from stencilgen.analysis.footprint import Domain
+from stencilgen.ir.evaluate import evaluate
+from stencilgen.ir.nodes import (
+    Access,
+    Assign,
+    Block,
+    Box,
+    Call,
+    Expr,
+    If,
+    K,
+    Level,
+    Literal,
+    Region,
+    Scalar,
+    Stencil,
+    Unmasked,
+    While,
+)
+from stencilgen.reference.memory import Located, columns_of, levels_of, with_temporaries
+
+Column = tuple[int, int]
+
+
+def interpret(
+    stencil: Stencil, fields: Mapping[str, Located], scalars: Mapping[str, Any], domain: Domain
+) -> None:
+    extents = find_extents(stencil, domain[:2])
+    machine = _Machine(stencil, with_temporaries(stencil, extents, fields, domain), dict(scalars), domain)
+    with np.errstate(all="ignore"):
+        for name, value in stencil.invariants:
+            machine.scalars[name] = machine.value(value, (0, 0))
+        for block, body in zip(stencil.blocks, extents.blocks, strict=True):
+            machine.run_block(block, body)
+
+
+class _Machine:
+    def __init__(
+        self, stencil: Stencil, memory: dict[str, Located], scalars: dict[str, Any], domain: Domain
+    ) -> None:
+        self.arguments = stencil.arguments()
+        self.memory = memory
+        self.scalars = scalars
+        self.domain = domain
+        self.k = 0
+
+    def run_block(self, block: Block, body: tuple[Placed, ...]) -> None:
+        if block.limits == (None, None):
+            for self.k in levels_of(block, self.domain):
+                self.run(body, None, ())
+            return
+        levels = levels_of(block, self.domain)
+        start, stop = block.limits
+        limits = {  # read once, before the first level
+            column: (
+                self.value(start, column) if start else 0,
+                self.value(stop, column) if stop else self.domain[K],
+            )
+            for column in self.columns(widest_halo(body), None, ())
+            if levels
+        }
+        for self.k in levels:
+            self.run(body, {column for column, (low, high) in limits.items() if low <= self.k < high}, ())
+
+    def run(self, body: Iterable[Placed], mask: set[Column] | None, boxes: tuple[Box, ...]) -> None:
+        """Each statement finishes on the whole level before the next begins. `mask` holds the active columns."""
+        for placed in body:
+            match stmt := placed.stmt:
+                case Assign(target, value):
+                    halo = NO_HALO if target.name in self.arguments else placed.halo
+                    columns = self.columns(halo, mask, boxes)
+                    for (index, is_inside), result in [
+                        (self.index(target, c), self.value(value, c)) for c in columns
+                    ]:
+                        if is_inside:
+                            self.memory[target.name].array[index] = result
+                case If(condition):
+                    columns = self.columns(placed.halo, mask, boxes)
+                    taken = {column for column in columns if self.value(condition, column)}
+                    self.run(placed.body, taken, boxes)
+                    self.run(placed.otherwise, set(columns) - taken, boxes)
+                case While(condition):
+                    looping = set(self.columns(placed.halo, mask, boxes))
+                    while looping := {column for column in looping if self.value(condition, column)}:
+                        self.run(placed.body, looping, boxes)
+                case Region():
+                    self.run(placed.body, mask, (*boxes, stmt.box))
+                case Unmasked():
+                    self.run(placed.body, None, boxes)
+
+    def columns(self, halo: Halo, mask: set[Column] | None, boxes: tuple[Box, ...]) -> list[Column]:
+        return [
+            c for c in itertools.product(*columns_of(halo, boxes, self.domain)) if mask is None or c in mask
+        ]
+
+    def value(self, expr: Expr, column: Column) -> Any:
+        match expr:
+            case Call(op, args, dtype):
+                return evaluate(op, [self.value(arg, column) for arg in args], dtype)
+            case Access(name):
+                return self.memory[name].array[self.index(expr, column)[0]]
+            case Literal(value, dtype):
+                return dtype.numpy.type(value)
+            case Scalar(name):
+                return self.scalars[name]
+            case Level(dtype):
+                return dtype.numpy.type(self.k)
+
+    def index(self, access: Access, column: Column) -> tuple[tuple[int, ...], bool]:
+        """The nearest index in the array, and whether that is the one asked for."""
+        located = self.memory[access.name]
+        point = [n + shift for n, shift in zip((*column, self.k), access.offset, strict=True)]
+        if access.level is not None:
+            point[K] = int(self.value(access.level, column))
+        wanted = [
+            point[axis] + origin for axis, origin in zip(located.field.axes, located.origin, strict=True)
+        ]
+        wanted += [int(self.value(index, column)) for index in access.index]
+        nearest = [min(max(n, 0), size - 1) for n, size in zip(wanted, located.array.shape, strict=True)]
+        horizontal = sum(axis != K for axis in located.field.axes)
+        assert nearest[:horizontal] == wanted[:horizontal], f"{access} is outside its array"
+        return tuple(nearest), nearest == wanted

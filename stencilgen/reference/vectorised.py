@@ -1,0 +1,152 @@
+"""The `numpy` backend: each statement is a few operations on whole arrays."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stencilgen.analysis.extents import NO_HALO, Extents, Placed, find_extents
+from stencilgen.analysis.footprint import Domain
+from stencilgen.ir.evaluate import evaluate
+from stencilgen.ir.nodes import (
+    Access,
+    Assign,
+    Box,
+    Call,
+    Expr,
+    If,
+    K,
+    Level,
+    Literal,
+    Order,
+    Region,
+    Scalar,
+    Stencil,
+    Unmasked,
+    While,
+)
+from stencilgen.reference.memory import Located, columns_of, levels_of, with_temporaries
+
+Points = tuple[range, range, range]
+
+
+@dataclass(frozen=True)
+class _Mask:
+    points: Points
+    values: Any
+
+    def on(self, points: Points) -> Any:
+        """The values on a box inside the mask's own."""
+        parts = (
+            slice(p.start - own.start, p.stop - own.start) for p, own in zip(points, self.points, strict=True)
+        )
+        return self.values[tuple(parts)]
+
+
+class VectorisedStencil:
+    """`stencil` has no run-time interval bounds."""
+
+    def __init__(self, stencil: Stencil) -> None:
+        self.stencil = stencil
+        self.extents = functools.lru_cache(maxsize=8)(functools.partial(find_extents, stencil))
+
+    def __call__(self, fields: Mapping[str, Located], scalars: Mapping[str, Any], domain: Domain) -> None:
+        extents: Extents = self.extents(domain[:2])
+        memory = with_temporaries(self.stencil, extents, fields, domain)
+        machine = _Machine(set(fields), memory, scalars, domain)
+        with np.errstate(all="ignore"):
+            for block, body in zip(self.stencil.blocks, extents.blocks, strict=True):
+                levels = levels_of(block, domain)
+                for machine.levels in (
+                    [levels] if block.order is Order.PARALLEL else (range(k, k + 1) for k in levels)
+                ):
+                    machine.run(body, None, ())
+
+
+class _Machine:
+    def __init__(
+        self, arguments: set[str], memory: dict[str, Located], scalars: Mapping[str, Any], domain: Domain
+    ):
+        self.arguments = arguments
+        self.memory = memory
+        self.scalars = scalars
+        self.domain = domain
+        self.levels = range(0)
+
+    def run(self, body: Iterable[Placed], mask: _Mask | None, boxes: tuple[Box, ...]) -> None:
+        for placed in body:
+            stmt = placed.stmt
+            if isinstance(stmt, Region):
+                self.run(placed.body, mask, (*boxes, stmt.box))
+                continue
+            if isinstance(stmt, Unmasked):
+                self.run(placed.body, None, boxes)
+                continue
+            is_output = isinstance(stmt, Assign) and stmt.target.name in self.arguments
+            points = (*columns_of(NO_HALO if is_output else placed.halo, boxes, self.domain), self.levels)
+            active = np.True_ if mask is None or not all(points) else mask.on(points)
+            if isinstance(stmt, If):
+                holds = self.test(stmt.condition, points)
+                self.run(placed.body, _Mask(points, active & holds), boxes)
+                self.run(placed.otherwise, _Mask(points, active & ~holds), boxes)
+            elif isinstance(stmt, While):
+                while (active := active & self.test(stmt.condition, points)).any():
+                    self.run(placed.body, _Mask(points, active), boxes)
+            elif all(points) and active.any():
+                self.store(stmt.target, self.value(stmt.value, points), active, points)
+
+    def test(self, condition: Expr, points: Points) -> Any:
+        values = self.value(condition, points) if all(points) else np.False_
+        return np.broadcast_to(values, tuple(map(len, points)))
+
+    def value(self, expr: Expr, points: Points) -> Any:
+        """An array over I, J and K that broadcasts to `points`, or a scalar."""
+        match expr:
+            case Call(op, args, dtype):
+                return evaluate(op, [self.value(arg, points) for arg in args], dtype)
+            case Access():
+                if expr.is_static:
+                    return self.view(expr, points)
+                return self.memory[expr.name].array[self.indices(expr, points)[0]]
+            case Literal(value, dtype):
+                return dtype.numpy.type(value)
+            case Scalar(name):
+                return self.scalars[name]
+            case Level(dtype):
+                return np.array(points[K], dtype.numpy).reshape(1, 1, -1)
+
+    def store(self, target: Access, value: Any, active: Any, points: Points) -> None:
+        if target.is_static:
+            np.copyto(self.view(target, points), value, where=True if active is np.True_ else active)
+            return
+        index, is_inside = self.indices(target, points)
+        chosen = np.broadcast_to(active & is_inside, tuple(map(len, points)))
+        *places, values = (np.broadcast_to(part, chosen.shape)[chosen] for part in (*index, value))
+        self.memory[target.name].array[tuple(places)] = values
+
+    def view(self, access: Access, points: Points) -> Any:
+        located = self.memory[access.name]
+        key: list[Any] = [None, None, None]
+        for axis, origin in zip(located.field.axes, located.origin, strict=True):
+            shift = origin + access.offset[axis]
+            key[axis] = slice(points[axis].start + shift, points[axis].stop + shift)
+        return located.array[(*key, *(index.value for index in access.index if isinstance(index, Literal)))]
+
+    def indices(self, access: Access, points: Points) -> tuple[tuple[Any, ...], Any]:
+        """The nearest indices in the array, and where those are the ones asked for."""
+        located = self.memory[access.name]
+        grid: list[Any] = [axis + shift for axis, shift in zip(np.ix_(*points), access.offset, strict=True)]
+        if access.level is not None:
+            grid[K] = self.value(access.level, points)
+        wanted = [grid[axis] for axis in located.field.axes] + [
+            self.value(index, points) for index in access.index
+        ]
+        origins = located.origin + (0,) * len(access.index)
+        nearest, is_inside = [], np.True_
+        for index, origin, size in zip(wanted, origins, located.array.shape, strict=True):
+            clamped = np.clip(index, -origin, size - origin - 1)
+            nearest.append(clamped + origin)
+            is_inside = is_inside & (clamped == index)
+        return tuple(nearest), is_inside

@@ -1,0 +1,1 @@
+"""What runs at each call: argument checks and launchers."""

@@ -1,0 +1,101 @@
+"""Views whatever a user passes for a field as a NumPy or CuPy array, without copying it."""
+
+from typing import Any
+
+import numpy as np
+
+from stencilgen.errors import ArgumentError, ArgumentTypeError
+from stencilgen.ir.nodes import Field
+from stencilgen.modes import Device
+
+_DLPACK_HOST = (1, 3, 11)  # ordinary memory, and that which CUDA or ROCm has pinned
+
+
+def unwrap(value: Any) -> Any:
+    """The array inside an xarray `DataArray`. A lazy one has none, and is then refused as no array."""
+    if type(value).__module__.startswith("xarray.") and hasattr(value, "dims"):
+        return value.data
+    return value
+
+
+def is_on_gpu(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return False
+    if hasattr(value, "__dlpack_device__"):
+        return int(value.__dlpack_device__()[0]) not in _DLPACK_HOST
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def as_array(name: str, value: Any, device: Device) -> Any:
+    value = unwrap(value)
+    if is_on_gpu(value) != (device is Device.GPU) and (
+        device is Device.CPU or _host_view(name, value) is not None
+    ):
+        here, there = ("GPU", "CPU") if device is Device.CPU else ("CPU", "GPU")
+        raise ArgumentTypeError(
+            f"Field '{name}' is in {here} memory, but the stencil runs on the {there}",
+            hint="Make it with `storage`, given the stencil's backend, or choose the other backend.",
+        )
+    if device is Device.GPU and is_on_gpu(value):
+        from stencilgen.runtime.cuda import device_view
+
+        return device_view(name, value)
+    if (array := _host_view(name, value)) is None:
+        raise ArgumentTypeError(
+            f"Field '{name}' is a {type(value).__name__}, not an array in memory",
+            hint="Pass a NumPy array, or an object with the buffer protocol, `__array_interface__` or DLPack.",
+        )
+    return array
+
+
+def _host_view(name: str, value: Any) -> np.ndarray[Any, Any] | None:
+    """Never through `__array__`, which may return a copy, and so lose what the stencil writes."""
+    if isinstance(value, np.generic):
+        return None
+    try:
+        if isinstance(value, np.ndarray) or hasattr(value, "__array_interface__"):
+            return np.asarray(value)
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as problem:
+        raise ArgumentTypeError(f"Field '{name}' does not share its memory: {problem}") from problem
+    try:
+        return np.asarray(memoryview(value))
+    except TypeError:
+        return None
+
+
+def axis_order(field: Field, value: Any) -> list[int] | None:
+    """Where each of the field's dimensions is in an array that names its own; None if it does not."""
+    names = getattr(value, "__gt_dims__", None)
+    if names is None and unwrap(value) is not value:
+        # xarray calls dimensions without a name dim_0, dim_1 and so on.
+        names = None if all(str(name).startswith("dim_") for name in value.dims) else value.dims
+    if names is None:
+        return None
+    given = [str(name) for name in names]
+    wanted = ["IJK"[axis] for axis in field.axes] + [str(n) for n in range(len(field.data_dims))]
+    if sorted(given) != sorted(wanted):
+        raise ArgumentError(
+            f"Storage for '{field.name}' has dimensions '{', '.join(given)}' "
+            f"but the API signature expects '[{', '.join(wanted)}]'",
+            hint="Rename the dimensions, or pass the bare array to match them by position.",
+        )
+    return [given.index(name) for name in wanted]
+
+
+def default_origin(value: Any) -> Any:
+    origin = getattr(value, "__gt_origin__", None)
+    if origin is None and unwrap(value) is not value:
+        return value.attrs.get("default_origin")
+    return origin
+
+
+def address(array: Any) -> int:
+    return int(array.__array_interface__["data"][0] if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+def byte_span(array: Any) -> tuple[int, int]:
+    """The first byte of the array and the one past its last, counted from its address."""
+    steps = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0) + array.itemsize

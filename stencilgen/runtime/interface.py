@@ -1,0 +1,57 @@
+"""What the checks of a call need to know of a stencil."""
+
+import functools
+
+from stencilgen.analysis.footprint import (
+    Domain,
+    Footprint,
+    find_boundaries,
+    find_footprint,
+    levels_for_all_intervals,
+)
+from stencilgen.info import AccessKind, Boundary, DomainInfo, FieldInfo, ParameterInfo
+from stencilgen.ir.nodes import Field, Scalar, Stencil
+from stencilgen.ir.traversal import block_uses, expressions, walk
+
+
+class Interface:
+    """`fields` and `scalars` hold only the parameters that the stencil uses."""
+
+    def __init__(self, stencil: Stencil) -> None:
+        self.stencil = stencil
+        self.footprint = functools.lru_cache(maxsize=32)(self._footprint)
+        access = _access_kinds(stencil)
+        boundaries = find_boundaries(stencil)
+        self.field_info: dict[str, FieldInfo] = {}
+        self.parameter_info: dict[str, ParameterInfo] = {}
+        for parameter in stencil.parameters:
+            name, dtype = parameter.name, parameter.dtype.numpy
+            kind = access.get(name, AccessKind.NONE)
+            if isinstance(parameter, Scalar):
+                self.parameter_info[name] = ParameterInfo(kind, dtype)
+                continue
+            boundary = Boundary(boundaries.get(name, ((0, 0),) * 3))
+            axes = tuple("IJK"[axis] for axis in parameter.axes)
+            self.field_info[name] = FieldInfo(kind, boundary, axes, parameter.data_dims, dtype)
+        self.domain_info = DomainInfo(("I", "J"), "K", levels_for_all_intervals(stencil), 3)
+        self.fields = {p.name: p for p in stencil.parameters if isinstance(p, Field) and p.name in access}
+        self.scalars = {p.name: p for p in stencil.parameters if isinstance(p, Scalar) and p.name in access}
+        self.outputs = {name for name in self.fields if access[name] & AccessKind.WRITE}
+
+    def _footprint(self, domain: Domain) -> Footprint:
+        return find_footprint(self.stencil, domain)
+
+
+def _access_kinds(stencil: Stencil) -> dict[str, AccessKind]:
+    kinds: dict[str, AccessKind] = {}
+    for block in stencil.blocks:
+        for access, is_write, _ in block_uses(block):
+            if is_write:
+                kinds[access.name] = kinds.get(access.name, AccessKind.NONE) | AccessKind.WRITE
+            else:
+                kinds.setdefault(access.name, AccessKind.READ)
+        limits = (node for limit in block.limits if limit is not None for node in walk(limit))
+        for node in (*limits, *expressions(block.body)):
+            if isinstance(node, Scalar):
+                kinds[node.name] = AccessKind.READ
+    return kinds

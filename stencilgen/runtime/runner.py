@@ -1,0 +1,50 @@
+"""Runs checked calls. This base runs the reference backends; the compiled ones derive from it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from stencilgen.analysis.footprint import Domain
+from stencilgen.reference.memory import Located
+from stencilgen.runtime.arguments import CheckedCall
+from stencilgen.runtime.interface import Interface
+from stencilgen.runtime.overlap import shared_inputs
+
+Replay = Callable[[dict[str, Any], Any, Any], bool]
+
+
+class Runner:
+    """There is one for each way into a stencil, since each checks its arguments in its own way."""
+
+    def __init__(self, interface: Interface) -> None:
+        self.interface = interface
+        self.replay: Replay = lambda arguments, origin, domain: False
+        """Runs a call that is just like an earlier one, without checking it anew. False if there was none."""
+
+    def run(self, call: CheckedCall, arguments: dict[str, Any], origin: Any, domain: Any) -> None:
+        """`arguments`, `origin` and `domain` are as the user gave them, for `replay` to recognise."""
+        raise NotImplementedError
+
+    def shared_inputs(self, call: CheckedCall) -> list[tuple[str, str]]:
+        return shared_inputs(call, self.interface.outputs, self.interface.footprint(call.domain))
+
+
+class ReferenceRunner(Runner):
+    def __init__(
+        self,
+        interface: Interface,
+        execute: Callable[[Mapping[str, Located], Mapping[str, Any], Domain], None],
+    ) -> None:
+        super().__init__(interface)
+        self._execute = execute
+
+    def run(self, call: CheckedCall, arguments: dict[str, Any], origin: Any, domain: Any) -> None:
+        call = with_copies(call, {name for name, _ in self.shared_inputs(call)})
+        self._execute(call.fields, call.scalars, call.domain)
+
+
+def with_copies(call: CheckedCall, names: Iterable[str]) -> CheckedCall:
+    copies = {
+        name: replace(call.fields[name], array=call.fields[name].array.copy(order="K")) for name in names
+    }
+    return replace(call, fields=call.fields | copies)

@@ -1,0 +1,1 @@
+"""Scheduled kernels to DaCe graphs. This is the only folder that imports DaCe."""

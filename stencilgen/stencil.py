@@ -1,0 +1,255 @@
+"""The objects that the decorator returns."""
+
+import dataclasses
+import inspect
+import time
+from collections.abc import Mapping
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from stencilgen import pipeline, runners
+from stencilgen.analysis.footprint import Domain
+from stencilgen.backends import Backend
+from stencilgen.errors import ArgumentError, ArgumentTypeError, GTScriptDefinitionError
+from stencilgen.frontend.stencils import Parsed
+from stencilgen.modes import Mode
+from stencilgen.options import Options
+from stencilgen.orchestration import Orchestrable
+from stencilgen.runtime.arguments import check_call, check_domain, check_levels, field_origin, integers
+from stencilgen.runtime.exec_info import aggregate, stamped
+from stencilgen.runtime.interface import Interface
+from stencilgen.runtime.runner import Runner
+
+if TYPE_CHECKING:
+    from dace import SDFG
+
+
+class StencilObject(Orchestrable):
+    """A checked stencil. Its first call builds it; calls update arrays in place."""
+
+    def __init__(self, definition: Any, parsed: Parsed, backend: Backend, options: Options) -> None:
+        self._interface = interface = Interface(parsed.stencil)
+        self._backend, self._options = backend, options
+        self._signature = signature_of(definition)
+        self._positional = [
+            p.name for p in self._signature.parameters.values() if p.kind is not p.KEYWORD_ONLY
+        ]
+        self._factory = runners.RunnerFactory(interface, backend, options)
+        self._call_runner, self._run_runner = self._factory.make(), self._factory.make()
+        self._unvalidated_runner = self._factory.make()
+        self.backend = backend.name
+        self.definition_func = definition
+        self.source = parsed.source
+        self.constants = parsed.constants
+        self.field_info = interface.field_info
+        self.parameter_info = interface.parameter_info
+        self.domain_info = interface.domain_info
+        self.options = {
+            field.name: getattr(options, field.name)
+            for field in dataclasses.fields(options)
+            if field.name not in ("externals", "dtypes", "build_info")
+        }
+
+    _gt_id_: str
+
+    def __repr__(self) -> str:
+        return f"<stencil {self._options.name}({', '.join(self._signature.parameters)}) on {self.backend}>"
+
+    def __reduce__(self) -> Any:
+        raise ArgumentTypeError(
+            "a stencil cannot be pickled", hint="Define it in a module that each process imports."
+        )
+
+    def __deepcopy__(self, memo: Any) -> "StencilObject":
+        return self
+
+    def __copy__(self) -> "StencilObject":
+        return self
+
+    def __call__(
+        self,
+        /,
+        *args: Any,
+        domain: Any = None,
+        origin: Any = None,
+        validate_args: bool = True,
+        exec_info: dict[str, Any] | None = None,
+        **arguments: Any,
+    ) -> None:
+        """Without `origin` each field starts at 0; without `domain` it is the largest that the fields allow."""
+        if args:
+            given = len(args) + len(arguments)
+            arguments.update(zip(self._positional, args, strict=False))
+            if len(arguments) != given:
+                raise self._wrong_arguments("too many arguments, or one that is given twice")
+        runner = self._call_runner if validate_args else self._unvalidated_runner
+        if exec_info is not None:
+            with stamped(exec_info, "call", "call_run"):
+                self._check_and_run(runner, arguments, origin, domain, exec_info, True, validate_args)
+            aggregate(exec_info, type(self).__name__)
+        elif not runner.replay(arguments, origin, domain):
+            self._check_and_run(runner, arguments, origin, domain, None, True, validate_args)
+
+    def run(
+        self, _domain_: Any, _origin_: Any, exec_info: dict[str, Any] | None = None, **arguments: Any
+    ) -> None:
+        """A call without inference: `_origin_` has a tuple for each field, and scalars are converted."""
+        if exec_info is not None:
+            self._run_timed(self._run_runner, arguments, _origin_, _domain_, exec_info)
+        elif not self._run_runner.replay(arguments, _origin_, _domain_):
+            self._check_and_run(self._run_runner, arguments, _origin_, _domain_, None, False, False)
+
+    def freeze(self, *, origin: Mapping[str, Any], domain: Any) -> "FrozenStencil":
+        """The stencil, specialised on an origin for each field and a domain."""
+        return FrozenStencil(self, origin, domain)
+
+    def to_sdfg(self, mode: Mode = Mode.STENCIL) -> "SDFG":
+        """The unexpanded graph, for any origin, domain and strides."""
+        return pipeline.to_sdfg(self._interface.stencil, self._backend, self._options.strict, mode)
+
+    def _frozen_for_dace(self, shapes: Mapping[str, tuple[Any, ...]], origin: Any, domain: Any) -> "SDFG":
+        return pipeline.to_orchestrated_sdfg(
+            self._interface, self._backend, self._options.strict, shapes, origin, domain
+        )
+
+    def _run_timed(
+        self, runner: Runner, arguments: dict[str, Any], origin: Any, domain: Any, exec_info: dict[str, Any]
+    ) -> None:
+        with stamped(exec_info, "run", "run_cpp"):
+            if not runner.replay(arguments, origin, domain):
+                self._check_and_run(runner, arguments, origin, domain, None, False, False)
+        exec_info["domain"], exec_info["origin"] = domain, origin
+
+    def _check_and_run(
+        self,
+        runner: Runner,
+        arguments: dict[str, Any],
+        origin: Any,
+        domain: Any,
+        exec_info: dict[str, Any] | None,
+        reorder: bool,
+        validate: bool,
+    ) -> None:
+        complete = self._with_defaults(arguments)
+        call = check_call(
+            self._interface,
+            complete,
+            origin,
+            domain,
+            self._backend.device,
+            reorder=reorder,
+            validate=validate,
+        )
+        if exec_info is not None:
+            exec_info["domain"] = call.domain
+            exec_info["origin"] = {
+                n: f.origin + (0,) * len(f.field.data_dims) for n, f in call.fields.items()
+            }
+        with stamped({} if exec_info is None else exec_info, "run", "run_cpp"):
+            if all(call.domain):
+                runner.run(call, arguments, origin, domain)
+
+    def _with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        parameters = self._signature.parameters
+        if unknown := [name for name in arguments if name not in parameters]:
+            raise self._wrong_arguments(f"unexpected argument '{unknown[0]}'")
+        complete = {name: arguments.get(name, parameter.default) for name, parameter in parameters.items()}
+        for name in (*self._interface.fields, *self._interface.scalars):
+            if complete[name] is inspect.Parameter.empty:
+                raise self._wrong_arguments(f"missing argument '{name}'")
+        return complete
+
+    def _wrong_arguments(self, problem: str) -> ArgumentTypeError:
+        return ArgumentTypeError(f"{self._options.name}({', '.join(self._signature.parameters)}): {problem}")
+
+
+class FrozenStencil(Orchestrable):
+    """A stencil with its origins and domain fixed. It is called with keywords only."""
+
+    def __init__(self, stencil_object: StencilObject, origin: Mapping[str, Any], domain: Any) -> None:
+        interface = stencil_object._interface
+        self.stencil_object = stencil_object
+        self.domain: Domain = check_domain(domain, may_be_empty=True)
+        self.origin = _frozen_origins(interface, origin)
+        if all(self.domain):
+            check_levels(interface, self.domain, validate=False)
+        self._interface, self._signature = interface, stencil_object._signature
+        self._origins = {
+            name: field_origin(field, self.origin[name]) for name, field in interface.fields.items()
+        }
+        self._domain = self.domain
+        self._runner = stencil_object._factory.make(pipeline.Placement(self._origins, self.domain))
+
+    def __repr__(self) -> str:
+        return f"<{repr(self.stencil_object)[1:-1]}, frozen on {self.domain}>"
+
+    def __deepcopy__(self, memo: Any) -> "FrozenStencil":
+        return self
+
+    def __call__(self, /, *, exec_info: dict[str, Any] | None = None, **arguments: Any) -> None:
+        if exec_info is not None:
+            with stamped(exec_info, "call", "call_run"):
+                self.stencil_object._run_timed(
+                    self._runner, arguments, self._origins, self._domain, exec_info
+                )
+            aggregate(exec_info, type(self.stencil_object).__name__)
+        elif not self._runner.replay(arguments, self._origins, self._domain):
+            self.stencil_object._check_and_run(
+                self._runner, arguments, self._origins, self._domain, None, True, False
+            )
+
+    def to_sdfg(self, mode: Mode = Mode.STENCIL) -> "SDFG":
+        """The unexpanded graph, with the origins and the domain as constants."""
+        stencil, placement = self.stencil_object, pipeline.Placement(self._origins, self._domain)
+        return pipeline.to_sdfg(
+            self._interface.stencil, stencil._backend, stencil._options.strict, mode, placement
+        )
+
+    def _frozen_for_dace(self, shapes: Mapping[str, tuple[Any, ...]], origin: Any, domain: Any) -> "SDFG":
+        if origin is not None or domain is not None:
+            raise ArgumentError("a frozen stencil takes neither `origin` nor `domain`")
+        return self.stencil_object._frozen_for_dace(shapes, self._origins, self._domain)
+
+
+def _frozen_origins(interface: Interface, origin: Any) -> dict[str, tuple[int, ...]]:
+    origins = {}
+    for name, info in interface.field_info.items():
+        entry = origin.get(name) if isinstance(origin, Mapping) else None
+        if entry is not None:
+            origins[name] = integers(entry, f"origin for field '{name}'")
+        if name in interface.fields and (entry is None or len(origins[name]) != info.ndim):
+            raise ArgumentError(
+                f"'{name}' origin {entry} is not a {info.ndim}-dimensional integer tuple",
+                hint="`freeze` takes a dict that gives each field an entry for each of its dimensions.",
+            )
+    return origins
+
+
+def function_of(definition: Any) -> FunctionType:
+    """The `def` behind a function, a method or a callable object."""
+    target = definition if inspect.isroutine(definition) or not callable(definition) else definition.__call__
+    function = inspect.unwrap(getattr(target, "__func__", target))
+    if not isinstance(function, FunctionType):
+        raise GTScriptDefinitionError(
+            f"{definition!r} cannot define a stencil", hint="Pass a Python function."
+        )
+    return function
+
+
+def signature_of(definition: Any) -> inspect.Signature:
+    function_of(definition)
+    return inspect.signature(definition)
+
+
+def define(definition: Any, backend: Backend, options: Options) -> StencilObject:
+    """Each stencil gets a class of its own, since callers key their timings by its name."""
+    started = time.perf_counter()
+    parsed = pipeline.define(function_of(definition), signature_of(definition), options)
+    fingerprint = pipeline.fingerprint(parsed.stencil, backend.name, options.module, options.strict)
+    name = f"{options.name}_{backend.name.replace(':', '_')}_{fingerprint[:10]}"
+    members = {"_gt_id_": fingerprint, "__doc__": definition.__doc__, "__module__": options.module}
+    stencil: StencilObject = type(name.replace("\0", ""), (StencilObject,), members)(
+        definition, parsed, backend, options
+    )
+    options.add_time("parse_time", time.perf_counter() - started)
+    return stencil
