@@ -1,0 +1,86 @@
+"""Fixtures that every test may use: `backend` and `run`, and a build cache of the test run's own."""
+
+import functools
+import os
+import shutil
+import tempfile
+
+import numpy as np
+import pytest
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs CuPy and a GPU, and is skipped without them")
+    # xdist starts its workers later, so they inherit the folder.
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.mkdtemp(prefix="stencilgen-tests-")
+        os.environ["STENCILGEN_CACHE"] = folder
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@functools.cache
+def has_gpu():
+    try:
+        import cupy
+
+        return cupy.cuda.runtime.getDeviceCount() > 0
+    except (ImportError, RuntimeError):
+        return False
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not has_gpu():
+            item.add_marker(pytest.mark.skip(reason="needs CuPy and a GPU"))
+
+
+@pytest.fixture(params=["debug", "numpy", "dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu)])
+def backend(request):
+    return request.param
+
+
+def _backend_name(stencil):
+    backend = getattr(stencil, "stencil_object", stencil).backend  # a frozen stencil wraps one
+    return getattr(backend, "name", backend)  # a lazy stencil has an object
+
+
+def _owner(array):
+    """The contiguous array whose memory `array` views, or else `array` itself."""
+    base = array.base
+    return base if isinstance(base, np.ndarray) and base.flags.forc else array
+
+
+def _run(stencil, *args, **kwargs):
+    if "gpu" not in _backend_name(stencil):
+        return stencil(*args, **kwargs)
+    import cupy
+
+    # Whole allocations travel, so that strides, overlaps and guard values are the same on the GPU.
+    blocks = {}
+
+    def upload(value):
+        if not isinstance(value, np.ndarray):
+            return value
+        owner = _owner(value)
+        whole = owner.flags.forc and owner.size > 0
+        if id(owner) not in blocks:
+            host = owner.ravel(order="K").view(np.uint8) if whole else owner
+            blocks[id(owner)] = host, cupy.asarray(host)
+        device = blocks[id(owner)][1]
+        if not whole:
+            return device
+        start = value.ctypes.data - owner.ctypes.data
+        return cupy.ndarray(value.shape, value.dtype, device.data + start, value.strides)
+
+    try:
+        return stencil(*map(upload, args), **{name: upload(value) for name, value in kwargs.items()})
+    finally:
+        for host, device in blocks.values():
+            if host.flags.writeable:
+                host[...] = device.get()
+
+
+@pytest.fixture(scope="session")
+def run():
+    """`run(stencil, *args, **kwargs)` calls a stencil of any backend on NumPy arrays."""
+    return _run
