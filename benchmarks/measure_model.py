@@ -1,0 +1,45 @@
+"""Times one step of a model; prints one JSON line in the form that measure.py uses.
+
+python measure_model.py dace:cpu --module density_current
+"""
+
+import argparse
+import importlib
+import json
+import time
+
+from dsl import NAME
+from measure import array_module, checksums, median_seconds, waiter
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("backend")
+    parser.add_argument("--module", default="density_current")
+    parser.add_argument("--domain", nargs="+")
+    parser.add_argument("--repeats", type=int, default=7)
+    options = parser.parse_args()
+    module = importlib.import_module(options.module)
+    xp, wait = array_module(options.backend), waiter(options.backend)
+    shapes = [tuple(map(int, text.split("x"))) for text in options.domain or ()]
+    for shape in shapes or [module.BENCH_SHAPE]:
+        start = time.perf_counter()
+        model = module.Model(options.backend, shape)
+        model.step()
+        wait()
+        build_s = time.perf_counter() - start
+        seconds = median_seconds(model.step, options.repeats, wait)
+        row = {
+            "dsl": NAME,
+            "backend": options.backend,
+            "workload": options.module,
+            "domain": "x".join(map(str, shape)),
+            "ms": seconds * 1e3,
+            "build_s": round(build_s, 3),
+            "checksum": checksums([array for _, array in sorted(model.fields().items())], xp),
+        }
+        print(json.dumps(row), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""The benchmark's stencils give right numbers, and its scripts run."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import compare
+import density_current
+import measure
+import numpy as np
+import pytest
+from workloads import HALO, WORKLOADS
+
+from stencilgen import gtscript
+
+GPU = pytest.param("dace:gpu", marks=pytest.mark.gpu)
+DOMAIN = (19, 6, 7)
+
+
+def outputs_of(workload, backend, layout):
+    fields, origins = measure.allocate(workload, backend, DOMAIN, HALO, layout)
+    values, _ = measure.allocate(workload, "debug", DOMAIN, HALO)
+    measure.fill_inputs(workload, values, np)
+    for name, array in fields.items():
+        array[...] = measure.array_module(backend).asarray(values[name])
+    frozen = gtscript.stencil(backend, workload.definition).freeze(origin=origins, domain=DOMAIN)
+    frozen(**fields, **measure.scalars_of(workload))
+    return {name: fields[name].get() if "gpu" in backend else fields[name] for name in workload.outputs}
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("layout", ["storage", "c"])
+@pytest.mark.parametrize("backend", ["numpy", "dace:cpu", GPU])
+def test_workload_agrees_with_the_interpreter(backend, layout, name):
+    got = outputs_of(WORKLOADS[name], backend, layout)
+    for field, want in outputs_of(WORKLOADS[name], "debug", layout).items():
+        assert np.isfinite(want).all() and want.any()
+        np.testing.assert_allclose(got[field], want, rtol=1e-11, atol=1e-13, err_msg=field)
+
+
+@pytest.mark.parametrize("backend", ["dace:cpu", GPU])
+def test_density_current_matches_the_published_result(backend):
+    density_current.check(backend)  # asserts each published figure, and the symmetry of I and J
+
+
+def script(name, *arguments, folder):
+    done = subprocess.run(
+        [sys.executable, Path(compare.__file__).with_name(name), *arguments],
+        env=os.environ | {"TMPDIR": str(folder)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def test_layout_does_not_change_the_checksum(tmp_path):
+    arguments = ("numpy", "--only", "hdiff", "--domain", "5x4x3", "--batch", "2", "--layout")
+    rows = [
+        json.loads(script("measure.py", *arguments, kind, folder=tmp_path)[0]) for kind in ("storage", "c")
+    ]
+    assert rows[0]["checksum"] == rows[1]["checksum"] > 0
+
+
+def test_model_reports_a_checksum_for_each_field(tmp_path):
+    (line,) = script("measure_model.py", "numpy", "--domain", "8x4x8", "--repeats", "1", folder=tmp_path)
+    assert len(json.loads(line)["checksum"]) == 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_report_sees_temporaries(tmp_path):
+    arguments = ("cpu", "--memory", "--backend", "numpy", "--only", "hdiff", "--domain", "128x128x32")
+    _, row, _ = script("compare.py", *arguments, folder=tmp_path)
+    assert float(row.split()[-1]) > 1.5  # NumPy holds three temporaries beside the three arguments
+
+
+@pytest.mark.parametrize(
+    ("checksum", "at_least", "status", "last_line"),
+    [
+        (1.0, 1.9, 0, "2.00x GT4Py's fastest backend"),
+        (1.0, 2.1, 1, "2.00x GT4Py's fastest backend"),
+        (1.001, 0, 1, "2.00x GT4Py's fastest backend; RESULTS DIFFER: heat"),
+    ],
+)
+def test_table_takes_the_fastest_peer(checksum, at_least, status, last_line, capsys, monkeypatch):
+    def rows(ms, checksum):
+        return {("heat", "1x1x1"): {"ms": ms, "checksum": checksum, "backend": "any"}}
+
+    monkeypatch.setattr(sys, "argv", ["compare.py", "cpu", "--at-least", str(at_least)])
+    peers = [rows(9.0, checksum), rows(4.0, checksum)]
+    assert compare.print_times(compare.parse_options(), rows(2.0, 1.0), peers) == status
+    assert capsys.readouterr().out.splitlines()[-1] == last_line
