@@ -54,11 +54,11 @@ class _Machine:
         self.k = 0
 
     def run_block(self, block: Block, body: tuple[Placed, ...]) -> None:
+        levels = levels_of(block, self.domain)
         if block.limits == (None, None):
-            for self.k in levels_of(block, self.domain):
+            for self.k in levels:
                 self.run(body, None, ())
             return
-        levels = levels_of(block, self.domain)
         start, stop = block.limits
         limits = {  # read once, before the first level
             column: (
@@ -68,11 +68,12 @@ class _Machine:
             for column in self.columns(widest_halo(body), None, ())
             if levels
         }
-        for self.k in levels:
-            self.run(body, {column for column, (low, high) in limits.items() if low <= self.k < high}, ())
+        for k in levels:
+            self.k = k
+            self.run(body, {column for column, (low, high) in limits.items() if low <= k < high}, ())
 
     def run(self, body: Iterable[Placed], mask: set[Column] | None, boxes: tuple[Box, ...]) -> None:
-        """Each statement finishes on the whole level before the next begins. `mask` holds the active columns."""
+        """Each statement finishes on the whole level before the next. `mask` holds the active columns."""
         for placed in body:
             match stmt := placed.stmt:
                 case Assign(target, value):

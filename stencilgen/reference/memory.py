@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.analysis.extents import NO_HALO, Extents, Halo
+from stencilgen.analysis.extents import NO_HALO, Extents, Halo, join, placed_uses
 from stencilgen.analysis.footprint import Domain
 from stencilgen.ir.nodes import Block, Box, Field, I, J, K, Order, Stencil
 
@@ -24,9 +24,14 @@ def with_temporaries(
     stencil: Stencil, extents: Extents, arguments: Mapping[str, Located], domain: Domain
 ) -> dict[str, Located]:
     """Float temporaries start as NaN, so that a read of an unset value shows."""
-    memory = dict(arguments)
+    memory, halos = dict(arguments), dict(extents.needs)
+    # The statements under one `if` share a halo, so a temporary may be written further out than it is read.
+    for body in extents.blocks:
+        for use, halo in placed_uses(body):
+            if use.is_write:
+                halos[use.access.name] = join(halo, halos.get(use.access.name, NO_HALO))
     for field in stencil.temporaries:
-        halo = (*extents.needs.get(field.name, NO_HALO), (0, 0))
+        halo = (*halos.get(field.name, NO_HALO), (0, 0))
         shape = [domain[axis] + halo[axis][1] - halo[axis][0] for axis in field.axes]
         array = np.full((*shape, *field.data_dims), np.nan if field.dtype.is_float else 0, field.dtype.numpy)
         memory[field.name] = Located(field, array, tuple(-halo[axis][0] for axis in field.axes))
