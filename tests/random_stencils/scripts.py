@@ -1,0 +1,36 @@
+"""Writes a case as a script that repeats it, whatever becomes of the generator."""
+
+from pathlib import Path
+
+from tests.random_stencils.case import Case
+
+_TEMPLATE = """\
+{comment}
+import sys
+
+sys.path.append({root!r})
+from tests.random_stencils.case import Call, Case
+from tests.random_stencils.check import check
+
+SOURCE = '''\\
+{case.source}'''
+CALLS = (
+{calls})
+SEED = {case.seed}
+CASE = Case(SEED, SOURCE, strict={case.strict}, exact={case.exact}, layout={case.layout!r}, calls=CALLS)
+
+if __name__ == "__main__":
+    outcome = check(CASE, sys.argv[1] if sys.argv[1:] else {backend!r})
+    print(outcome.status, outcome.message)
+    sys.exit(outcome.status != "passed")
+"""
+
+
+def as_script(case: Case, backend: str, message: str) -> str:
+    return _TEMPLATE.format(
+        comment="\n".join(f"# {line}" for line in message.splitlines()[:40]),
+        root=str(Path(__file__).resolve().parents[2]),
+        case=case,
+        calls="".join(f"    {call},\n" for call in case.calls),
+        backend=backend,
+    )

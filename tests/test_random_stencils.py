@@ -1,0 +1,104 @@
+"""A fixed sample of random stencils on each backend. `python -m tests.random_stencils` runs many more."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, assume, given, seed, settings
+from hypothesis import strategies as st
+
+from stencilgen.ir import evaluate
+from stencilgen.ir.types import Op
+from stencilgen.reference import vectorised
+from tests.random_stencils.arrays import Guarded, Layout
+from tests.random_stencils.case import generate
+from tests.random_stencils.check import Outcome, check
+from tests.random_stencils.reduce import reduce
+from tests.random_stencils.scripts import as_script
+from tests.random_stencils.workers import run_all
+
+ROOT = Path(__file__).parents[1]
+BATCH = 10
+BATCHES = {"numpy": range(15), "dace:cpu": range(15, 21), "dace:gpu": range(21, 25)}
+
+
+@pytest.mark.parametrize(
+    ("backend", "batch"),
+    [
+        pytest.param(backend, batch, marks=[pytest.mark.gpu] * ("gpu" in backend))
+        for backend, batches in BATCHES.items()
+        for batch in batches
+    ],
+)
+def test_backend_matches_the_interpreter(backend, batch):
+    # A smaller seed is no simpler a stencil, so shrinking is left to `--reduce`.
+    @seed(batch)
+    @settings(
+        max_examples=BATCH,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+    @given(st.integers(0, 2**16).map(lambda n: 100 * n + batch))
+    def run(case_seed):
+        case = generate(case_seed)
+        outcome = check(case, backend)
+        assume(outcome.status != "refused")
+        replay = f"python -m tests.random_stencils --backend {backend} --replay {case_seed} --reduce 120"
+        assert outcome.status == "passed", f"{outcome.message}\n{replay}"
+
+    run()
+
+
+def test_nearly_all_stencils_are_accepted():
+    statuses = [check(replace(generate(n), calls=()), "numpy").status for n in range(60)]
+    assert statuses.count("refused") <= 3
+
+
+def test_a_seed_decides_the_case_in_every_process():
+    code = "from tests.random_stencils.case import generate; print([generate(n) for n in range(30)])"
+    other = subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": "1"}, cwd=ROOT, text=True
+    )
+    assert other.strip() == str([generate(n) for n in range(30)])
+
+
+def test_a_wrong_operator_is_found_and_reduced(monkeypatch, tmp_path):
+    def faulty(op, args, dtype):
+        return evaluate.evaluate(Op.ADD if op is Op.SUB and dtype.is_float else op, args, dtype)
+
+    monkeypatch.setattr(vectorised, "evaluate", faulty)
+    failures = (case for case in map(generate, range(20)) if check(case, "numpy").status == "failed")
+    case = next(failures)
+    small, outcome = reduce(case, check(case, "numpy"), lambda each: check(each, "numpy"), seconds=5)
+    assert outcome.status == "failed"
+    assert len(small.calls) == 1
+    script = tmp_path / "case.py"
+    script.write_text(as_script(small, "numpy", outcome.message))
+    assert subprocess.check_output([sys.executable, script], text=True).startswith("passed")
+
+
+def test_a_write_in_a_gap_is_noticed():
+    guarded = Guarded(np.ones((2, 3)), "IJ", (0, 0), Layout("IJ", {"J": -2}), on_gpu=False)
+    assert guarded.fetch()[1]
+    guarded.buffer[guarded.start - 1] = 0
+    assert not guarded.fetch()[1]
+
+
+def _misbehave(task):
+    if task == "crash":
+        os._exit(3)
+    time.sleep(1000 * (task == "hang"))
+    return Outcome("passed", "done")
+
+
+def test_a_run_outlives_a_crash_and_a_hang():
+    outcomes = dict(run_all(_misbehave, ["hang", "crash", "fine"], jobs=2, timeout=10))
+    symptoms = {task: outcome.message.partition(":")[0] for task, outcome in outcomes.items()}
+    assert symptoms == {"hang": "hang", "crash": "crash", "fine": "done"}
