@@ -27,10 +27,11 @@ class Backend:
 
     def layout(self, dimensions: Sequence[str]) -> tuple[int, ...]:
         """Each dimension's rank; the highest has unit stride. Data dimensions have the largest strides."""
-        ranked = sorted(
-            dimensions, key=lambda name: (1, self.order.index(name)) if name in "IJK" else (0, int(name))
-        )
-        return tuple(ranked.index(name) for name in dimensions)
+        keys = [
+            (1, self.order.index(name), place) if name in ("I", "J", "K") else (0, int(name), place)
+            for place, name in enumerate(map(str, dimensions))
+        ]
+        return tuple(map(sorted(keys).index, keys))
 
 
 BACKENDS = {

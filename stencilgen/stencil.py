@@ -15,8 +15,17 @@ from stencilgen.frontend.stencils import Parsed
 from stencilgen.modes import Mode
 from stencilgen.options import Options
 from stencilgen.orchestration import Orchestrable
-from stencilgen.runtime.arguments import check_call, check_domain, check_levels, field_origin, integers
-from stencilgen.runtime.exec_info import aggregate, stamped
+from stencilgen.runtime.arguments import (
+    CheckedCall,
+    check_call,
+    check_domain,
+    check_levels,
+    explicit_origins,
+    field_origin,
+    full_origin,
+    integers,
+)
+from stencilgen.runtime.exec_info import end_call, end_run, start_call, start_run
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.runner import Runner
 
@@ -76,7 +85,7 @@ class StencilObject(Orchestrable):
         exec_info: dict[str, Any] | None = None,
         **arguments: Any,
     ) -> None:
-        """Without `origin` each field starts at 0; without `domain` it is the largest that the fields allow."""
+        """By default each field's origin is 0, and the domain is the largest that the fields allow."""
         if args:
             given = len(args) + len(arguments)
             arguments.update(zip(self._positional, args, strict=False))
@@ -84,20 +93,28 @@ class StencilObject(Orchestrable):
                 raise self._wrong_arguments("too many arguments, or one that is given twice")
         runner = self._call_runner if validate_args else self._unvalidated_runner
         if exec_info is not None:
-            with stamped(exec_info, "call", "call_run"):
-                self._check_and_run(runner, arguments, origin, domain, exec_info, True, validate_args)
-            aggregate(exec_info, type(self).__name__)
+            self._call_timed(runner, arguments, origin, domain, validate_args, exec_info)
         elif not runner.replay(arguments, origin, domain):
-            self._check_and_run(runner, arguments, origin, domain, None, True, validate_args)
+            self._check_and_run(runner, arguments, origin, domain, reorder=True, validate=validate_args)
 
     def run(
-        self, _domain_: Any, _origin_: Any, exec_info: dict[str, Any] | None = None, **arguments: Any
+        self, /, _domain_: Any, _origin_: Any, exec_info: dict[str, Any] | None = None, **arguments: Any
     ) -> None:
         """A call without inference: `_origin_` has a tuple for each field, and scalars are converted."""
         if exec_info is not None:
-            self._run_timed(self._run_runner, arguments, _origin_, _domain_, exec_info)
-        elif not self._run_runner.replay(arguments, _origin_, _domain_):
-            self._check_and_run(self._run_runner, arguments, _origin_, _domain_, None, False, False)
+            start_run(exec_info)
+        if not self._run_runner.replay(arguments, _origin_, _domain_):
+            if _domain_ is None or explicit_origins(self._interface, _origin_) is None:
+                raise ArgumentError(
+                    f"`run` needs `_domain_`, and an entry in `_origin_` for each of "
+                    f"{', '.join(self._interface.fields)}",
+                    hint="Call the stencil itself to have them inferred.",
+                )
+            self._check_and_run(
+                self._run_runner, arguments, _origin_, _domain_, reorder=False, validate=False
+            )
+        if exec_info is not None:
+            end_run(exec_info, _origin_, _domain_)
 
     def freeze(self, *, origin: Mapping[str, Any], domain: Any) -> "FrozenStencil":
         """The stencil, specialised on an origin for each field and a domain."""
@@ -112,13 +129,26 @@ class StencilObject(Orchestrable):
             self._interface, self._backend, self._options.strict, shapes, origin, domain
         )
 
-    def _run_timed(
-        self, runner: Runner, arguments: dict[str, Any], origin: Any, domain: Any, exec_info: dict[str, Any]
+    def _call_timed(
+        self,
+        runner: Runner,
+        arguments: dict[str, Any],
+        origin: Any,
+        domain: Any,
+        validate: bool,
+        exec_info: dict[str, Any],
     ) -> None:
-        with stamped(exec_info, "run", "run_cpp"):
-            if not runner.replay(arguments, origin, domain):
-                self._check_and_run(runner, arguments, origin, domain, None, False, False)
-        exec_info["domain"], exec_info["origin"] = domain, origin
+        start_call(exec_info)
+        # A replay does not tell what was inferred, so it serves only calls that leave nothing to infer.
+        origins = None if domain is None else explicit_origins(self._interface, origin)
+        start_run(exec_info)
+        if origins is not None and runner.replay(arguments, origin, domain):
+            end_run(exec_info, origins, tuple(domain))
+        else:
+            call = self._check_and_run(runner, arguments, origin, domain, reorder=True, validate=validate)
+            origins = {name: full_origin(each.field, each.origin) for name, each in call.fields.items()}
+            end_run(exec_info, origins, call.domain)
+        end_call(exec_info, type(self).__name__)
 
     def _check_and_run(
         self,
@@ -126,28 +156,16 @@ class StencilObject(Orchestrable):
         arguments: dict[str, Any],
         origin: Any,
         domain: Any,
-        exec_info: dict[str, Any] | None,
         reorder: bool,
         validate: bool,
-    ) -> None:
-        complete = self._with_defaults(arguments)
+    ) -> CheckedCall:
+        complete, device = self._with_defaults(arguments), self._backend.device
         call = check_call(
-            self._interface,
-            complete,
-            origin,
-            domain,
-            self._backend.device,
-            reorder=reorder,
-            validate=validate,
+            self._interface, complete, origin, domain, device, reorder=reorder, validate=validate
         )
-        if exec_info is not None:
-            exec_info["domain"] = call.domain
-            exec_info["origin"] = {
-                n: f.origin + (0,) * len(f.field.data_dims) for n, f in call.fields.items()
-            }
-        with stamped({} if exec_info is None else exec_info, "run", "run_cpp"):
-            if all(call.domain):
-                runner.run(call, arguments, origin, domain)
+        if all(call.domain):
+            runner.run(call, arguments, origin, domain)
+        return call
 
     def _with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         parameters = self._signature.parameters
@@ -188,15 +206,15 @@ class FrozenStencil(Orchestrable):
 
     def __call__(self, /, *, exec_info: dict[str, Any] | None = None, **arguments: Any) -> None:
         if exec_info is not None:
-            with stamped(exec_info, "call", "call_run"):
-                self.stencil_object._run_timed(
-                    self._runner, arguments, self._origins, self._domain, exec_info
-                )
-            aggregate(exec_info, type(self.stencil_object).__name__)
-        elif not self._runner.replay(arguments, self._origins, self._domain):
+            start_call(exec_info)
+            start_run(exec_info)
+        if not self._runner.replay(arguments, self._origins, self._domain):
             self.stencil_object._check_and_run(
-                self._runner, arguments, self._origins, self._domain, None, True, False
+                self._runner, arguments, self._origins, self._domain, reorder=True, validate=False
             )
+        if exec_info is not None:
+            end_run(exec_info, dict(self.origin), self._domain)
+            end_call(exec_info, type(self.stencil_object).__name__)
 
     def to_sdfg(self, mode: Mode = Mode.STENCIL) -> "SDFG":
         """The unexpanded graph, with the origins and the domain as constants."""

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,12 +36,7 @@ def empty(
     index = (0,) * len(sizes) if aligned_index is None else integers(aligned_index, "aligned_index")
     if any(size < 0 for size in sizes):
         raise ArgumentError(f"Invalid shape: {sizes} has a negative size")
-    try:
-        element = np.dtype(dtype)
-    except TypeError as problem:
-        raise ArgumentTypeError(f"Invalid dtype: {problem}") from None
-    if element.hasobject or not element.itemsize:
-        raise ArgumentTypeError(f"Invalid dtype: a field cannot hold {element}")
+    element = _element_type(dtype)
     names = _dimension_names(dimensions, len(sizes), element.ndim)
     if len(index) not in (len(sizes), len(names)) or any(n < 0 for n in index):
         raise ArgumentError(f"Invalid aligned_index: {index} is not an index for the shape {sizes}")
@@ -78,7 +73,7 @@ def from_array(data: Any, dtype: Any = np.float64, **layout: Any) -> Any:
         values = values if to_gpu else values.get()
     else:
         values = np.asarray(values)
-    element = np.dtype(values.dtype if dtype is None else dtype)
+    element = _element_type(values.dtype if dtype is None else dtype)
     rank = values.ndim - element.ndim
     if values.shape[rank:] != element.shape:
         raise ArgumentError(
@@ -87,13 +82,25 @@ def from_array(data: Any, dtype: Any = np.float64, **layout: Any) -> Any:
     return full(values.shape[:rank], values, element, **layout)
 
 
+def _element_type(dtype: Any) -> np.dtype[Any]:
+    try:
+        element: np.dtype[Any] = np.dtype(dtype)
+    except (TypeError, ValueError) as problem:
+        raise ArgumentTypeError(f"Invalid dtype: {problem}") from None
+    if element.hasobject or not element.itemsize:
+        raise ArgumentTypeError(f"Invalid dtype: a field cannot hold {element}")
+    return element
+
+
 def _dimension_names(dimensions: Sequence[Any] | None, rank: int, extra: int) -> list[str]:
-    names = [*"IJK", *map(str, range(rank - 3))][:rank] if dimensions is None else list(map(str, dimensions))
+    given = [*"IJK", *range(rank - 3)][:rank] if dimensions is None else dimensions
+    names = list(map(str, given)) if isinstance(given, Iterable) else [str(given)]
     if len(names) == rank:
         first = sum(name.isdecimal() for name in names)
-        names += map(str, range(first, first + extra))
-    is_valid = all(name in ("I", "J", "K") or name.isdecimal() for name in names)
-    if not is_valid or len(names) != rank + extra or len(set(names)) != len(names):
+        names.extend(map(str, range(first, first + extra)))
+    # Numbers may repeat: NDSL names a data dimension by its size.
+    axes = [name for name in names if not name.isdecimal()]
+    if len(names) != rank + extra or len({"I", "J", "K"}.intersection(axes)) != len(axes):
         hint = 'Name each of them once: "I", "J", "K", or "0", "1", ... for data dimensions.'
         raise ArgumentError(f"Invalid dimensions: {dimensions!r} for a shape of {rank} sizes", hint=hint)
     return names

@@ -40,6 +40,7 @@ def backend(request):
 
 
 def _backend_name(stencil):
+    stencil = getattr(stencil, "__self__", stencil)  # `stencil.run`
     backend = getattr(stencil, "stencil_object", stencil).backend  # a frozen stencil wraps one
     return getattr(backend, "name", backend)  # a lazy stencil has an object
 
@@ -59,7 +60,7 @@ def _run(stencil, *args, **kwargs):
     blocks = {}
 
     def upload(value):
-        if not isinstance(value, np.ndarray):
+        if not isinstance(value, np.ndarray) or value.ndim == 0:
             return value
         owner = _owner(value)
         whole = owner.flags.forc and owner.size > 0

@@ -38,7 +38,7 @@ def check_call(
     reorder: bool,
     validate: bool,
 ) -> CheckedCall:
-    """Without `validate`, scalars are converted and a domain may be empty; memory is protected all the same."""
+    """Without `validate`, scalars are converted and a domain may be empty. Memory is always protected."""
     origins = _origins_by_name(interface, origin)
     fields = {
         name: _locate(field, arguments[name], origins, device, reorder)
@@ -91,13 +91,29 @@ def field_origin(field: Field, origin: Any) -> tuple[int, ...]:
     return entries[:count]
 
 
+def full_origin(field: Field, origin: Any) -> tuple[int, ...]:
+    """With an entry for each dimension of the array."""
+    return field_origin(field, origin) + (0,) * len(field.data_dims)
+
+
+def explicit_origins(interface: Interface, origin: Any) -> dict[str, tuple[int, ...]] | None:
+    """Each field's full origin; None if `origin` leaves any of them to a default."""
+    origins = _origins_by_name(interface, origin)
+    if any(origins.get(name) is None for name, field in interface.fields.items() if field.axes):
+        return None
+    return {
+        name: full_origin(field, origins[name] if field.axes else ())
+        for name, field in interface.fields.items()
+    }
+
+
 def _origins_by_name(interface: Interface, origin: Any) -> Mapping[str, Any]:
     origins = {} if origin is None else origin if isinstance(origin, Mapping) else {"_all_": origin}
     if origins.get("_all_") is None:
         return origins
     shared = integers(origins["_all_"], "'origin' value")
     highest = max((axis for field in interface.fields.values() for axis in field.axes), default=-1)
-    if not highest < len(shared) <= 3:
+    if len(shared) <= highest or any(shared[3:]):
         raise ArgumentError(f"Invalid 'origin' value: {shared}", hint="Give three entries, for I, J and K.")
     reduced = {name: tuple(shared[axis] for axis in field.axes) for name, field in interface.fields.items()}
     return reduced | {name: value for name, value in origins.items() if value is not None}
@@ -112,11 +128,18 @@ def _locate(field: Field, value: Any, origins: Mapping[str, Any], device: Device
     order = axis_order(field, value) if reorder else None
     origin = origins.get(name)
     if origin is None and (origin := default_origin(value)) is not None and order:
-        own = integers(origin, f"origin for field '{name}'")
-        origin = tuple(own[n] for n in order) if len(own) == len(order) else own
+        origin = _reordered(integers(origin, f"origin for field '{name}'"), order, len(field.axes))
     array = array.transpose(order) if order else array
     check_type(field, array.shape, array.dtype)
     return Located(field, array, (0,) * len(field.axes) if origin is None else field_origin(field, origin))
+
+
+def _reordered(origin: tuple[int, ...], order: list[int], axes: int) -> tuple[int, ...]:
+    """An array's own origin follows its own order of dimensions, and may leave out the data dimensions."""
+    if len(origin) not in (axes, len(order)):
+        return origin
+    places = order[: len(origin)]
+    return tuple(origin[sorted(places).index(place)] for place in places)
 
 
 def check_type(field: Field, shape: tuple[Any, ...], dtype: np.dtype[Any] | None) -> None:
@@ -125,7 +148,8 @@ def check_type(field: Field, shape: tuple[Any, ...], dtype: np.dtype[Any] | None
     if len(shape) != rank:
         dims = ", ".join([*("IJK"[axis] for axis in field.axes), *map(str, field.data_dims)])
         raise ArgumentError(
-            f"Storage for '{name}' has {len(shape)} dimensions but the API signature expects {rank} ('[{dims}]')"
+            f"Storage for '{name}' has {len(shape)} dimensions "
+            f"but the API signature expects {rank} ('[{dims}]')"
         )
     if dtype is None:
         return
@@ -146,6 +170,7 @@ def _scalar(scalar: Scalar, value: Any, validate: bool) -> Any:
     if validate:
         fits = is_member or DType.of(type(value)) is dtype
     else:
+        value = value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
         is_real = isinstance(value, float | np.floating)
         fits = isinstance(value, int | np.integer | np.bool_) or (
             is_real and (dtype.is_float or value.is_integer())
@@ -171,8 +196,9 @@ def _largest_domain(interface: Interface, fields: Mapping[str, Located]) -> Doma
             above = interface.field_info[name].boundary[axis][1]
             if size - origin - above < 1:
                 raise ArgumentError(
-                    f"Compute domain too small: field '{name}' has shape {located.array.shape}, and with origin "
-                    f"{located.origin} it needs at least {origin + above + 1} points along {'IJK'[axis]}"
+                    f"Compute domain too small: field '{name}' has shape {located.array.shape}, and with "
+                    f"origin {located.origin} it needs at least {origin + above + 1} points "
+                    f"along {'IJK'[axis]}"
                 )
             sizes[axis] = min(sizes[axis], size - origin - above)
     return check_domain([1 if size == math.inf else size for size in sizes], may_be_empty=False)
@@ -190,8 +216,9 @@ def check_levels(interface: Interface, domain: Domain, validate: bool) -> None:
         window = footprint.touched(temporary.name)
         if window and (window[K][0] < 0 or window[K][1] > domain[K]):
             raise ArgumentError(
-                f"Compute domain too small: on {domain[K]} levels, the temporary '{source_name(temporary.name)}' "
-                f"would be used on levels {window[K][0]} to {window[K][1] - 1}"
+                f"Compute domain too small: on {domain[K]} levels, the temporary "
+                f"'{source_name(temporary.name)}' would be used on "
+                f"levels {window[K][0]} to {window[K][1] - 1}"
             )
 
 
@@ -203,7 +230,7 @@ def check_size(
     domain: Domain,
     validate: bool,
 ) -> None:
-    """The array must hold all that is touched on this domain and, if `validate`, the declared halo as well."""
+    """The array must hold all that is touched on this domain and, if `validate`, the declared halo too."""
     field, footprint = interface.fields[name], interface.footprint(domain)
     window, boundary = footprint.touched(name), interface.field_info[name].boundary
     spans = []

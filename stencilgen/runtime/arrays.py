@@ -1,5 +1,6 @@
 """Views whatever a user passes for a field as a NumPy or CuPy array, without copying it."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,8 @@ _DLPACK_HOST = (1, 3, 11)  # ordinary memory, and that which CUDA or ROCm has pi
 
 def unwrap(value: Any) -> Any:
     """The array inside an xarray `DataArray`. A lazy one has none, and is then refused as no array."""
-    if type(value).__module__.startswith("xarray.") and hasattr(value, "dims"):
-        return value.data
-    return value
+    xarray = sys.modules.get("xarray")
+    return value.data if xarray and isinstance(value, xarray.DataArray | xarray.Variable) else value
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -28,24 +28,27 @@ def is_on_gpu(value: Any) -> bool:
 
 def as_array(name: str, value: Any, device: Device) -> Any:
     value = unwrap(value)
-    if is_on_gpu(value) != (device is Device.GPU) and (
-        device is Device.CPU or _host_view(name, value) is not None
-    ):
-        here, there = ("GPU", "CPU") if device is Device.CPU else ("CPU", "GPU")
-        raise ArgumentTypeError(
-            f"Field '{name}' is in {here} memory, but the stencil runs on the {there}",
-            hint="Make it with `storage`, given the stencil's backend, or choose the other backend.",
-        )
-    if device is Device.GPU and is_on_gpu(value):
+    if is_on_gpu(value):
+        if device is not Device.GPU:
+            raise _wrong_device(name, Device.GPU, device)
         from stencilgen.runtime.cuda import device_view
 
         return device_view(name, value)
     if (array := _host_view(name, value)) is None:
         raise ArgumentTypeError(
             f"Field '{name}' is a {type(value).__name__}, not an array in memory",
-            hint="Pass a NumPy array, or an object with the buffer protocol, `__array_interface__` or DLPack.",
+            hint="Pass a NumPy array, or an object that shares its memory by buffer protocol or DLPack.",
         )
+    if device is not Device.CPU:
+        raise _wrong_device(name, Device.CPU, device)
     return array
+
+
+def _wrong_device(name: str, found: Device, wanted: Device) -> ArgumentTypeError:
+    return ArgumentTypeError(
+        f"Field '{name}' is in {found.name} memory, but the stencil runs on the {wanted.name}",
+        hint="Make it with `storage`, given the stencil's backend, or choose the other backend.",
+    )
 
 
 def _host_view(name: str, value: Any) -> np.ndarray[Any, Any] | None:
@@ -61,7 +64,7 @@ def _host_view(name: str, value: Any) -> np.ndarray[Any, Any] | None:
         raise ArgumentTypeError(f"Field '{name}' does not share its memory: {problem}") from problem
     try:
         return np.asarray(memoryview(value))
-    except TypeError:
+    except (TypeError, ValueError):
         return None
 
 

@@ -96,6 +96,8 @@ def _overlaps_itself(array: Any) -> bool:
     steps = sorted(
         (abs(stride), size) for stride, size in zip(array.strides, array.shape, strict=True) if size > 1
     )
+    if steps and steps[0][0] < array.itemsize:
+        return True
     reach = array.itemsize
     for stride, size in steps:
         if stride < reach:
