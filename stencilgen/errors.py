@@ -3,6 +3,7 @@
 from stencilgen.span import Span
 
 _CALLERS_SHOWN = 4
+_LONGEST_QUOTE = 80
 
 
 def describe(message: str, span: Span | None = None, hint: str = "") -> str:
@@ -20,6 +21,22 @@ def describe(message: str, span: Span | None = None, hint: str = "") -> str:
     return "\n".join(filter(None, [*lines, hint]))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+
+
+def shown(value: object) -> str:
+    """A user's value, for a message."""
+    try:
+        return shortened(" ".join(repr(value).split()))
+    except Exception:  # as for an int of 5,000 digits
+        return f"<{type(value).__name__}>"
+
+
 class GTError(Exception):
     """The base of every error that stencilgen raises on purpose."""
 
@@ -27,6 +44,7 @@ class GTError(Exception):
         super().__init__(describe(message, span, hint))
         self.message = message
         self.span = span
+        self.hint = hint
 
 
 class GTSyntaxError(GTError):

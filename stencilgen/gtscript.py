@@ -1,12 +1,15 @@
 """GTScript: the decorators, and the words that stencils are written in."""
 
 import sys
+import types as types  # NDSL imports this and `Sequence` from here
 from collections.abc import Callable, Mapping
+from collections.abc import Sequence as Sequence
 from typing import Any, TypeVar, overload
 
 from numpy import float32, float64, int32, int64
 
 from stencilgen.backends import find_backend
+from stencilgen.errors import ArgumentError, GTScriptDefinitionError, shown
 from stencilgen.frontend import definition as _definition
 from stencilgen.frontend import words as _words
 from stencilgen.frontend.words import Axis, AxisIndex, Word
@@ -17,17 +20,19 @@ from stencilgen.stencil import StencilObject, function_of
 __all__ = [
     "BACKWARD",
     "FORWARD",
-    "Field",
-    "GlobalTable",
-    "I",
     "IJ",
     "IJK",
     "IK",
-    "J",
     "JK",
-    "K",
     "PARALLEL",
     "__INLINED",
+    "Axis",
+    "AxisIndex",
+    "Field",
+    "GlobalTable",
+    "I",
+    "J",
+    "K",
     "abs",
     "acos",
     "acosh",
@@ -75,8 +80,6 @@ __all__ = [
     "tan",
     "tanh",
     "trunc",
-    "Axis",
-    "AxisIndex",
 ]
 
 _Marked = TypeVar("_Marked")
@@ -160,6 +163,9 @@ def lazy_stencil(
     **options: Any,
 ) -> Any:
     """Like `stencil`. With `check_syntax=False`, even reading the source waits for the first use."""
+    for keyword, value in (("eager", eager), ("check_syntax", check_syntax)):
+        if not isinstance(value, bool):
+            raise ArgumentError(f"`{keyword}` must be True or False, not {shown(value)}")
 
     def finish(builder: Builder) -> LazyStencil | StencilObject:
         lazy = LazyStencil(builder)
@@ -182,6 +188,9 @@ def _decorate(
         if isinstance(target, LazyStencil):
             target = target.builder.definition
         target = target.definition_func if isinstance(target, StencilObject) else target
+        if isinstance(target, type | classmethod):
+            hint = "Pass a function, a bound method or a callable object."
+            raise GTScriptDefinitionError(f"{shown(target)} cannot define a stencil", hint=hint)
         name = function_of(target).__name__
         options = make_options(keywords, type(target).__name__ if name == "__call__" else name, module)
         return finish(Builder(target, chosen, options))
@@ -190,7 +199,7 @@ def _decorate(
 
 
 def function(func: _Marked) -> _Marked:
-    """Marks a helper that stencils may call. It is inlined, with the constants that it names as they are now."""
+    """Marks a helper that stencils may call. It is inlined, with its constants as they are now."""
     _definition.mark(func)
     return func
 
@@ -200,6 +209,9 @@ def lazy_function(
     after_annotation: Callable[[Any], object] | None = None,
 ) -> Callable[[_Marked], _Marked]:
     """Like `function`, but takes the constants only when a stencil that calls the helper is defined."""
+    for hook in (before_annotation, after_annotation):
+        if hook is not None and not callable(hook):
+            raise ArgumentError(f"a hook of `lazy_function` must be callable, not {shown(hook)}")
 
     def decorator(func: _Marked) -> _Marked:
         _definition.mark(func, _definition.Postponed(before_annotation, after_annotation))

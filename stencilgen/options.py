@@ -1,12 +1,14 @@
 """The decorator's keywords, checked."""
 
 import os
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from stencilgen.errors import ArgumentError
+from stencilgen.errors import ArgumentError, shown
+from stencilgen.ir.types import DType
 
 PEER_OPTIONS = frozenset(
     {"oir_pipeline", "debug_mode", "opt_level", "extra_opt_flags", "verbose", "clean", "add_profile_info"}
@@ -78,9 +80,28 @@ def check_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
         elif value is not None or _KINDS[key][0] is bool:
             kind, wanted = _KINDS[key]
             if not isinstance(value, kind) or (kind is int and value not in (32, 64)):
-                raise ArgumentError(f"`{key}` must be {wanted}, not {value!r}")
+                raise ArgumentError(f"`{key}` must be {wanted}, not {shown(value)}")
             checked[key] = dict(value) if kind is Mapping else value  # type: ignore[call-overload]
+    for key in {"externals", "dtypes"} & checked.keys():
+        checked[key] = {_as_identifier(name): value for name, value in checked[key].items()} | checked[key]
+    _check_literal_types(checked.get("dtypes", {}))
+    for key in {"root_path", "dir_name"} & checked.get("cache_settings", {}).keys():
+        if not isinstance(path := checked["cache_settings"][key], str | os.PathLike):
+            raise ArgumentError(f"`cache_settings[{key!r}]` must be a path, not {shown(path)}")
     return checked
+
+
+def _as_identifier(key: object) -> object:
+    """Python normalises the names in source, such as the micro sign to a Greek mu, but not strings."""
+    return unicodedata.normalize("NFKC", key) if isinstance(key, str) else key
+
+
+def _check_literal_types(dtypes: Mapping[Any, Any]) -> None:
+    for kind, lowest in ((int, DType.INT8), (float, DType.FLOAT32)):
+        if kind in dtypes and ((dtype := DType.of(dtypes[kind])) is None or dtype < lowest):
+            name = kind.__name__
+            message = f"`dtypes[{name}]` is {shown(dtypes[kind])}, which cannot hold {name} literals"
+            raise ArgumentError(message, hint=f"Use `np.{name}32` or `np.{name}64`.")
 
 
 def make_options(checked: Mapping[str, Any], default_name: str, default_module: str) -> Options:

@@ -1,12 +1,13 @@
 """Finds reads of temporaries that nothing has assigned: an error where certain, a warning where likely."""
 
+import itertools
 import warnings
 from collections.abc import Iterable
 
 from stencilgen.analysis.extents import Halo, find_extents, placed_uses
 from stencilgen.analysis.footprint import find_boundaries
 from stencilgen.analysis.ranges import may_meet, shifted
-from stencilgen.errors import IllegalStencilError, describe
+from stencilgen.errors import IllegalStencilError
 from stencilgen.ir.nodes import (
     ALL_LEVELS,
     Access,
@@ -35,7 +36,7 @@ _Place = tuple[Range, tuple[Box, ...]]
 def check_initialisation(stencil: Stencil) -> None:
     temporaries = {temporary.name: temporary for temporary in stencil.temporaries}
     _check_top_and_bottom(stencil, temporaries)
-    assigned: dict[str, set[_Place]] = {name: set() for name in temporaries}
+    assigned: dict[str, dict[_Place, None]] = {name: {} for name in temporaries}
     for block, body in zip(stencil.blocks, find_extents(stencil).blocks, strict=True):
         anywhere: dict[str, set[_Place]] = {}
         for use in uses(block.body):
@@ -47,14 +48,12 @@ def check_initialisation(stencil: Stencil) -> None:
             if name not in temporaries:
                 continue
             if use.is_write:
-                assigned[name].add(_place(block, use, temporaries))
+                assigned[name][_place(block, use, temporaries)] = None
                 continue
             looks_back = access.level is not None or access.offset[K] * block.order < 0
-            writers = (
-                assigned[name] | anywhere.get(name, set())
-                if looks_back or name in repeated
-                else assigned[name]
-            )
+            # The latest assignment is the likeliest to match, which keeps the search short.
+            later = anywhere.get(name, ()) if looks_back or name in repeated else ()
+            writers = itertools.chain(reversed(assigned[name]), later)
             levels = _place(block, use, temporaries)[0]
             if not any(_may_supply(writer, levels, use, halo) for writer in writers):
                 raise IllegalStencilError(
@@ -95,9 +94,9 @@ def _repeated(block: Block, temporaries: dict[str, Field]) -> set[str]:
     names = {use.access.name for use in uses(loops) if use.is_write}
     if block.order is not Order.PARALLEL:
         for access, is_write, _ in uses(block.body):
-            if is_write and access.name in temporaries:
-                if access.is_vertical or K not in temporaries[access.name].axes:
-                    names.add(access.name)
+            field = temporaries.get(access.name)
+            if is_write and field and (access.is_vertical or K not in field.axes):
+                names.add(access.name)
     return names
 
 
@@ -140,4 +139,5 @@ def _warn_of_branches(body: Iterable[Stmt], temporaries: set[str]) -> None:
     visit(body, set(temporaries))
     for name, access in doubtful.items():
         message = f"`{source_name(name)}` may be uninitialized: only some branches assign it"
-        warnings.warn(describe(message, access.span, "Give it a value before the `if`."), stacklevel=2)
+        file, line = (access.span.file, access.span.line) if access.span else ("<stencil>", 0)
+        warnings.warn_explicit(f"{message}. Give it a value before the `if`.", UserWarning, file, line)

@@ -1,12 +1,13 @@
 """Reads the ways to name an element of a field: offsets, `.at`, data indices and `.A`."""
 
 import ast
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from stencilgen.errors import IllegalStencilError
+from stencilgen.errors import IllegalStencilError, counted
 from stencilgen.frontend import tensors
-from stencilgen.frontend.constants import constant, constant_position, is_constant, is_integer, position
+from stencilgen.frontend.constants import constant, constant_position, is_constant, position
 from stencilgen.frontend.scope import MAX_STATEMENTS, Scope
 from stencilgen.frontend.tensors import Tensor
 from stencilgen.frontend.words import AXES, Axis, ShiftedAxis
@@ -28,6 +29,7 @@ class AccessReader:
         match node:
             case ast.Name() | ast.Subscript(ast.Name()) if variable := scope.variable(_base(node)):
                 if isinstance(variable, Scalar):
+                    refuse_slices(node, scope)
                     return replace(variable, span=scope.span(node))
                 return self._whole(variable, self._place(variable, node), node)
             case ast.Subscript(ast.Subscript(ast.Name()) as place, key) if field := self._field(place.value):
@@ -52,16 +54,12 @@ class AccessReader:
         if not isinstance(node, ast.Subscript):
             return access
         items = items_of(node.slice)
-        for item in items:
-            if isinstance(item, ast.Slice) or (isinstance(item, ast.Constant) and item.value is Ellipsis):
-                raise self.scope.error(
-                    item, "a field cannot be sliced", f"Write `{name}` for the current point."
-                )
+        refuse_slices(node, self.scope)
         if any(self._names_axis(item) for item in items):
             return self._by_axis(field, access, items)
         if len(items) != len(field.axes):
             axes = ", ".join("IJK"[axis] for axis in field.axes)
-            message = f"`{name}` has the axes {axes}, but is given {len(items)} offsets"
+            message = f"`{name}` has the axes {axes}, but is given {counted(len(items), 'offset')}"
             raise self.scope.error(node, message, "Give one offset for each axis.")
         offset, level = [0, 0, 0], None
         for axis, item in zip(field.axes, items, strict=True):
@@ -119,20 +117,23 @@ class AccessReader:
         return whole_field(field, access, node, self.scope) if field.data_dims else access
 
     def _element(self, field: Field, access: Access, items: list[ast.expr], node: ast.expr) -> Access:
+        refuse_slices(node, self.scope)
         if len(items) != len(field.data_dims):
-            name, count = source_name(field.name), len(field.data_dims)
-            message = f"`{name}` has {count} data dimensions, but is given {len(items)} data indices"
+            has, given = counted(len(field.data_dims), "data dimension"), counted(len(items), "subscript")
+            message = f"`{source_name(field.name)}` has {has}, but is given {given}"
             raise self.scope.error(node, message, "Give one index for each data dimension.")
         index = tuple(self._data_index(item, size) for item, size in zip(items, field.data_dims, strict=True))
         return replace(access, index=index, span=self.scope.span(node))
 
     def _data_index(self, node: ast.expr, size: int) -> Expr:
-        if not is_constant(node, self.scope) or self._mentions_axis(node):
-            return self._integer(node, "a data index")
-        value = constant(node, self.scope, "a data index")
-        if is_integer(value) and not 0 <= value < size:
-            raise self.scope.error(node, "Data index out of bounds.", f"It is {value}; use 0 to {size - 1}.")
-        return Literal(position(value, node, self.scope, "a data index"), DType.INT64)
+        if is_constant(node, self.scope) and not self._mentions_axis(node):
+            index: Expr = Literal(constant_position(node, self.scope, "a data index"), DType.INT64)
+        else:
+            index = self._integer(node, "a data index")  # a cast or a call may still give a literal
+        if isinstance(index, Literal) and not 0 <= index.value < size:
+            hint = f"It is {index.value}; use 0 to {size - 1}."
+            raise self.scope.error(node, "Data index out of bounds.", hint)
+        return index
 
     def _integer(self, node: ast.expr, purpose: str) -> Expr:
         value = self.expression(node)
@@ -144,13 +145,17 @@ class AccessReader:
 
 def whole_field(field: Field, access: Access, node: ast.expr, scope: Scope) -> Tensor:
     """Every element of a field with data dimensions."""
-    count = 1
-    for size in field.data_dims:
-        count *= size
-    if count > MAX_STATEMENTS:
+    if (count := math.prod(field.data_dims)) > MAX_STATEMENTS:
         scope.context.grow(count, scope.span(node))
     places = (tuple(Literal(n, DType.INT64) for n in index) for index in tensors.indices(field.data_dims))
     return Tensor(field.data_dims, tuple(replace(access, index=index) for index in places))
+
+
+def refuse_slices(node: ast.expr, scope: Scope) -> None:
+    for item in items_of(node.slice) if isinstance(node, ast.Subscript) else []:
+        if isinstance(item, ast.Slice) or (isinstance(item, ast.Constant) and item.value is Ellipsis):
+            hint = "A statement works on one point: write `q`, or `q[1, 0, 0]` for a neighbour."
+            raise scope.error(item, "GTScript does not have slices", hint)
 
 
 def items_of(key: ast.expr) -> list[ast.expr]:

@@ -3,6 +3,7 @@
 import ast
 from dataclasses import replace
 
+from stencilgen.errors import counted
 from stencilgen.frontend import tensors
 from stencilgen.frontend.expressions import ExpressionReader
 from stencilgen.frontend.scope import Scope
@@ -36,7 +37,7 @@ class AssignmentReader:
         nodes = left.elts if isinstance(left, ast.Tuple) else [left]
         values = self.expressions.values(stmt.value)
         if len(values) != len(nodes):
-            message = f"{len(values)} values are assigned to {len(nodes)} targets"
+            message = f"cannot assign {counted(len(values), 'value')} to {counted(len(nodes), 'target')}"
             raise scope.error(stmt, message, "Give one target for each value.")
         if isinstance(stmt, ast.AnnAssign) and isinstance(left, ast.Name) and left.id not in scope.names:
             self._declare_typed(left, stmt.annotation)
@@ -64,7 +65,7 @@ class AssignmentReader:
             base = base.value
         if not isinstance(base, ast.Name):
             hint = "Assign to a field, as in `q`, `q[0, 0, 0]` or `q[0, 0, 0][n]`."
-            raise scope.error(node, f"`{ast.unparse(node)}` cannot be assigned", hint)
+            raise scope.error(node, f"`{scope.spelling(node)}` cannot be assigned", hint)
         if scope.parent and base is not node:
             hint = "Assign to a plain name, and return it."
             raise scope.error(node, "a target in a function cannot have a subscript", hint)

@@ -7,20 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.errors import GTScriptDefinitionError
+from stencilgen.errors import GTError, GTScriptDefinitionError, GTSyntaxError, shown
 from stencilgen.frontend.scope import Scope
 from stencilgen.frontend.source import dotted_name
 from stencilgen.frontend.words import Axis, FieldMaker
 
 _LARGEST_POSITION = 2**24
-_LARGEST_EXPONENT = 4096
+_MOST_BITS = 4096
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """Python would work on `10 ** 10 ** 10` until memory ran out."""
+    if (
+        isinstance(base, int)
+        and isinstance(exponent, int)
+        and (abs(base).bit_length() - 1) * exponent > _MOST_BITS
+    ):
+        raise OverflowError("the power is too large")
+    return base**exponent
+
+
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
     ast.Mod: operator.mod,
-    ast.Pow: lambda a, b: a**b if abs(b) < _LARGEST_EXPONENT else float(a) ** b,
+    ast.Pow: _power,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
     ast.UAdd: operator.pos,
     ast.USub: operator.neg,
     ast.Not: operator.not_,
@@ -35,7 +51,19 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.In: lambda a, b: a in b,
     ast.NotIn: lambda a, b: a not in b,
 }
-_FUNCTIONS: dict[str | None, Callable[..., Any]] = {"abs": abs, "min": min, "max": max, "int": int}
+_WAYS_ROUND: dict[type[ast.AST], str] = {
+    ast.FloorDiv: "Write `int(floor(a / b))`.",
+    ast.BitAnd: "Write `a and b`.",
+    ast.BitOr: "Write `a or b`.",
+    ast.BitXor: "Write `a != b` for bools, and `a ** b` for a power.",
+    ast.Invert: "Write `not a`.",
+    ast.Is: "Test it at compile time, in `if __INLINED(...)`.",
+    ast.IsNot: "Test it at compile time, in `if __INLINED(...)`.",
+}
+_AXIS_ENDS = "An axis takes only [0] and [-1], its first and last points: write `I[0] + 1` for `I[1]`."
+_FUNCTIONS: dict[str | None, Callable[..., Any]] = {
+    each.__name__: each for each in (abs, min, max, int, float, bool)
+}
 
 
 def is_constant(node: ast.AST, scope: Scope) -> bool:
@@ -50,7 +78,14 @@ def _is_pure_call(node: ast.Call, scope: Scope) -> bool:
     return scope.word(node.func) in _FUNCTIONS and not node.keywords
 
 
-def constant(node: ast.expr, scope: Scope, purpose: str) -> Any:
+def unknown_operator(op: ast.AST, node: ast.AST, scope: Scope) -> GTError:
+    hint = _WAYS_ROUND.get(type(op), "It has + - * / % **, comparisons, `and`, `or` and `not`.")
+    return scope.error(node, "GTScript does not have this operator", hint)
+
+
+def constant(
+    node: ast.expr, scope: Scope, purpose: str, convert: Callable[[Any], Any] = lambda value: value
+) -> Any:
     """The Python value of `node`. `purpose` names what it is for, in errors."""
 
     def evaluate(part: ast.expr) -> Any:
@@ -84,26 +119,37 @@ def constant(node: ast.expr, scope: Scope, purpose: str) -> Any:
                 return _FUNCTIONS[scope.word(function)](*map(evaluate, args))
             case ast.Subscript(base, key):
                 return subscript(part, evaluate(base), evaluate(key))
+            case ast.BinOp() | ast.UnaryOp():
+                raise unknown_operator(part.op, part, scope)
+            case ast.Slice():
+                raise scope.error(part, f"this subscript is not allowed in {purpose}", _AXIS_ENDS)
         hint = "Use literals, globals and externals, with arithmetic and comparisons."
         raise scope.error(part, f"{purpose} must be known at compile time", hint)
 
     def subscript(part: ast.expr, base: Any, key: Any) -> Any:
         if isinstance(base, FieldMaker) or (isinstance(base, Axis) and is_integer(key) and key in (0, -1)):
             return base[key]
-        hint = "An axis takes only [0] and [-1], its first and last points: write `I[0] + 1` for `I[1]`."
+        hint = (
+            _AXIS_ENDS if isinstance(base, Axis) else "Give the item a name of its own, outside the stencil."
+        )
         raise scope.error(part, f"this subscript is not allowed in {purpose}", hint)
 
     try:
-        return evaluate(node)
-    except (TypeError, ValueError, ArithmeticError) as problem:
-        raise scope.error(node, f"{purpose} cannot be evaluated: {problem}", "Check its operands.") from None
+        with np.errstate(all="ignore"):
+            return convert(evaluate(node))
+    except (GTSyntaxError, RecursionError):
+        raise
+    except Exception as problem:  # a frozen object's own operators may raise anything
+        reason = problem.message if isinstance(problem, GTError) else str(problem)
+        hint = problem.hint if isinstance(problem, GTError) and problem.hint else "Check its operands."
+        raise scope.error(node, f"{purpose} cannot be evaluated: {reason}", hint) from None
 
 
 def _checked(value: Any, node: ast.expr, scope: Scope) -> Any:
     if isinstance(value, str | bytes | list | dict | set | np.ndarray):
         raise scope.error(
             node,
-            f"`{ast.unparse(node)}` is a {type(value).__name__}, which cannot be frozen into a stencil",
+            f"`{scope.spelling(node)}` has the type {type(value).__name__}, which cannot be frozen",
             "Freeze numbers and bools. Pass an array as a field or a `GlobalTable`.",
             GTScriptDefinitionError,
         )
@@ -117,11 +163,9 @@ def is_integer(value: Any) -> bool:
 def position(value: Any, node: ast.expr, scope: Scope, purpose: str) -> int:
     """`value` as an offset, bound or index."""
     if not is_integer(value):
-        raise scope.error(node, f"{purpose} must be an integer, not {value!r}", "Use a whole number.")
+        raise scope.error(node, f"{purpose} must be an integer, not {shown(value)}", "Use a whole number.")
     if abs(int(value)) > _LARGEST_POSITION:
-        raise scope.error(
-            node, f"{purpose} of {value} is too large", f"Keep it within ±{_LARGEST_POSITION:,}."
-        )
+        raise scope.error(node, f"{purpose} is too large", f"Keep it within ±{_LARGEST_POSITION:,}.")
     return int(value)
 
 

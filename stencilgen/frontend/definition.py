@@ -4,13 +4,15 @@ import ast
 import contextlib
 import enum
 import functools
+import inspect
+import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
-from stencilgen.errors import ArgumentError, GTScriptDefinitionError
+from stencilgen.errors import ArgumentError, GTScriptDefinitionError, shown
 from stencilgen.frontend.source import Source, dotted_name, find_source
 
 MARK = "_gtscript_"
@@ -32,6 +34,10 @@ class Definition:
         paths = {path for node in nodes if (path := dotted_name(node))}
         namespace = self.namespace()
         self._captured = {path: follow(namespace, path) for path in paths if path[0] not in self.local_names}
+        if annotations := [node.annotation for node in nodes if isinstance(node, ast.AnnAssign)]:
+            namespace = self.annotation_namespace()
+            paths = {path for each in annotations for node in ast.walk(each) if (path := dotted_name(node))}
+            self._captured |= {path: follow(namespace, path) for path in paths}
 
     def namespace(self) -> Mapping[str, Any]:
         cells = {}
@@ -44,6 +50,17 @@ class Definition:
                 cells[name] = MISSING
         return ChainMap[str, Any](cells, self.function.__globals__, ENUMS)
 
+    def annotation_namespace(self) -> Mapping[str, Any]:
+        """Postponed annotations are not closed over, but the scopes round the `def` may still be running."""
+        scopes, code = [], self.function.__code__
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            if any(item is code for item in frame.f_code.co_consts):
+                scopes.append(dict(frame.f_locals))
+                code = frame.f_code
+            frame = frame.f_back
+        return ChainMap(*scopes, dict(self.namespace()))
+
     def lookup(self, path: tuple[str, ...]) -> Any:
         """What was not there at first, such as a function further down the file, is looked up now."""
         value = self._captured.get(path, MISSING)
@@ -51,7 +68,7 @@ class Definition:
 
 
 def follow(namespace: Mapping[str, Any], path: tuple[str, ...]) -> Any:
-    with contextlib.suppress(KeyError, AttributeError):
+    with contextlib.suppress(Exception):  # a property may raise anything
         return functools.reduce(getattr, path[1:], namespace[path[0]])
     return MISSING
 
@@ -65,9 +82,11 @@ class Postponed:
 
 
 def mark(function: object, postponed: Postponed | None = None) -> None:
-    if not isinstance(function, FunctionType):
-        raise GTScriptDefinitionError(f"{function!r} is not a function", hint="Decorate a `def`.")
-    setattr(function, MARK, postponed or Definition(function))
+    """Under `staticmethod` or `functools.wraps`, the source is that of the innermost function."""
+    outer = function.__func__ if isinstance(function, staticmethod) else function
+    if not isinstance(outer, FunctionType) or not isinstance(inner := inspect.unwrap(outer), FunctionType):
+        raise GTScriptDefinitionError(f"{shown(function)} is not a function", hint="Decorate a `def`.")
+    setattr(outer, MARK, postponed or Definition(inner))
 
 
 def is_function(value: object) -> bool:
@@ -88,7 +107,7 @@ def definition_of(function: FunctionType) -> Definition:
 
 def register_enum(cls: object) -> None:
     if not (isinstance(cls, type) and issubclass(cls, enum.IntEnum)):
-        raise ArgumentError(f"{cls!r} is not an IntEnum", hint="Derive the class from `enum.IntEnum`.")
+        raise ArgumentError(f"{shown(cls)} is not an IntEnum", hint="Derive the class from `enum.IntEnum`.")
     if ENUMS.setdefault(cls.__name__, cls) is not cls:
         raise ArgumentError(
             f"an enum named `{cls.__name__}` is already registered", hint="Rename one of them."

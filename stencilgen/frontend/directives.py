@@ -13,13 +13,14 @@ _WORDS = {prefix + "__gtscript__" for prefix in _PREFIXES}
 
 
 def live_statements(body: list[ast.stmt], scope: Scope) -> Iterator[ast.stmt]:
-    """Carries out the directives, one by one as they are reached, and yields the other statements."""
+    """Carries out the imports, then the other directives as they are reached, and yields what is left."""
+    for stmt in body:
+        if isinstance(stmt, ast.Import | ast.ImportFrom):
+            _import(stmt, scope)
     for stmt in body:
         match stmt:
-            case ast.Expr(ast.Constant(str())) | ast.Pass():
+            case ast.Expr(ast.Constant(str())) | ast.Pass() | ast.Import() | ast.ImportFrom():
                 pass
-            case ast.Import() | ast.ImportFrom():
-                _import(stmt, scope)
             case ast.Expr(ast.Call() as call) if scope.is_call_of(call, "compile_assert"):
                 if not _truth(call, scope):
                     hint = "Check the externals and constants that it uses."
@@ -34,7 +35,7 @@ def _truth(call: ast.Call, scope: Scope) -> bool:
     word = scope.word(call.func)
     if call.keywords or len(call.args) != 1:
         raise scope.error(call, f"`{word}` takes one argument", f"Write `{word}(ORDER == 2)`.")
-    return bool(constant(call.args[0], scope, f"the condition of `{word}`"))
+    return bool(constant(call.args[0], scope, f"the condition of `{word}`", bool))
 
 
 def _import(stmt: ast.Import | ast.ImportFrom, scope: Scope) -> None:
@@ -50,7 +51,7 @@ def _import(stmt: ast.Import | ast.ImportFrom, scope: Scope) -> None:
         if alias.name not in externals:
             hint = f"Pass `externals={{{alias.name!r}: ...}}` to the decorator."
             raise scope.error(alias, f"the external `{alias.name}` is missing", hint, GTScriptDefinitionError)
-        if scope.variable(ast.Name(alias.name)):
+        if (bound := scope.names.get(alias.name)) and (not isinstance(bound, Frozen) or bound.is_argument):
             message = f"the external `{alias.name}` has the name of a parameter or temporary"
             raise scope.error(alias, message, "Rename one of them.", GTScriptDefinitionError)
         scope.names[alias.name] = Frozen(externals[alias.name])

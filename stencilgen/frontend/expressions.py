@@ -5,11 +5,12 @@ import functools
 from collections.abc import Callable
 from types import FunctionType
 
-from stencilgen.errors import GTScriptSymbolError
+from stencilgen.errors import GTScriptSymbolError, counted
 from stencilgen.frontend import operators, tensors
-from stencilgen.frontend.accesses import AccessReader
+from stencilgen.frontend.accesses import AccessReader, refuse_slices
+from stencilgen.frontend.constants import unknown_operator
 from stencilgen.frontend.definition import MISSING, is_function
-from stencilgen.frontend.scope import Scope
+from stencilgen.frontend.scope import CASTS, Scope
 from stencilgen.frontend.source import dotted_name
 from stencilgen.frontend.tensors import Tensor, Value
 from stencilgen.frontend.words import AXES, Axis
@@ -39,13 +40,11 @@ OPERATORS: dict[type[ast.AST], Op] = {
     ast.Not: Op.NOT,
     ast.USub: Op.NEG,
 }
-_WAYS_ROUND: dict[type[ast.AST], str] = {
-    ast.FloorDiv: "Write `floor(a / b)`.",
-    ast.BitAnd: "Write `a and b`.",
-    ast.BitOr: "Write `a or b`.",
-    ast.Invert: "Write `not a`.",
-    ast.Is: "Test it at compile time, in `if __INLINED(...)`.",
-    ast.IsNot: "Test it at compile time, in `if __INLINED(...)`.",
+_CALLABLE = "Call GTScript's builtins by their bare names, and mark your own with `@gtscript.function`."
+_PLACES: dict[str | None, str] = {
+    "__INLINED": "It must be the whole condition of an `if` statement: `if __INLINED(A and not B):`.",
+    "compile_assert": "Put it on a line of its own.",
+    **dict.fromkeys(("computation", "interval", "horizontal"), "It belongs in a `with` statement."),
 }
 
 Inliner = Callable[[FunctionType, ast.Call], list[Value]]
@@ -58,7 +57,7 @@ class ExpressionReader:
         self.scope = scope
         self.settings = scope.context.settings
         self.inline = inline
-        self.accesses = AccessReader(scope, self.single)
+        self.accesses = AccessReader(scope, lambda node: self._shallow(self.single(node)))
         self._depths: dict[int, tuple[Expr, int]] = {}
 
     def single(self, node: ast.expr) -> Expr:
@@ -86,12 +85,14 @@ class ExpressionReader:
             return access
         match node:
             case ast.Constant(value):
-                return operators.number(value, repr(value)[:40], self.settings, span)
+                return operators.number(value, scope.spelling(node), self.settings, span)
             case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)) if not isinstance(
                 value, bool
             ):
-                return operators.number(-value, repr(-value)[:40], self.settings, span)
-            case ast.Attribute(base, "T") if scope.variable(base) or dotted_name(base) is None:
+                return operators.number(-value, scope.spelling(node), self.settings, span)
+            case ast.Attribute(base, "T") if not (path := dotted_name(base)) or scope.variable(
+                ast.Name(path[0])
+            ):
                 return tensors.transpose(self.value(base), span)
             case ast.Name() | ast.Attribute() if dotted_name(node):
                 return self._frozen(node)
@@ -114,6 +115,9 @@ class ExpressionReader:
                 return self._call(node)
             case ast.Subscript(base) if scope.variable(base) is None and dotted_name(base):
                 return self._subscripted_constant(node, base)
+            case ast.Subscript():
+                hint = "Assign the value to a temporary, and put the subscript on that."
+                raise scope.error(node, "only a field takes a subscript", hint)
         kind = "a tuple inside an expression" if isinstance(node, ast.Tuple) else "this kind of expression"
         raise scope.error(node, f"GTScript does not have {kind}", "Use fields, numbers, operators and calls.")
 
@@ -126,8 +130,7 @@ class ExpressionReader:
 
             return tensors.product(args[0], args[1], on_pair(Op.MUL), on_pair(Op.ADD), span)
         if type(op) not in OPERATORS:
-            hint = _WAYS_ROUND.get(type(op), "It has + - * / % **, comparisons, `and`, `or` and `not`.")
-            raise self.scope.error(node, "GTScript does not have this operator", hint)
+            raise unknown_operator(op, node, self.scope)
         return self._each(
             lambda each: operators.apply(OPERATORS[type(op)], each, self.settings, span), args, node
         )
@@ -162,13 +165,16 @@ class ExpressionReader:
         if isinstance(value, Axis):
             hint = "Only K is a value. To treat the domain's edges apart, use `with horizontal(region[...])`."
             raise self.scope.error(node, f"the axis {value} is not a value", hint)
-        return operators.number(value, ast.unparse(node), self.settings, span)
+        return operators.number(value, self.scope.spelling(node), self.settings, span)
 
     def _subscripted_constant(self, node: ast.expr, base: ast.expr) -> Expr:
         """A function may put offsets on a parameter that turns out to be a number."""
         value = self._frozen(base)
-        if self.scope.parent is None or isinstance(value, Level):
-            raise self.scope.error(node, f"`{ast.unparse(base)}` is not a field", "Drop the subscript.")
+        refuse_slices(node, self.scope)
+        if not self.scope.is_frozen_argument(base):
+            raise self.scope.error(
+                node, f"`{self.scope.spelling(base)}` is not a field", "Drop the subscript."
+            )
         return value
 
     def _call(self, node: ast.Call) -> Value:
@@ -184,10 +190,12 @@ class ExpressionReader:
             op, count = operators.BUILTINS[word]
             args = self._arguments(node, count)
             return self._each(lambda each: operators.apply(op, each, self.settings, span), args, node)
-        if (dtype := self._cast_type(target)) is not None:
+        if (dtype := self._cast_type(CASTS.get(word, target))) is not None:
             return self._each(lambda each: build.cast(each[0], dtype), self._arguments(node, 1), node)
-        name = ast.unparse(node.func)
-        if target is MISSING and dotted_name(node.func) and word != "__INLINED":
+        name = scope.spelling(node.func)
+        if word in _PLACES:
+            raise scope.error(node.func, f"`{name}` is not a value", _PLACES[word])
+        if target is MISSING and (path := dotted_name(node.func)) and not scope.variable(ast.Name(path[0])):
             raise scope.error(node.func, f"unknown function `{name}`", _CALLABLE, GTScriptSymbolError)
         raise scope.error(node.func, f"`{name}` cannot be called here", _CALLABLE)
 
@@ -198,9 +206,10 @@ class ExpressionReader:
 
     def _arguments(self, node: ast.Call, count: int) -> list[Value]:
         if node.keywords or len(node.args) != count:
-            message = f"`{ast.unparse(node.func)}` takes {count} positional argument{'s' * (count > 1)}"
-            raise self.scope.error(node, message, "For more values, nest calls: `min(a, min(b, c))`.")
+            message = f"`{self.scope.spelling(node.func)}` takes {counted(count, 'positional argument')}"
+            nest = count == 2 and len(node.args) > 2
+            hint = (
+                "Nest the calls, as in `min(a, min(b, c))`." if nest else "Pass just that, without keywords."
+            )
+            raise self.scope.error(node, message, hint)
         return [self.value(arg) for arg in node.args]
-
-
-_CALLABLE = "Call GTScript's builtins by their bare names, and mark your own with `@gtscript.function`."

@@ -34,12 +34,13 @@ def number(value: Any, name: str, settings: Settings, span: Span) -> Literal:
     if isinstance(value, float):
         return build.literal(value, settings.literal_type(float), span)
     if not isinstance(value, int):
-        kind = "None" if value is None else f"a {type(value).__name__}"
+        kind = "is None" if value is None else f"has the type {type(value).__name__}"
         hint = "Only bools, ints and floats are values. Pass an array as a field or a `GlobalTable`."
-        raise GTScriptDefinitionError(f"`{name}` is {kind}, not a number", span, hint)
+        raise GTScriptDefinitionError(f"`{name}` {kind}, where a number is needed", span, hint)
     dtype = settings.literal_type(int)
-    if dtype.is_int and not np.iinfo(dtype.numpy).min <= value <= np.iinfo(dtype.numpy).max:
-        raise GTScriptDataTypeError(f"`{name}` does not fit in {dtype}", span, "Write it as a float.")
+    limits = np.iinfo(dtype.numpy if dtype.is_int else np.int64)
+    if not limits.min <= value <= limits.max:
+        raise GTScriptDataTypeError(f"`{name}` does not fit in {limits.dtype}", span, "Write it as a float.")
     return build.literal(int(value), dtype, span)
 
 
@@ -60,9 +61,8 @@ def apply(op: Op, args: list[Expr], settings: Settings, span: Span) -> Expr:
         hint = "Use `and`, `or` and `not`, or convert one with `int(...)`."
         raise IllegalStencilError("arithmetic on bools alone has no meaning", span, hint)
     elif common is DType.BOOL and op in (Op.MIN, Op.MAX, Op.ABS):
-        return (
-            args[0] if op is Op.ABS else build.binary(Op.AND if op is Op.MIN else Op.OR, *args[:2], span=span)
-        )
+        logical = Op.AND if op is Op.MIN else Op.OR
+        return args[0] if op is Op.ABS else build.binary(logical, args[0], args[1], span)
     elif not common.is_float and (op is Op.DIV or op in _FLOAT_FUNCTIONS):
         args = [build.cast(arg, settings.literal_type(float)) for arg in args]
     if len(args) == 2:

@@ -1,6 +1,7 @@
 """Reads `computation(...)`, `interval(...)` and `horizontal(region[...])`."""
 
 import ast
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from stencilgen.errors import IllegalStencilError
 from stencilgen.frontend.constants import constant, is_constant, is_integer, position
 from stencilgen.frontend.scope import Scope
-from stencilgen.frontend.words import AxisIndex
+from stencilgen.frontend.words import AXES, AxisIndex
 from stencilgen.ir import build
 from stencilgen.ir.nodes import ALL_LEVELS, Access, Bound, Box, Expr, Field, K, Order, Range, source_name
 from stencilgen.ir.traversal import reads
@@ -40,9 +41,10 @@ def _bind(node: ast.Call, names: list[str], scope: Scope, usage: str) -> dict[st
 
 def read_order(node: ast.Call, scope: Scope) -> Order:
     usage = "`computation(PARALLEL)`, `computation(FORWARD)` or `computation(BACKWARD)`"
-    order = constant(_bind(node, ["order"], scope, usage)["order"], scope, "the order of a computation")
+    given = _bind(node, ["order"], scope, usage)["order"]
+    order = constant(given, scope, "the order of a computation")
     if not is_integer(order) or order not in (-1, 0, 1):
-        raise scope.error(node, f"{order!r} is not an order", f"Write {usage}.")
+        raise scope.error(node, f"`{scope.spelling(given)}` is not an order", f"Write {usage}.")
     return Order(int(order))
 
 
@@ -96,11 +98,11 @@ def _limit(node: ast.expr, scope: Scope, expression: Callable[[ast.expr], Expr])
             raise scope.error(part, message, "Use a scalar or an IJ field.", IllegalStencilError)
     with scope.context.collect(scope.span(node)) as prelude:
         value = expression(node)
-    mentions_level = any(getattr(scope.peek(part), "name", None) == "K" for part in ast.walk(node))
+    mentions_level = any(scope.peek(part) is AXES["K"] for part in ast.walk(node))
     if prelude or mentions_level or any(isinstance(a, Access) and a.is_sideways for a in reads(value)):
         raise scope.error(node, "this cannot bound an interval", "Compute it into an IJ temporary first.")
-    if not value.dtype.is_int:
-        message = f"an interval's bound must be an integer, not {value.dtype}"
+    if value.dtype is DType.BOOL:
+        message = "an interval's bound must be a number, not a bool"
         raise scope.error(node, message, "Convert it with `int(...)`.", IllegalStencilError)
     return build.cast(value, DType.INT64)
 
@@ -120,7 +122,7 @@ def check_sequence(intervals: list[Interval], order: Order, scope: Scope) -> int
     """Refuses intervals that overlap or are out of order. Returns the fewest levels that keep them apart."""
     known = [interval for interval in intervals if interval.is_constant]
     tall = 2**30
-    for earlier, later in zip(known, known[1:], strict=False):
+    for earlier, later in itertools.pairwise(known):
         (a, b), (c, d) = earlier.levels.clip(0, tall, tall), later.levels.clip(0, tall, tall)
         if a < d and c < b:
             raise scope.error(later.node, "Overlapping intervals", "Give each level to one interval only.")

@@ -13,31 +13,41 @@ from stencilgen.errors import (
     GTScriptDefinitionError,
     GTScriptSymbolError,
     GTScriptSyntaxError,
+    shortened,
 )
 from stencilgen.frontend import words
-from stencilgen.frontend.definition import MISSING, Definition, follow
-from stencilgen.frontend.source import dotted_name
-from stencilgen.ir.nodes import Access, Assign, Expr, Field, Order, Scalar, Stmt
+from stencilgen.frontend.definition import MISSING, Definition, follow, is_function
+from stencilgen.frontend.source import dotted_name, parameters_of
+from stencilgen.ir.nodes import Access, Assign, Expr, Field, If, Order, Scalar, Stmt, While
 from stencilgen.ir.traversal import Temporaries
 from stencilgen.ir.types import DType
 from stencilgen.span import Span
 
 MAX_STATEMENTS = 20_000
-"""Assignments in a stencil, after inlining."""
+"""Assignments, branches, loops and calls in a stencil, after inlining."""
 MAX_NESTING = 100
 """Function calls, branches, loops and regions inside one another."""
 
+CASTS: dict[Any, type] = {
+    **{name: getattr(np, name) for name in ("int8", "int16", "int32", "int64", "float32", "float64")},
+    "int": int,
+    "float": float,
+    "bool": bool,
+}
 _SPELLED: dict[str, Any] = {
     **words.AXES,
     **words.AXIS_SETS,
     **words.ORDERS,
     "Field": words.FIELD,
-    **{name: getattr(np, name) for name in ("int8", "int16", "int32", "int64", "float32", "float64")},
-    "int": int,
-    "float": float,
-    "bool": bool,
+    **CASTS,
     "np": np,
 }
+
+
+def check_size(statements: int, span: Span | None) -> None:
+    if statements > MAX_STATEMENTS:
+        message = f"the stencil has more than {MAX_STATEMENTS:,} statements once its functions are inlined"
+        raise GTScriptSyntaxError(message, span, "Split it into several stencils.")
 
 
 @dataclass(frozen=True)
@@ -56,9 +66,10 @@ class Settings:
 
 @dataclass(frozen=True)
 class Frozen:
-    """A name for a compile-time value."""
+    """A name for a compile-time value: an external, or else a function's parameter."""
 
     value: Any
+    is_argument: bool = False
 
 
 @dataclass
@@ -77,16 +88,11 @@ class Context:
 
     def emit(self, stmt: Stmt) -> None:
         self.output.append(stmt)
-        self.grow(isinstance(stmt, Assign), stmt.span)
+        self.grow(isinstance(stmt, Assign | If | While), stmt.span)
 
     def grow(self, count: int, span: Span | None) -> None:
         self.size += count
-        if self.size > MAX_STATEMENTS:
-            raise GTScriptSyntaxError(
-                f"the stencil has more than {MAX_STATEMENTS:,} statements once its functions are inlined",
-                span,
-                "Split it into several stencils.",
-            )
+        check_size(self.size, span)
 
     def store(self, like: str, value: Expr, span: Span | None) -> Access:
         """Evaluates `value` now, into a new temporary."""
@@ -97,7 +103,7 @@ class Context:
     @contextmanager
     def collect(self, span: Span) -> Iterator[list[Stmt]]:
         """Gathers the statements emitted inside it."""
-        if self.nesting >= MAX_NESTING:
+        if self.nesting > MAX_NESTING:  # the interval itself does not count
             raise GTScriptSyntaxError(
                 f"calls, branches and loops are nested more than {MAX_NESTING} deep",
                 span,
@@ -132,6 +138,15 @@ class Scope:
     ) -> GTError:
         return kind(message, self.span(node), hint)
 
+    def spelling(self, node: ast.AST) -> str:
+        """The start of `node` as the user wrote it, for messages."""
+        span = self.span(node)
+        return shortened(self.definition.source.lines[span.line - 1][span.column : span.end_column])
+
+    def is_frozen_argument(self, node: ast.AST) -> bool:
+        path = dotted_name(node)
+        return isinstance(bound := path and self.names.get(path[0]), Frozen) and bound.is_argument
+
     def variable(self, node: ast.AST) -> Field | Scalar | None:
         """The field or scalar that a bare name stands for."""
         bound = self.names.get(node.id) if isinstance(node, ast.Name) else None
@@ -148,7 +163,8 @@ class Scope:
         if path[0] in self.definition.local_names:
             return MISSING
         # Scripts often call their sizes I, J and K; in a stencil these are still the axes.
-        value = MISSING if path[0] in words.AXES or path[0] in words.ORDERS else self.definition.lookup(path)
+        is_reserved = path[0] in words.AXES or path[0] in words.ORDERS or path[0] in CASTS
+        value = MISSING if is_reserved else self.definition.lookup(path)
         return follow(_SPELLED, path) if value is MISSING else value
 
     def frozen(self, node: ast.AST) -> Any:
@@ -157,16 +173,24 @@ class Scope:
         assert path is not None
         name = ".".join(path)
         if value is not MISSING:
-            if isinstance(value, bool | int | float | np.generic | words.AxisIndex) and name not in _SPELLED:
+            is_constant = isinstance(value, bool | int | float | np.generic | words.AxisIndex)
+            if is_constant and name not in _SPELLED and not self.is_frozen_argument(node):
                 self.context.constants[name] = value
             return value
         if path[0] in self.definition.local_names and path[0] not in self.names:
             message, hint = f"`{path[0]}` is read before it is assigned", "Assign it on an earlier line."
             raise self.error(node, message, hint, GTScriptSymbolError)
+        if self.variable(ast.Name(path[0])):
+            hint = "A field has only `.at(K=n)`, `.A[n]` and `.T`."
+            raise self.error(node, f"`{name}` is not a value", hint)
         if path[0] in self.names or self.definition.lookup(path[:1]) is not MISSING:
             raise self.error(node, f"`{name}` does not exist", "Check its spelling.", GTScriptDefinitionError)
         if path[0] in self.context.settings.externals:
             hint = f"Add `from __externals__ import {path[0]}` at the top of the function."
+        elif any(parameter.arg == path[0] for parameter in parameters_of(self.definition.source.tree)):
+            hint = (
+                "A stencil cannot see the object that its method is bound to. Pass the value as an external."
+            )
         else:
             hint = "Make it a parameter, a global or an external, or assign it first."
         raise self.error(node, f"unknown name `{path[0]}`", hint, GTScriptSymbolError)
@@ -176,7 +200,7 @@ class Scope:
         value = self.peek(node)
         if isinstance(value, words.Word):
             return value.name
-        return node.id if isinstance(node, ast.Name) else None
+        return node.id if isinstance(node, ast.Name) and not is_function(value) else None
 
     def is_call_of(self, node: ast.AST, word: str) -> bool:
         return isinstance(node, ast.Call) and self.word(node.func) == word

@@ -3,11 +3,8 @@
 import ast
 import enum
 import inspect
-import sys
 import types
 import typing
-from collections import ChainMap
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +15,7 @@ from stencilgen.errors import (
     GTScriptDefinitionError,
     GTScriptValueError,
     IllegalStencilError,
+    shown,
 )
 from stencilgen.frontend.constants import constant
 from stencilgen.frontend.scope import Scope
@@ -34,7 +32,12 @@ def read_parameters(scope: Scope, signature: inspect.Signature) -> list[Field | 
     if variadic := tree.args.vararg or tree.args.kwarg:
         message = f"a stencil cannot take `*{variadic.arg}`"
         raise scope.error(variadic, message, "Name each parameter.", GTScriptDefinitionError)
-    nodes = parameters_of(tree)[len(parameters_of(tree)) - len(signature.parameters) :]  # without `self`
+    code = scope.definition.function.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    if tuple(signature.parameters) not in (names, names[1:]):
+        message = f"the signature of `{tree.name}` is not the one in its source"
+        raise scope.error(tree, message, "Pass the plain function.", GTScriptDefinitionError)
+    nodes = parameters_of(tree)[len(names) - len(signature.parameters) :]  # without `self`
     parameters = []
     for node, parameter in zip(nodes, signature.parameters.values(), strict=True):
         if node.arg in CALL_KEYWORDS:
@@ -55,9 +58,8 @@ def _resolve(annotation: Any, node: ast.arg, scope: Scope) -> Any:
     dtypes = scope.context.settings.dtypes
     for _ in range(2):
         if isinstance(annotation, str) and annotation not in dtypes:
-            names = ChainMap(dict(_enclosing_locals(scope.definition.function)), scope.definition.namespace())  # type: ignore[arg-type]
             try:
-                annotation = eval(annotation, {}, names)
+                annotation = eval(annotation, {}, scope.definition.annotation_namespace())
             except Exception as problem:
                 message = f"the annotation of `{node.arg}` cannot be evaluated: {problem}"
                 hint = "Use a global name, or a key of `dtypes`."
@@ -70,30 +72,24 @@ def _resolve(annotation: Any, node: ast.arg, scope: Scope) -> Any:
     return annotation
 
 
-def _enclosing_locals(function: types.FunctionType) -> Mapping[str, Any]:
-    """Postponed annotations are not closed over, but the function that holds the `def` may still be running."""
-    frame: types.FrameType | None = sys._getframe()
-    while frame is not None:
-        if any(item is function.__code__ for item in frame.f_code.co_consts):
-            return frame.f_locals
-        frame = frame.f_back
-    return {}
-
-
 def _parameter(name: str, annotation: Any, node: ast.arg, scope: Scope) -> Field | Scalar:
     if isinstance(annotation, FieldDescriptor):
         return _field(name, annotation, node, scope)
-    if isinstance(annotation, type) and issubclass(annotation, enum.IntEnum):
+    if _is_enum(annotation):
         return Scalar(name, scope.context.settings.int_type, span=scope.span(node))
     if (dtype := DType.of(annotation)) is None:
         is_numeric = isinstance(annotation, type) and issubclass(annotation, np.number | complex)
         raise scope.error(
             node,
-            f"`{node.arg}` has the unsupported annotation {annotation!r}",
+            f"`{node.arg}` has the unsupported annotation {shown(annotation)}",
             f"Use `Field[...]`, `GlobalTable[...]` or one of {SUPPORTED_TYPES}.",
             GTScriptDataTypeError if is_numeric else GTScriptValueError,
         )
     return Scalar(name, dtype, span=scope.span(node))
+
+
+def _is_enum(annotation: object) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, enum.IntEnum)
 
 
 def _field(name: str, descriptor: FieldDescriptor, node: ast.AST, scope: Scope) -> Field:
@@ -125,7 +121,7 @@ def _check_default(declared: Field | Scalar, default: Any, node: ast.arg, scope:
     ):
         return
     else:
-        message = f"the default of `{node.arg}` is {default!r}, which is no {declared.dtype}"
+        message = f"the default of `{node.arg}` is {shown(default)}, which is no {declared.dtype}"
         hint = "Give it exactly the annotated type: 1.0 for a float, `np.float32(1)` for a float32."
     raise scope.error(node, message, hint, GTScriptValueError)
 
@@ -142,8 +138,11 @@ def read_temporary(name: str, node: ast.expr, scope: Scope) -> Field:
         annotation = constant(node, scope, "a temporary's type")
     if isinstance(annotation, FieldDescriptor):
         return _field(name, annotation, node, scope)
-    dtype = {int: settings.int_type, float: settings.float_type}.get(annotation, DType.of(annotation))
-    if dtype is None:
-        message = f"`{ast.unparse(node)}` is not a type for a temporary"
+    if annotation is float:
+        annotation = settings.float_type.numpy
+    elif annotation is int or _is_enum(annotation):
+        annotation = settings.int_type.numpy
+    if (dtype := DType.of(annotation)) is None:
+        message = f"`{scope.spelling(node)}` is not a type for a temporary"
         raise scope.error(node, message, f"Use one of {SUPPORTED_TYPES}.", GTScriptDataTypeError)
     return Field(name, dtype, span=scope.span(node))

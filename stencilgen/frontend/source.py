@@ -62,14 +62,14 @@ def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
     try:
         with warnings.catch_warnings(action="ignore"):  # Python has shown them once already
             module = ast.parse(text.removeprefix("\ufeff"))
-    except SyntaxError:
+    except (SyntaxError, ValueError):
         return {}
     except (RecursionError, MemoryError):
         raise GTScriptDefinitionError(
             "the file holds an expression too long for Python's parser", hint="Split it into statements."
         ) from None
     return {
-        (node.name, min(part.lineno for part in (node, *node.decorator_list))): node
+        (node.name, node.decorator_list[0].lineno if node.decorator_list else node.lineno): node
         for node in ast.walk(module)
         if isinstance(node, ast.FunctionDef)
     }

@@ -1,6 +1,7 @@
 """Reads run-time statements, and inlines the functions that they call."""
 
 import ast
+import contextlib
 import inspect
 from collections.abc import Iterable
 from itertools import islice
@@ -15,14 +16,16 @@ from stencilgen.frontend.directives import live_statements
 from stencilgen.frontend.expressions import ExpressionReader
 from stencilgen.frontend.ranges import read_regions
 from stencilgen.frontend.scope import Frozen, Scope
+from stencilgen.frontend.source import parameters_of
 from stencilgen.frontend.tensors import Value
 from stencilgen.frontend.words import AXES
-from stencilgen.ir.nodes import Call, Expr, If, Region, Stmt, Unmasked, While
-from stencilgen.ir.traversal import reads, statements, uses, written
+from stencilgen.ir.nodes import Access, Call, Expr, If, Region, Stmt, Unmasked, While
+from stencilgen.ir.traversal import statements, uses, written
 from stencilgen.span import Span
 
 _WAYS_ROUND: dict[type[ast.stmt], tuple[str, str]] = {
     ast.For: ("`for`", "Use `while`, or a FORWARD or BACKWARD computation to walk the levels."),
+    ast.While: ("`while ... else`", "Put the `else` part after the loop."),
     ast.Break: ("`break`", "Put the test in the loop's condition."),
     ast.Continue: ("`continue`", "Put the rest of the loop's body under an `if`."),
     ast.Assert: ("`assert`", "Use `compile_assert(...)` for a test at compile time."),
@@ -61,6 +64,7 @@ class StatementReader:
                 self.context.loops += 1
                 with self.context.collect(scope.span(stmt)) as prelude:
                     condition = self.expressions.condition(test)
+                self.context.grow(sum(1 for _ in statements(prelude)), scope.span(stmt))
                 self.context.output += prelude  # the calls in the condition run before every test
                 self.context.emit(While(condition, (*self.body(body, stmt), *prelude), span=scope.span(stmt)))
                 self.context.loops -= 1
@@ -91,6 +95,7 @@ class StatementReader:
         span, context = self.scope.span(call), self.context
         callee = Scope(context, definition_of(function), parent=self.scope, call=span)
         _refuse_recursion(callee, span)
+        context.grow(1, span)
         known = len(context.temporaries.fields)
         with context.collect(span) as inlined:
             self._bind(callee, call)
@@ -107,15 +112,22 @@ class StatementReader:
         tree = callee.definition.source.tree
         if variadic := tree.args.vararg or tree.args.kwarg:
             raise callee.error(variadic, f"a function cannot take `*{variadic.arg}`", "Name each parameter.")
+        for part in (*call.args, *call.keywords):
+            if isinstance(part, ast.Starred) or (isinstance(part, ast.keyword) and part.arg is None):
+                raise scope.error(
+                    part, "GTScript does not have `*` and `**` arguments", "Pass them one by one."
+                )
         try:
             bound = inspect.signature(function).bind(
-                *call.args, **{k.arg or "**": k.value for k in call.keywords}
+                *call.args, **{str(k.arg): k.value for k in call.keywords}
             )
         except TypeError as problem:
             message = f"wrong arguments for `{function.__name__}`: {problem}"
             raise scope.error(call, message, f"It is defined at {callee.span(tree)}.") from None
         bound.apply_defaults()
-        for name, argument in bound.arguments.items():
+        # The tree has the names as written; in a class, Python renames those that start with `__`.
+        for parameter, argument in zip(parameters_of(tree), bound.arguments.values(), strict=True):
+            name = parameter.arg
             is_assigned = name in callee.definition.assigned
             frozen = scope.peek(argument) if isinstance(argument, ast.expr) else argument
             if isinstance(argument, ast.Constant) and argument.value is None:
@@ -125,7 +137,9 @@ class StatementReader:
                 if argument.id in scope.constant_arguments and name not in callee.definition.local_names:
                     callee.constant_arguments[name] = scope.constant_arguments[argument.id]
             elif frozen is not MISSING and name not in callee.definition.local_names:
-                callee.names[name] = Frozen(frozen)
+                if isinstance(argument, ast.Name | ast.Attribute):
+                    scope.frozen(argument)  # lists it among the stencil's constants
+                callee.names[name] = Frozen(frozen, is_argument=True)
             else:
                 self._bind_copy(callee, name, argument, scope.span(call))
 
@@ -135,10 +149,8 @@ class StatementReader:
             value = self.expressions.single(argument)
             uses_level = any(scope.peek(part) is AXES["K"] for part in ast.walk(argument))
             if name not in callee.definition.local_names and is_constant(argument, scope) and not uses_level:
-                try:
+                with contextlib.suppress(GTScriptSyntaxError):  # 1.0 / 0.0 has a value only at run time
                     callee.constant_arguments[name] = constant(argument, scope, "an argument")
-                except GTScriptSyntaxError:
-                    pass  # such as 1.0 / 0.0, which has a value only at run time
         else:
             value = operators.number(argument, name, self.context.settings, span)
         copy = self.context.store(name, value, span)
@@ -153,18 +165,21 @@ class StatementReader:
                 )
             if isinstance(stmt, ast.Return) and stmt.value is not None:
                 values, span = self.expressions.values(stmt.value), self.scope.span(stmt)
-                results = [tensors.elementwise(lambda e: self._result(e[0], span), [v], span) for v in values]  # noqa: B023
+                results = [self._result(value, span) for value in values]
             else:
                 self.statement(stmt)
         if results is None:
             raise self.scope.error(tree, f"`{tree.name}` returns nothing", "End it with `return value`.")
         return results
 
-    def _result(self, value: Expr, span: Span) -> Expr:
+    def _result(self, value: Value, span: Span) -> Value:
         """Kept in a temporary, since a later call in the same statement may change what it reads."""
-        if next(reads(value), None) is None and not isinstance(value, Call):
-            return value
-        return self.context.store(self.scope.definition.source.tree.name, value, span)
+
+        def kept(element: Expr) -> Expr:
+            name = self.scope.definition.source.tree.name
+            return self.context.store(name, element, span) if isinstance(element, Access | Call) else element
+
+        return tensors.elementwise(lambda each: kept(each[0]), [value], span)
 
 
 def _refuse_recursion(callee: Scope, span: Span) -> None:
@@ -177,7 +192,7 @@ def _refuse_recursion(callee: Scope, span: Span) -> None:
 
 
 def _shares_values(inlined: list[Stmt], own: set[str]) -> bool:
-    """True if a call reads its own temporaries at other points, and can safely run where its branch does not."""
+    """True if a call reads its own temporaries at other points, and can safely run outside its branch."""
     return (
         any(
             use.access.name in own and (use.access.is_sideways or use.access.is_vertical)

@@ -7,12 +7,12 @@ from types import FunctionType
 from typing import Any
 
 from stencilgen.errors import GTScriptSyntaxError
-from stencilgen.frontend.constants import is_constant
 from stencilgen.frontend.definition import Definition
 from stencilgen.frontend.directives import live_statements
 from stencilgen.frontend.ranges import Interval, check_sequence, read_interval, read_order
-from stencilgen.frontend.scope import Context, Scope, Settings
+from stencilgen.frontend.scope import Context, Scope, Settings, check_size
 from stencilgen.frontend.signature import read_parameters, read_temporary
+from stencilgen.frontend.size import least_statements
 from stencilgen.frontend.statements import StatementReader
 from stencilgen.ir.nodes import ALL_LEVELS, Block, I, J, K, Order, Stencil
 
@@ -32,11 +32,13 @@ def parse(function: FunctionType, signature: inspect.Signature, name: str, setti
     parameters = read_parameters(scope, signature)
     reader = _TopLevelReader(scope)
     try:
+        check_size(least_statements(scope.definition), scope.span(source.tree))
         for stmt in live_statements(source.tree.body, scope):
             reader.statement(stmt)
     except RecursionError:
-        message = f"`{source.tree.name}` nests expressions too deeply"
-        raise GTScriptSyntaxError(message, scope.span(source.tree), "Split them into statements.") from None
+        message = f"`{source.tree.name}` nests calls and expressions too deeply for Python's stack"
+        hint = "Split the expressions into statements, or raise `sys.setrecursionlimit`."
+        raise GTScriptSyntaxError(message, scope.span(source.tree), hint) from None
     stencil = Stencil(
         name,
         tuple(parameters),
@@ -76,7 +78,7 @@ class _TopLevelReader:
         if field.axes != (I, J, K):
             hint = "Declare an IJ temporary inside a FORWARD or BACKWARD computation."
             raise scope.error(stmt.annotation, "a temporary declared here must have the axes IJK", hint)
-        if stmt.value is not None and not is_constant(stmt.value, scope):
+        if stmt.value is not None and any(map(scope.variable, ast.walk(stmt.value))):
             hint = "Fill it with a constant here, and assign to it in a computation."
             raise scope.error(stmt.value, "a temporary's first value must be a constant", hint)
         self.statements.assignments.declare(target, field)
@@ -109,7 +111,9 @@ class _TopLevelReader:
             call = item.context_expr
             word = self.scope.word(call.func) if isinstance(call, ast.Call) else None
             if not isinstance(call, ast.Call) or word not in (required, *optional) or word in header:
-                raise self.scope.error(call, f"`{ast.unparse(call)}` is not allowed in this `with`", _USAGE)
+                raise self.scope.error(
+                    call, f"`{self.scope.spelling(call)}` is not allowed in this `with`", _USAGE
+                )
             if item.optional_vars:
                 raise self.scope.error(item.optional_vars, "`with ... as` is not allowed in GTScript", _USAGE)
             header[str(word)] = call

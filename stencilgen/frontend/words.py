@@ -1,13 +1,12 @@
-"""GTScript's vocabulary as Python objects. Stencil bodies are read, never run, so these only stand for words."""
+"""GTScript's vocabulary as Python objects. Stencil bodies are read, never run, so these do little."""
 
-import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
-from stencilgen.errors import ArgumentError, GTScriptSyntaxError
+from stencilgen.errors import ArgumentError, ArgumentTypeError, GTScriptSyntaxError, shown
 from stencilgen.ir.types import DType
 
 
@@ -30,21 +29,28 @@ class Word:
         )
 
 
+def _whole(number: Any) -> int:
+    if not isinstance(number, int | np.integer):
+        message = f"a position on an axis must be an integer, not {shown(number)}"
+        raise ArgumentTypeError(message, hint="Write `I + 1` for a shift, and `I[0] + 1` for a position.")
+    return int(number)
+
+
 @dataclass(frozen=True)
 class Axis:
     name: str
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.name
 
     def __getitem__(self, key: int) -> "AxisIndex":
-        return AxisIndex(self.name, operator.index(key))
+        return AxisIndex(self.name, _whole(key))
 
     def __add__(self, shift: int) -> "ShiftedAxis":
-        return ShiftedAxis(self.name, operator.index(shift))
+        return ShiftedAxis(self.name, _whole(shift))
 
     def __sub__(self, shift: int) -> "ShiftedAxis":
-        return self + -shift
+        return self + -_whole(shift)
 
     # With `__getitem__` alone, Python would iterate over an axis for ever.
     __iter__ = None
@@ -58,31 +64,32 @@ class ShiftedAxis:
     shift: int
 
     def __add__(self, shift: int) -> "ShiftedAxis":
-        return replace(self, shift=self.shift + operator.index(shift))
+        return replace(self, shift=self.shift + _whole(shift))
 
     def __sub__(self, shift: int) -> "ShiftedAxis":
-        return self + -shift
+        return self + -_whole(shift)
 
 
 @dataclass(frozen=True)
 class AxisIndex:
-    """`I[0] + 3`: a position counted from the domain's first point, or from its last if `index` is negative."""
+    """`I[0] + 3`: a position counted from the domain's first point, or its last if `index` is negative."""
 
     axis: str
     index: int
     offset: int = 0
 
     def __add__(self, shift: int) -> "AxisIndex":
-        return replace(self, offset=self.offset + operator.index(shift))
+        return replace(self, offset=self.offset + _whole(shift))
 
     __radd__ = __add__
 
     def __sub__(self, shift: int) -> "AxisIndex":
-        return self + -shift
+        return self + -_whole(shift)
 
 
 AXES = {name: Axis(name) for name in "IJK"}
 AXIS_SETS = {names: tuple(AXES[name] for name in names) for names in ("IJ", "IK", "JK", "IJK")}
+_FIELD_AXES = {*AXIS_SETS.values(), *((axis,) for axis in AXES.values())}
 ORDERS = {"PARALLEL": 0, "FORWARD": 1, "BACKWARD": -1}
 SUPPORTED_TYPES = ", ".join(map(str, DType))
 
@@ -97,10 +104,14 @@ class FieldDescriptor:
 
     # `typing` accepts only callables in `Optional[...]`.
     def __call__(self) -> NoReturn:
-        raise TypeError("a field type is an annotation; make arrays with `stencilgen.storage`")
+        raise ArgumentTypeError(
+            "a field type is an annotation", hint="Make arrays with `stencilgen.storage`."
+        )
 
     def __or__(self, other: None) -> "FieldDescriptor":
         return self if other is None else NotImplemented
+
+    __ror__ = __or__
 
 
 def describe_field(element: Any, axes: Iterable[Axis]) -> FieldDescriptor:
@@ -112,10 +123,13 @@ def describe_field(element: Any, axes: Iterable[Axis]) -> FieldDescriptor:
         element, sizes = element.base, element.shape
     sizes = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
     if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
-        raise ArgumentError(f"data dimensions must be positive integers, not {sizes}")
+        message = f"data dimensions must be positive integers, not {shown(sizes)}"
+        raise ArgumentError(message, hint="Write `Field[IJK, (float, (3, 2))]`, with the axes first.")
     if not isinstance(element, str):
         if (dtype := DType.of(element)) is None:
-            raise ArgumentError(f"{element!r} is not an element type", hint=f"Use one of {SUPPORTED_TYPES}.")
+            raise ArgumentError(
+                f"{shown(element)} is not an element type", hint=f"Use one of {SUPPORTED_TYPES}."
+            )
         element = dtype.numpy
     return FieldDescriptor(element, tuple(axes), tuple(map(int, sizes)))
 
@@ -123,18 +137,28 @@ def describe_field(element: Any, axes: Iterable[Axis]) -> FieldDescriptor:
 class FieldMaker:
     """`Field[dtype]`, `Field[axes, dtype]` and `Field[axes, (dtype, data_dims)]`."""
 
+    def __repr__(self) -> str:
+        return "Field"
+
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, Axis) or (isinstance(key, tuple) and all(isinstance(k, Axis) for k in key)):
+            raise ArgumentError("a field needs an element type", hint="Write `Field[IJ, float]`.")
         axes: Any = AXIS_SETS["IJK"]
         if isinstance(key, tuple) and len(key) == 2 and isinstance(key[0], Axis | tuple | list):
             axes, key = key
         axes = (axes,) if isinstance(axes, Axis) else tuple(axes)
-        if axes != tuple(axis for axis in AXES.values() if axis in axes):
-            raise ArgumentError(f"{axes} are not a field's axes", hint="Use I, J, K, IJ, IK, JK or IJK.")
+        if not all(isinstance(axis, Axis) for axis in axes) or axes not in _FIELD_AXES:
+            raise ArgumentError(
+                f"{shown(axes)} are not a field's axes", hint="Use I, J, K, IJ, IK, JK or IJK."
+            )
         return describe_field(key, axes)
 
 
 class TableMaker:
     """`GlobalTable[(dtype, data_dims)]`."""
+
+    def __repr__(self) -> str:
+        return "GlobalTable"
 
     def __getitem__(self, key: Any) -> Any:
         table = describe_field(key, ())
