@@ -11,6 +11,8 @@ import pytest
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs CuPy and a GPU, and is skipped without them")
+    # Threads that spin while they wait would starve the other workers.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # xdist starts its workers later, so they inherit the folder.
     if not hasattr(config, "workerinput"):
         folder = tempfile.mkdtemp(prefix="stencilgen-tests-")

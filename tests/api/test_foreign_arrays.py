@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import xarray
 
 from tests.api.stencils import (
     DOMAIN,
@@ -22,6 +21,7 @@ from tests.api.stencils import (
     slope,
 )
 
+xarray = pytest.importorskip("xarray")
 pytestmark = on_host
 CUBE = (7, 7, 7)  # on which a mix-up of the axes passes every check of sizes
 
