@@ -1,21 +1,49 @@
-"""The whole compiler, read top to bottom."""
+"""The whole compiler, read top to bottom. DaCe is imported only by the steps that build a graph."""
 
 import hashlib
 import inspect
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import FunctionType
+from typing import TYPE_CHECKING, Any
 
-from stencilgen.analysis.footprint import Domain
+from stencilgen.analysis.footprint import ANY_DOMAIN, Domain
 from stencilgen.analysis.initialisation import check_initialisation
 from stencilgen.analysis.races import check_races
+from stencilgen.backends import Backend
+from stencilgen.codegen import symbols
+from stencilgen.errors import ArgumentError
 from stencilgen.frontend.scope import Settings
 from stencilgen.frontend.stencils import Parsed, parse
-from stencilgen.ir.nodes import Stencil
+from stencilgen.ir.nodes import Expr, Stencil
 from stencilgen.ir.printer import format_stencil
+from stencilgen.ir.traversal import bottom_up
 from stencilgen.ir.types import DType
+from stencilgen.modes import Device, Mode
 from stencilgen.options import Options
+from stencilgen.passes.flatten import flatten
+from stencilgen.passes.fold_constants import fold_constants
+from stencilgen.passes.hoist_invariants import hoist_invariants
+from stencilgen.passes.lower_limits import lower_limits
+from stencilgen.passes.merge_blocks import merge_blocks
+from stencilgen.passes.propagate_copies import propagate_copies
 from stencilgen.passes.prune_regions import prune_regions
+from stencilgen.passes.relax_order import relax_order
+from stencilgen.passes.remove_dead_code import remove_dead_code
+from stencilgen.passes.simplify_algebra import simplify_algebra
+from stencilgen.passes.split_versions import split_versions
+from stencilgen.passes.unfold_powers import unfold_powers
+from stencilgen.runtime.layout import Layout
+from stencilgen.schedule.cpu import schedule_cpu
+from stencilgen.schedule.lowered import Lowered, Target
+from stencilgen.toolchain import machine
+
+if TYPE_CHECKING:
+    from dace import SDFG
+
+DACE_LOCK = threading.RLock()
+"""DaCe's settings and registries are global."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +65,76 @@ def define(function: FunctionType, signature: inspect.Signature, options: Option
     check_races(stencil)
     check_initialisation(stencil)
     return replace(parsed, stencil=stencil)
+
+
+def optimise(stencil: Stencil, strict: bool) -> Stencil:
+    """Checked IR to flat, clean IR with the same results."""
+
+    def tidy(expr: Expr) -> Expr:
+        return simplify_algebra(unfold_powers(fold_constants(expr), strict))
+
+    stencil = lower_limits(stencil)
+    stencil = flatten(stencil)
+    stencil = relax_order(stencil)
+    stencil = merge_blocks(stencil)
+    stencil = split_versions(stencil)
+    stencil = propagate_copies(stencil, bottom_up(tidy))
+    stencil = hoist_invariants(stencil)
+    return remove_dead_code(stencil)
+
+
+def lower(stencil: Stencil, target: Target) -> Lowered:
+    """Checked IR to scheduled kernels. The schedulers also recompute temporaries and share subexpressions."""
+    return schedule_cpu(optimise(stencil, target.strict), target)
+
+
+def build_graph(
+    lowered: Lowered, mode: Mode, known: Mapping[str, Any], placement: Placement | None
+) -> "SDFG":
+    """Kernels to an unexpanded graph. `known` gives values to symbols."""
+    from stencilgen.sdfg.builder import build_sdfg
+    from stencilgen.sdfg.freezing import freeze_origin_domain_sdfg
+
+    sdfg = build_sdfg(lowered, mode, known)
+    if placement is None:
+        return sdfg
+    names = symbols.graph_names(lowered.stencil)
+    origin = {names[name]: entries for name, entries in placement.origins.items()}
+    return freeze_origin_domain_sdfg(sdfg, origin=origin, domain=placement.domain)
+
+
+def to_runtime_sdfg(lowered: Lowered, layout: Layout, placement: Placement | None) -> "SDFG":
+    """The graph that a call runs: it knows the unit strides, and leaves the number of threads open."""
+    names = symbols.graph_names(lowered.stencil)
+    known = {symbols.symbol(names[name], "stride", "IJK"[axis]): 1 for name, axis in layout.unit}
+    return build_graph(lowered, Mode.STENCIL, known, placement)
+
+
+def to_sdfg(
+    stencil: Stencil, backend: Backend, strict: bool, mode: Mode, placement: Placement | None = None
+) -> "SDFG":
+    """The graph that users get: it takes any strides, and has scratch for today's number of threads."""
+    if not isinstance(mode, Mode):
+        raise ArgumentError(f"{mode!r} is not a mode", hint="Use `Mode.STENCIL` or `Mode.ORCHESTRATED`.")
+    domain = placement.domain if placement and all(placement.domain) else ANY_DOMAIN
+    lowered = lower(stencil, make_target(backend.device, axis_order(backend), strict, domain))
+    with DACE_LOCK:
+        return build_graph(lowered, mode, {symbols.THREADS: machine.thread_count()}, placement)
+
+
+def make_target(device: Device, order: tuple[int, ...], strict: bool, domain: Domain) -> Target:
+    target = Target(device, order, strict, domain)
+    if device is Device.GPU:
+        return target
+    own, shared = (
+        machine.cache_bytes(2, target.cache_bytes),
+        machine.cache_bytes(3, target.shared_cache_bytes),
+    )
+    return replace(target, cache_bytes=own, shared_cache_bytes=min(shared, target.shared_cache_bytes))
+
+
+def axis_order(backend: Backend) -> tuple[int, ...]:
+    return tuple(map("IJK".index, backend.order))
 
 
 def fingerprint(stencil: Stencil, *details: object) -> str:

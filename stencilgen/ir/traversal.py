@@ -13,6 +13,7 @@ from stencilgen.ir.nodes import (
     Expr,
     Field,
     If,
+    Literal,
     Region,
     Stencil,
     Stmt,
@@ -20,7 +21,7 @@ from stencilgen.ir.nodes import (
     While,
     source_name,
 )
-from stencilgen.ir.types import DType
+from stencilgen.ir.types import DType, Op
 from stencilgen.span import Span
 
 Rewrite = Callable[[Expr], Expr]
@@ -56,8 +57,15 @@ def map_operands(expr: Expr, rule: Rewrite) -> Expr:
 def map_subscripts(access: Access, rule: Rewrite) -> Access:
     if access.level is None and not access.index:
         return access
+
+    def rewrite_index(index: Expr) -> Expr:
+        """A literal index is known to be in bounds, so one left to run time must not become a literal."""
+        new = index if isinstance(index, Literal) else rule(index)
+        is_folded = isinstance(new, Literal) and new is not index
+        return Call(Op.CAST, (new,), new.dtype, span=new.span) if is_folded else new
+
     level = None if access.level is None else rule(access.level)
-    return replace(access, level=level, index=tuple(map(rule, access.index)))
+    return replace(access, level=level, index=tuple(map(rewrite_index, access.index)))
 
 
 def bottom_up(rule: Rewrite) -> Rewrite:

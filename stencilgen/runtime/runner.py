@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from stencilgen.analysis.footprint import Domain
 from stencilgen.reference.memory import Located
 from stencilgen.runtime.arguments import CheckedCall
@@ -48,3 +50,12 @@ def with_copies(call: CheckedCall, names: Iterable[str]) -> CheckedCall:
         name: replace(call.fields[name], array=call.fields[name].array.copy(order="K")) for name in names
     }
     return replace(call, fields=call.fields | copies)
+
+
+def snapshot(value: Any) -> Any:
+    """An origin or domain as it is now, to compare later ones with. What might change unseen equals nothing."""
+    if type(value) is dict:
+        return {key: snapshot(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(map(snapshot, value))
+    return value if value is None or isinstance(value, int | np.integer) else object()

@@ -1,0 +1,29 @@
+"""A rough count of the work in an expression, in units of one addition."""
+
+from collections.abc import Iterable
+
+from stencilgen.ir.nodes import Access, Call, Expr, Stmt
+from stencilgen.ir.traversal import expressions, walk
+from stencilgen.ir.types import LIBRARY_FUNCTIONS, Op
+
+_DEAR = LIBRARY_FUNCTIONS | {Op.POW, Op.MOD}
+_COSTS = {Op.DIV: 8, Op.SQRT: 10} | dict.fromkeys(_DEAR, 40)
+
+
+def is_dear(expr: Expr) -> bool:
+    """Worth a branch to avoid."""
+    return isinstance(expr, Call) and expr.op in _DEAR
+
+
+def holds_dear(expr: Expr) -> bool:
+    return any(map(is_dear, walk(expr)))
+
+
+def node_cost(expr: Expr) -> int:
+    if isinstance(expr, Call):
+        return _COSTS.get(expr.op, 1)
+    return int(isinstance(expr, Access) and not expr.is_plain)
+
+
+def body_cost(body: Iterable[Stmt]) -> int:
+    return sum(map(node_cost, expressions(body)))

@@ -1,0 +1,300 @@
+"""Writes the function that runs one worker's share of a CPU kernel."""
+
+import contextlib
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+
+from stencilgen.analysis.ranges import may_meet
+from stencilgen.codegen import text
+from stencilgen.codegen.binding import Binding, Function
+from stencilgen.codegen.names import Names
+from stencilgen.codegen.parameters import Parameters
+from stencilgen.codegen.scalar import ScalarWriter
+from stencilgen.codegen.vector import VectorWriter
+from stencilgen.ir.nodes import (
+    ALL_LEVELS,
+    Access,
+    Assign,
+    Bound,
+    Call,
+    I,
+    J,
+    K,
+    Level,
+    Order,
+    Range,
+    source_name,
+)
+from stencilgen.ir.traversal import expressions, uses
+from stencilgen.ir.types import DType
+from stencilgen.schedule.cpu import LANE_MULTIPLE
+from stencilgen.schedule.kernel import CpuSchedule, Kernel, Loop, Stage, Sweep, loops_of
+from stencilgen.schedule.loops import needs_scalar_code
+
+_OWN_NAMES = (
+    "i j k ni nj nk i0 i1 j0 j1 k0 k1 row step start stop tiles worker workers lanes W Mask x".split()
+)
+_OUTLINE_ABOVE = 150
+"""Statements in a kernel above which each loop is a function of its own, to keep compile time linear."""
+
+
+def write_cpu_function(kernel: Kernel, schedule: CpuSchedule, binding: Binding) -> Function:
+    """The function takes two more arguments: the worker's number, and how many there are."""
+    return _KernelWriter(kernel, schedule, binding).function()
+
+
+class _KernelWriter:
+    def __init__(self, kernel: Kernel, schedule: CpuSchedule, binding: Binding) -> None:
+        self.kernel, self.schedule, self.binding = kernel, schedule, binding
+        self.names = Names([*_OWN_NAMES, binding.function])
+        self.parameters = Parameters(kernel, binding, self.names, "int64_t")
+        self.buffers = {buffer.field.name: buffer for buffer in kernel.buffers}
+        for name, buffer in self.buffers.items():
+            self.parameters.add_array(buffer.field, binding.arrays[name], (I, J, K), False, "")
+        self.registers = {field.name: field for field in kernel.registers}
+        self.streams = {name: self.names.fresh(f"{name}_streams") for name in _streamable(kernel, schedule)}
+        self.fetches = _first_touches(kernel, schedule) if schedule.prefetch and schedule.width else {}
+        self.is_large = sum(len(loop.body) for _, _, loop in loops_of(kernel.sweeps)) > _OUTLINE_ABOVE
+        self.out = text.Lines()
+
+    def function(self) -> Function:
+        out, parameters = self.out, self.parameters
+        out.add(f"// {self.binding.function}{text.comment(self.kernel.span)}")
+        declarations = ", ".join([*parameters.declarations, "int64_t worker", "int64_t workers"])
+        with out.block(f"static __attribute__((noinline)) void {self.binding.function}({declarations})"):
+            out.add("namespace simd = sg::simd;", *parameters.constants)
+            scalars = ScalarWriter(self.names, _Rows(self, K))
+            for name, value in self.kernel.invariants:
+                out.add(
+                    f"const auto {self.names[name]} = {scalars.expression(value)};{text.comment(value.span)}"
+                )
+            for name, flag in self.streams.items():
+                out.add(f"const bool {flag} = {self._may_stream(name)};")
+            self._tiles()
+            if self.streams:
+                out.add("simd::finish_streams();")
+        return Function(str(out), tuple(parameters.arguments))
+
+    def _may_stream(self, name: str) -> str:
+        strides, vector = self.parameters.strides[name], self.schedule.vector
+        arguments = [
+            self.names[name],
+            f"n{'ijk'[vector]}",
+            strides[vector],
+            *(s for n, s in strides.items() if n != vector),
+        ]
+        tests = [f"ni * nj * nk > {self.schedule.stream_above}", f"simd::can_stream({', '.join(arguments)})"]
+        # An output that is also an input is in the cache already.
+        inputs = (
+            self.names[operand.field.name] for operand in self.kernel.operands if operand.writes is None
+        )
+        return " && ".join(tests + [f"(const void*){other} != {self.names[name]}" for other in inputs])
+
+    def _tiles(self) -> None:
+        out, schedule = self.out, self.schedule
+        m, c = "ij"[schedule.march], "ij"[schedule.cross]
+        multiple = LANE_MULTIPLE if schedule.vector == schedule.cross else 1
+        shape = f"n{m}, n{c}, nk, {schedule.width or f'n{c}'}, {multiple}, {schedule.levels or 'nk'}"
+        with out.block(f"for (sg::Tiles tiles({shape}, worker, workers); tiles.next();)"):
+            for axis, role in ((m, "march"), (c, "cross"), ("k", "k")):
+                out.add(f"const int64_t {axis}0 = tiles.{role}_start, {axis}1 = tiles.{role}_stop;")
+            loops = [loop for _, _, loop in loops_of(self.kernel.sweeps)]
+            first = text.plus(f"{m}0", min(loop.reach[schedule.march][0] - loop.lead for loop in loops))
+            last = text.plus(f"{m}1", max(loop.reach[schedule.march][1] - loop.lead for loop in loops))
+            with out.block(f"for (int64_t row = {first}; row < {last}; ++row)" if schedule.width else ""):
+                for sweep in self.kernel.sweeps:
+                    self._sweep(sweep)
+
+    def _sweep(self, sweep: Sweep) -> None:
+        out = self.out
+        if self.schedule.vector == K:
+            for _, stage, loop in loops_of((sweep,)):
+                self._loop(loop, stage, sweep)
+            return
+        ends = [(*self._levels(stage), stage.shift) for stage in sweep.stages]
+        first = text.extreme("min", [text.plus(start, -shift) for start, _, shift in ends])
+        last = text.extreme("max", [text.plus(stop, -shift) for _, stop, shift in ends])
+        forward = f"for (int64_t step = {first}; step < {last}; ++step)"
+        with out.block(
+            f"for (int64_t step = {last} - 1; step >= {first}; --step)"
+            if sweep.order is Order.BACKWARD
+            else forward
+        ):
+            for stage, (start, stop, shift) in zip(sweep.stages, ends, strict=True):
+                with out.block(
+                    f"if (const int64_t k = {text.plus('step', shift)}; k >= {start} && k < {stop})"
+                ):
+                    for loop in stage.loops:
+                        self._loop(loop, stage, sweep)
+
+    def _levels(self, stage: Stage) -> tuple[str, str]:
+        return _clipped(["k0"], ["k1"], [stage.interval] if stage.interval != ALL_LEVELS else [], "nk")
+
+    def _columns(self, loop: Loop, axis: int) -> tuple[str, str]:
+        name, (low, high) = "ij"[axis], loop.reach[axis]
+        ranges = [box[axis] for box in loop.boxes]
+        if loop.halo[axis] != loop.reach[axis]:
+            ranges.append(Range(Bound(loop.halo[axis][0]), Bound(loop.halo[axis][1], from_end=True)))
+        return _clipped([text.plus(f"{name}0", low)], [text.plus(f"{name}1", high)], ranges, f"n{name}")
+
+    def _loop(self, loop: Loop, stage: Stage, sweep: Sweep) -> None:
+        out, schedule = self.out, self.schedule
+        m, c = "ij"[schedule.march], "ij"[schedule.cross]
+        (first_row, last_row), (start, stop) = (
+            self._columns(loop, schedule.march),
+            self._columns(loop, schedule.cross),
+        )
+        with contextlib.ExitStack() as blocks:
+            if schedule.width:
+                row = f"const int64_t {m} = {text.plus('row', loop.lead)}"
+                blocks.enter_context(out.block(f"if ({row}; {m} >= {first_row} && {m} < {last_row})"))
+            else:
+                blocks.enter_context(out.block(f"for (int64_t {m} = {first_row}; {m} < {last_row}; ++{m})"))
+            if self.is_large:
+                blocks.enter_context(out.block("[=]() __attribute__((noinline))", "();"))
+            limits = [box[schedule.cross] for box in loop.boxes]
+            if schedule.vector == K:
+                blocks.enter_context(out.block(f"for (int64_t {c} = {start}; {c} < {stop}; ++{c})"))
+                (start, stop), limits = self._levels(stage), [stage.interval]
+            blocks.enter_context(
+                out.block(f"if (const int64_t start = {start}, stop = {stop}; start < stop)")
+            )
+            if needs_scalar_code(loop.body) or any(map(_is_thin, limits)):
+                self._scalar_row(loop)
+            else:
+                self._vector_row(loop, sweep)
+
+    def _scalar_row(self, loop: Loop) -> None:
+        rows, body = _Rows(self, self.schedule.vector), text.Lines()
+        for name in dict.fromkeys(use.access.name for use in uses(loop.body)):
+            if name in self.registers:
+                body.add(f"{text.value_type(self.registers[name].dtype)} {self.names[name]}{{}};")
+        ScalarWriter(self.names, rows, self.registers).statements(loop.body, body)
+        lane = "ijk"[self.schedule.vector]
+        self.out.add(*rows.declarations)
+        with self.out.block(f"for (int64_t {lane} = start; {lane} < stop; ++{lane})"):
+            self.out.add(*body.lines)
+
+    def _vector_row(self, loop: Loop, sweep: Sweep) -> None:
+        axis = self.schedule.vector
+        rows = _Rows(self, axis)
+        writer = VectorWriter(
+            self.names, rows, axis, self.registers, self.streams, self.kernel.strict, rows.declarations.append
+        )
+        for access in self.fetches.get(id(loop), ()):
+            writer.out.add(self._prefetch(access, rows, sweep))
+        for stmt in loop.body:
+            assert isinstance(stmt, Assign)
+            writer.assign(stmt)
+        size = _widest(loop)
+        self.out.add(
+            f"constexpr int W = simd::lanes_of<{size}>;", f"using Mask = simd::vec<int{8 * size}_t, W>;"
+        )
+        self.out.add(*rows.declarations)
+        header = f"simd::for_lanes<W>(start, stop, [&](const int64_t {'ijk'[axis]}, auto lanes) SG_LAMBDA"
+        with self.out.block(header, ");"):
+            self.out.add(*writer.out.lines)
+
+    def _prefetch(self, access: Access, rows: "_Rows", sweep: Sweep) -> str:
+        """Asks for what this access will need one row of the march from now."""
+        schedule = self.schedule
+        ahead = rows.stride(access, schedule.march)
+        if (
+            rows.stride(access, K) == "1" and schedule.vector != K
+        ):  # a line serves many levels, so lanes take turns
+            ahead += f" + k % W * {rows.stride(access, schedule.vector)}"
+        fetch = f"__builtin_prefetch(&{rows.element(access, {})} + {ahead}, 0, 2);"
+        return f"if (!{self.streams[access.name]}) {fetch}" if access.name in self.streams else fetch
+
+
+class _Rows:
+    """The memory of one loop: a pointer for each row that it touches, set up before the lanes run."""
+
+    def __init__(self, writer: _KernelWriter, axis: int) -> None:
+        self.writer, self.axis = writer, axis
+        self.stride, self.limits = writer.parameters.stride, writer.parameters.limits
+        self.declarations: list[str] = []
+        self._pointers: dict[str, str] = {}
+
+    def element(self, access: Access, subscripts: Mapping[int, str]) -> str:
+        fixed = [
+            self._term(access, axis) for axis in (I, J, K) if axis != self.axis and axis not in subscripts
+        ]
+        lane = [] if self.axis in subscripts else [self._term(access, self.axis)]
+        address = text.total(
+            self.writer.names[access.name], *fixed, self.writer.parameters.data_offset(access)
+        )
+        if address not in self._pointers:
+            self._pointers[address] = self.writer.names.fresh(f"{source_name(access.name)}_row")
+            self.declarations.append(f"auto* const {self._pointers[address]} = {address};")
+        moving = (text.times(index, self.stride(access, n)) for n, index in subscripts.items())
+        return f"{self._pointers[address]}[{text.total(*lane, *moving)}]"
+
+    def _term(self, access: Access, axis: int) -> str:
+        name, stride = "ijk"[axis], self.stride(access, axis)
+        if stride == "0":
+            return "0"
+        if access.name not in self.writer.buffers:
+            return text.times(text.plus(name, access.offset[axis]), stride)
+        extent = self.writer.buffers[access.name].extents[axis]
+        index = text.plus(f"{name} - {name}0", access.offset[axis] - extent.low)
+        if extent.is_ring:
+            index = "0" if extent.size == Bound(1) else f"int64_t(unsigned({index}) % {extent.size.offset})"
+        return text.times(index, stride)
+
+
+def _clipped(starts: list[str], stops: list[str], ranges: list[Range], size: str) -> tuple[str, str]:
+    starts = starts + [text.bound(each.start, size) for each in ranges if each.start]
+    stops = stops + [text.bound(each.stop, size) for each in ranges if each.stop]
+    return text.extreme("max", starts), text.extreme("min", stops)
+
+
+def _is_thin(limits: Range) -> bool:
+    start, stop = limits.start, limits.stop
+    return bool(start and stop and start.from_end == stop.from_end and stop.offset - start.offset <= 2)
+
+
+def _widest(loop: Loop) -> int:
+    """Bytes in the widest type that the loop holds in vectors; narrow integers count as 4."""
+    dtypes = [use.access.dtype for use in uses(loop.body)]
+    dtypes += (expr.dtype for expr in expressions(loop.body) if isinstance(expr, Call | Level))
+    return max(dtype.size for dtype in (DType.INT32, *dtypes))
+
+
+def _streamable(kernel: Kernel, schedule: CpuSchedule) -> list[str]:
+    """The outputs that are never read, and whose rows are written once and whole."""
+    writes: dict[str, list[tuple[Stage, Loop]]] = {}
+    for _, stage, loop in loops_of(kernel.sweeps):
+        for use in uses(loop.body):
+            if use.is_write:
+                writes.setdefault(use.access.name, []).append((stage, loop))
+    return [
+        name
+        for operand in kernel.operands
+        if operand.reads is None and operand.field.axes == (I, J, K) and not operand.field.data_dims
+        for name in [operand.field.name]
+        if not any(loop.boxes or needs_scalar_code(loop.body) for _, loop in writes[name])
+        and not any(
+            may_meet([a.interval, b.interval], 4)
+            for (a, _), (b, _) in itertools.combinations(writes[name], 2)
+        )
+        and (schedule.vector != K or writes[name][0][0].interval == ALL_LEVELS)
+    ]
+
+
+def _first_touches(kernel: Kernel, schedule: CpuSchedule) -> dict[int, list[Access]]:
+    """By loop, the accesses that bring a row of an operand into the cache: those that run furthest ahead."""
+    full = {operand.field.name for operand in kernel.operands if operand.field.axes == (I, J, K)}
+    best: dict[tuple[object, ...], tuple[int, Stage, Loop, Access]] = {}
+    for _, stage, loop in loops_of(kernel.sweeps):
+        for access, _, _ in uses(loop.body):
+            if access.name in full and access.is_static and not loop.boxes and not _is_thin(stage.interval):
+                key, lead = (access.name, access.index), loop.lead + access.offset[schedule.march]
+                if key not in best or lead > best[key][0]:
+                    best[key] = (lead, stage, loop, access)
+    fetches: dict[int, list[Access]] = {}
+    for _, _, loop, access in best.values():
+        offset = tuple(n if axis == schedule.march else 0 for axis, n in enumerate(access.offset))
+        fetches.setdefault(id(loop), []).append(replace(access, offset=(offset[0], offset[1], offset[2])))
+    return fetches

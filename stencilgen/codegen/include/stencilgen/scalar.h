@@ -1,0 +1,103 @@
+// GTScript's operators on single values, for the CPU and the GPU alike.
+#pragma once
+
+#ifdef __CUDACC_RTC__
+typedef signed char int8_t;
+typedef unsigned char uint8_t;
+typedef short int16_t;
+typedef int int32_t;
+typedef long int64_t;
+typedef unsigned long uint64_t;
+#else
+#include <stdint.h>
+#endif
+
+#ifdef __CUDACC__
+#define SG_INLINE __device__ __forceinline__
+#define SG_LIBM(name) ::name
+#else
+#define SG_INLINE static inline __attribute__((always_inline))
+#define SG_LIBM(name) __builtin_##name
+#endif
+
+namespace sg {
+
+#define SG_FUNCTION(name, c_name)                                   \
+  SG_INLINE double name(double x) { return SG_LIBM(c_name)(x); } \
+  SG_INLINE float name(float x) { return SG_LIBM(c_name##f)(x); }
+SG_FUNCTION(abs, fabs)
+SG_FUNCTION(sqrt, sqrt)
+SG_FUNCTION(floor, floor)
+SG_FUNCTION(ceil, ceil)
+SG_FUNCTION(trunc, trunc)
+SG_FUNCTION(round, rint)
+SG_FUNCTION(round_away_from_zero, round)
+SG_FUNCTION(sin, sin)
+SG_FUNCTION(cos, cos)
+SG_FUNCTION(tan, tan)
+SG_FUNCTION(asin, asin)
+SG_FUNCTION(acos, acos)
+SG_FUNCTION(atan, atan)
+SG_FUNCTION(sinh, sinh)
+SG_FUNCTION(cosh, cosh)
+SG_FUNCTION(tanh, tanh)
+SG_FUNCTION(asinh, asinh)
+SG_FUNCTION(acosh, acosh)
+SG_FUNCTION(atanh, atanh)
+SG_FUNCTION(cbrt, cbrt)
+SG_FUNCTION(exp, exp)
+SG_FUNCTION(log, log)
+SG_FUNCTION(log10, log10)
+SG_FUNCTION(gamma, tgamma)
+SG_FUNCTION(erf, erf)
+SG_FUNCTION(erfc, erfc)
+#undef SG_FUNCTION
+
+#ifdef __CUDACC__
+template <class T> SG_INLINE T infinity() { return T(__int_as_float(0x7f800000)); }
+template <class T> SG_INLINE T nan() { return T(__int_as_float(0x7fc00000)); }
+#else
+template <class T> SG_INLINE T infinity() { return T(__builtin_inff()); }
+template <class T> SG_INLINE T nan() { return T(__builtin_nanf("")); }
+#endif
+
+// Integers wrap round. Signed overflow is undefined in C++, so they compute as unsigned ones.
+template <class T> SG_INLINE T add(T a, T b) { return T(uint64_t(a) + uint64_t(b)); }
+template <class T> SG_INLINE T sub(T a, T b) { return T(uint64_t(a) - uint64_t(b)); }
+template <class T> SG_INLINE T mul(T a, T b) { return T(uint64_t(a) * uint64_t(b)); }
+template <class T> SG_INLINE T abs(T x) { return x < 0 ? sub(T(0), x) : x; }
+
+template <class T> SG_INLINE bool isnan(T x) { return x != x; }
+
+// NaN wins.
+template <class T> SG_INLINE T min(T a, T b) { return b < a || b != b ? b : a; }
+template <class T> SG_INLINE T max(T a, T b) { return b > a || b != b ? b : a; }
+template <class T> SG_INLINE T clamp(T x, T low, T high) { return x < low ? low : x > high ? high : x; }
+
+// The remainder has the sign of the divisor.
+template <class T> SG_INLINE T mod(T a, T b) {
+  if (b == 0 || b == -1) return 0;
+  const T rest = a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? T(rest + b) : rest;
+}
+SG_INLINE double mod(double a, double b) {
+  const double rest = SG_LIBM(fmod)(a, b);
+  return rest == 0 ? SG_LIBM(copysign)(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+SG_INLINE float mod(float a, float b) {
+  const float rest = SG_LIBM(fmodf)(a, b);
+  return rest == 0 ? SG_LIBM(copysignf)(0.0f, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A negative exponent gives the true power, truncated.
+template <class T> SG_INLINE T pow(T base, T exponent) {
+  if (exponent < 0) return base == 1 ? 1 : base == -1 ? (exponent & 1 ? -1 : 1) : 0;
+  T power = 1;
+  for (; exponent; exponent >>= 1, base = mul(base, base))
+    if (exponent & 1) power = mul(power, base);
+  return power;
+}
+SG_INLINE double pow(double a, double b) { return SG_LIBM(pow)(a, b); }
+SG_INLINE float pow(float a, float b) { return SG_LIBM(powf)(a, b); }
+
+}  // namespace sg

@@ -1,0 +1,242 @@
+// GTScript's operators on vectors of W lanes, in the vector extensions of GCC and Clang.
+// A vector of bools is a mask: signed integers that are -1 or 0.
+#pragma once
+#include "scalar.h"
+
+#if defined(__AVX512F__)
+#define SG_VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define SG_VECTOR_BYTES 32
+#else
+#define SG_VECTOR_BYTES 16
+#endif
+
+// A sanitizer sees only plain loads and stores.
+#if defined(__AVX__) && !defined(SG_PLAIN_MEMORY)
+#define SG_X86_MEMORY 1
+#endif
+
+#define SG_LAMBDA __attribute__((always_inline))
+
+namespace sg::simd {
+
+template <class T, int W> struct vector_of { typedef T type __attribute__((vector_size(sizeof(T) * W))); };
+template <class T, int W> using vec = typename vector_of<T, W>::type;
+
+template <class T> T unqualified(T);
+template <class V> using element = decltype(unqualified(V{}[0]));
+template <class V> constexpr int width = sizeof(V) / sizeof(element<V>);
+template <class V> constexpr bool is_float = element<V>(0.5) != 0;
+template <class V> using mask_for = decltype(V{} < V{});
+
+// The lanes in a vector of the widest type that a loop uses.
+template <int ElementBytes> constexpr int lanes_of = SG_VECTOR_BYTES / ElementBytes;
+
+template <int... N> struct indices {};
+template <int W, int... N> struct count_to : count_to<W - 1, W - 1, N...> {};
+template <int... N> struct count_to<0, N...> { using type = indices<N...>; };
+
+// The vector {f(0), f(1), ...}.
+template <class V, class F, int... N> SG_INLINE V generate(F f, indices<N...>) { return V{element<V>(f(N))...}; }
+template <class V, class F> SG_INLINE V generate(F f) { return generate<V>(f, typename count_to<width<V>>::type{}); }
+
+template <int W, class T> SG_INLINE vec<T, W> splat(T x) { return x - vec<T, W>{}; }
+template <class M> SG_INLINE M splat_mask(bool x) { return M{} - element<M>(x); }
+template <int W, class T> SG_INLINE vec<T, W> count_from(T first) {
+  return splat<W>(first) + generate<vec<T, W>>([](int n) SG_LAMBDA { return n; });
+}
+template <class T, class V> SG_INLINE vec<T, width<V>> convert(V x) {
+  return __builtin_convertvector(x, vec<T, width<V>>);
+}
+template <class M, class V> SG_INLINE M mask(V x) { return __builtin_convertvector(x, M); }
+template <class M, class V> SG_INLINE V select(M m, V a, V b) { return mask<mask_for<V>>(m) < 0 ? a : b; }
+
+template <class M> SG_INLINE bool any(M m) {
+#ifdef __AVX__
+  if constexpr (sizeof(M) == 32) return !__builtin_ia32_ptestz256((vec<long long, 4>)m, (vec<long long, 4>)m);
+#endif
+#ifdef __AVX512F__
+  if constexpr (sizeof(M) == 64) {
+    unsigned short bits;
+    asm("vptestmd %1, %1, %0" : "=k"(bits) : "v"(m));
+    return bits != 0;
+  }
+#endif
+  element<M> all = 0;
+  for (int n = 0; n < width<M>; ++n) all |= m[n];
+  return all != 0;
+}
+
+// Calls f only if some lane needs it. The others get 1, since odd values send a math library down slow paths.
+template <class M, class F, class V, class... Rest> SG_INLINE V only_where(M needed, F f, V x, Rest... rest) {
+  const V one = V{} + 1;
+  return any(needed) ? f(select(needed, x, one), select(needed, rest, one)...) : one;
+}
+
+// Memory. `lanes` is `all` in a full vector, and the number of lanes in use at the end of a row.
+
+struct all {};
+
+template <int W, class Body> SG_INLINE void for_lanes(int64_t start, int64_t stop, Body body) {
+  for (; start + W <= stop; start += W) body(start, all{});
+  if (start < stop) body(start, int(stop - start));
+}
+
+template <int W, class T> SG_INLINE vec<T, W> load(const T* p, int64_t stride, all) {
+  if (stride != 1) return generate<vec<T, W>>([&](int n) SG_LAMBDA { return p[n * stride]; });
+  vec<T, W> x;
+  __builtin_memcpy(&x, p, sizeof x);
+  return x;
+}
+
+template <class T, class V> SG_INLINE void store(T* p, int64_t stride, V x, all) {
+  if (stride == 1) {
+    typedef V unaligned __attribute__((aligned(sizeof(T))));
+    *reinterpret_cast<unaligned*>(p) = x;
+  } else {
+#pragma GCC unroll 16
+    for (int n = 0; n < width<V>; ++n) p[n * stride] = x[n];
+  }
+}
+
+// For the instructions that mask 4 bytes at a time: true for the first `count` elements of type T.
+template <class T, int Words> SG_INLINE vec<int, Words> first_words(int count) {
+  return count_from<Words>(0) < int(count * sizeof(T) / 4);
+}
+
+template <int W, class T> static __attribute__((noinline)) void load_some(T* to, const T* p, int64_t stride, int count) {
+  for (int n = 0; n < W; ++n) to[n] = p[n < count ? n * stride : 0];
+}
+
+template <class T> static __attribute__((noinline)) void store_some(T* p, int64_t stride, const T* from, int count) {
+  for (int n = 0; n < count; ++n) p[n * stride] = from[n];
+}
+
+template <int W, class T> SG_INLINE vec<T, W> load(const T* p, int64_t stride, int count) {
+  using V = vec<T, W>;
+#ifdef SG_X86_MEMORY
+  if (sizeof(T) >= 4 && stride == 1) {
+    if constexpr (sizeof(V) == 16) return (V)__builtin_ia32_maskloadps((const vec<float, 4>*)p, first_words<T, 4>(count));
+    if constexpr (sizeof(V) == 32) return (V)__builtin_ia32_maskloadps256((const vec<float, 8>*)p, first_words<T, 8>(count));
+#ifdef __AVX512F__
+    if constexpr (sizeof(V) == 64)
+      return (V)__builtin_ia32_loadups512_mask((const float*)p, vec<float, 16>{}, (1u << (count * sizeof(T) / 4)) - 1);
+#endif
+  }
+#endif
+  T values[W];
+  load_some<W>(values, p, stride, count);
+  return load<W>(values, 1, all{});
+}
+
+template <class T, class V> SG_INLINE void store(T* p, int64_t stride, V x, int count) {
+#ifdef SG_X86_MEMORY
+  if (sizeof(T) >= 4 && stride == 1) {
+    if constexpr (sizeof(V) == 16)
+      return __builtin_ia32_maskstoreps((vec<float, 4>*)p, first_words<T, 4>(count), (vec<float, 4>)x);
+    if constexpr (sizeof(V) == 32)
+      return __builtin_ia32_maskstoreps256((vec<float, 8>*)p, first_words<T, 8>(count), (vec<float, 8>)x);
+#ifdef __AVX512F__
+    if constexpr (sizeof(V) == 64)
+      return __builtin_ia32_storeups512_mask((float*)p, (vec<float, 16>)x, (1u << (count * sizeof(T) / 4)) - 1);
+#endif
+  }
+#endif
+  T values[width<V>];
+  store(values, 1, x, all{});
+  store_some(p, stride, values, count);
+}
+
+// Lane n reads p[n * stride + offsets[n]].
+template <int W, class T> SG_INLINE vec<T, W> gather(const T* p, int64_t stride, vec<int64_t, W> offsets, all) {
+  return generate<vec<T, W>>([&](int n) SG_LAMBDA { return p[n * stride + offsets[n]]; });
+}
+template <int W, class T> SG_INLINE vec<T, W> gather(const T* p, int64_t stride, vec<int64_t, W> offsets, int count) {
+  return generate<vec<T, W>>([&](int n) SG_LAMBDA { return n < count ? p[n * stride + offsets[n]] : T(1); });
+}
+
+// A store that bypasses the cache if `streams`, which requires unit stride and 16-byte alignment.
+template <class T, class V> SG_INLINE void stream(bool, T* p, int64_t stride, V x, int count) {
+  store(p, stride, x, count);
+}
+template <class T, class V> SG_INLINE void stream([[maybe_unused]] bool streams, T* p, int64_t stride, V x, all) {
+#ifdef SG_X86_MEMORY
+  if constexpr (sizeof(V) >= 16) {
+    if (streams) {
+      using Piece = vec<T, 16 / sizeof(T)>;
+#pragma GCC unroll 4
+      for (int at = 0; at < width<V>; at += width<Piece>) {
+        const Piece piece = generate<Piece>([&](int n) SG_LAMBDA { return x[at + n]; });
+        asm("vmovntps %1, %0" : "=m"(*reinterpret_cast<Piece*>(p + at)) : "x"(piece));
+      }
+      return;
+    }
+  }
+#endif
+  store(p, stride, x, all{});
+}
+
+// Streaming pays where it fills whole cache lines: rows that are long, or that end on a whole vector.
+template <class T, class... Strides> SG_INLINE bool can_stream(T* p, int64_t count, int64_t stride, Strides... others) {
+  const int64_t bytes = count * sizeof(T);
+  const bool is_aligned = (uintptr_t(p) | ... | uintptr_t(others * sizeof(T))) % 16 == 0;
+  return stride == 1 && is_aligned && (bytes >= 1024 || bytes % SG_VECTOR_BYTES == 0);
+}
+
+SG_INLINE void finish_streams() {
+#ifdef SG_X86_MEMORY
+  asm volatile("sfence" ::: "memory");
+#endif
+}
+
+// Operators.
+
+template <class V> SG_INLINE V min(V a, V b) { return (b < a) | (b != b) ? b : a; }
+template <class V> SG_INLINE V max(V a, V b) { return (b > a) | (b != b) ? b : a; }
+template <class V> SG_INLINE auto isnan(V x) { return x != x; }
+template <class V> SG_INLINE V clamp(V x, V low, V high) { return min(max(x, low), high); }
+
+template <class V> SG_INLINE V abs(V x) {
+  if constexpr (is_float<V>) return (V)((mask_for<V>)x & ~(mask_for<V>)(-V{}));
+  else return x < 0 ? -x : x;
+}
+
+#define SG_EACH_LANE(name)                                               \
+  template <class V, class... Rest> SG_INLINE V name(V x, Rest... rest) { \
+    return generate<V>([&](int n) SG_LAMBDA { return sg::name(x[n], rest[n]...); }); \
+  }
+
+#ifdef __AVX__
+// `narrow` and `wide` name the instruction for up to 32 and for 64 bytes; `mode` is its first operand, if any.
+#define SG_INSTRUCTION(name, narrow, wide, mode)                                                       \
+  template <class V> SG_INLINE V name(V x) {                                                           \
+    constexpr bool is_double = sizeof(element<V>) == 8;                                                \
+    if constexpr (sizeof(V) < 16) return generate<V>([&](int n) SG_LAMBDA { return sg::name(x[n]); }); \
+    else if constexpr (sizeof(V) == 64 && is_double) asm(wide "pd " mode "%0, %0" : "+v"(x));          \
+    else if constexpr (sizeof(V) == 64) asm(wide "ps " mode "%0, %0" : "+v"(x));                       \
+    else if constexpr (is_double) asm(narrow "pd " mode "%0, %0" : "+x"(x));                           \
+    else asm(narrow "ps " mode "%0, %0" : "+x"(x));                                                    \
+    return x;                                                                                          \
+  }
+#else
+#define SG_INSTRUCTION(name, narrow, wide, mode) SG_EACH_LANE(name)
+#endif
+
+SG_INSTRUCTION(sqrt, "vsqrt", "vsqrt", "")
+SG_INSTRUCTION(round, "vround", "vrndscale", "$8, ")
+SG_INSTRUCTION(floor, "vround", "vrndscale", "$9, ")
+SG_INSTRUCTION(ceil, "vround", "vrndscale", "$10, ")
+SG_INSTRUCTION(trunc, "vround", "vrndscale", "$11, ")
+SG_EACH_LANE(round_away_from_zero)
+SG_EACH_LANE(mod)
+
+// Library functions, lane by lane: the same bits as scalar code gives.
+#define SG_COMMON_FUNCTIONS(X) X(sin) X(cos) X(exp) X(log)
+#define SG_NEWER_FUNCTIONS(X) \
+  X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh) X(cbrt) X(log10) X(erf) X(erfc)
+SG_COMMON_FUNCTIONS(SG_EACH_LANE)
+SG_NEWER_FUNCTIONS(SG_EACH_LANE)
+SG_EACH_LANE(pow)
+SG_EACH_LANE(gamma)
+
+}  // namespace sg::simd

@@ -1,0 +1,45 @@
+// Library functions on whole vectors, from glibc's libmvec where it has them, and else lane by lane.
+#pragma once
+#include "simd.h"
+
+namespace sg::fast {
+
+using namespace sg::simd;
+
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define SG_GLIBC_AT_LEAST(minor) (__GLIBC__ > 2 || __GLIBC_MINOR__ >= minor)
+#else
+#define SG_GLIBC_AT_LEAST(minor) 0
+#endif
+
+// The vector function ABI names a variant by its instruction set, its lanes and a `v` for each argument.
+#define SG_VARIANT(name, T, W, symbol)                                 \
+  extern "C" vec<T, W> symbol(vec<T, W>) __attribute__((const, nothrow)); \
+  SG_INLINE vec<T, W> name(vec<T, W> x) { return symbol(x); }
+#define SG_VARIANT_OF_TWO(name, T, W, symbol)                                     \
+  extern "C" vec<T, W> symbol(vec<T, W>, vec<T, W>) __attribute__((const, nothrow)); \
+  SG_INLINE vec<T, W> name(vec<T, W> x, vec<T, W> y) { return symbol(x, y); }
+
+#define SG_16_BYTES(X, name, v) X(name, double, 2, _ZGVbN2##v##_##name) X(name, float, 4, _ZGVbN4##v##_##name##f)
+#ifdef __AVX2__
+#define SG_32_BYTES(X, name, v) X(name, double, 4, _ZGVdN4##v##_##name) X(name, float, 8, _ZGVdN8##v##_##name##f)
+#else
+#define SG_32_BYTES(X, name, v)
+#endif
+#ifdef __AVX512F__
+#define SG_64_BYTES(X, name, v) X(name, double, 8, _ZGVeN8##v##_##name) X(name, float, 16, _ZGVeN16##v##_##name##f)
+#else
+#define SG_64_BYTES(X, name, v)
+#endif
+#define SG_VARIANTS(X, name, v) using simd::name; SG_16_BYTES(X, name, v) SG_32_BYTES(X, name, v) SG_64_BYTES(X, name, v)
+#define SG_FROM_LIBMVEC(name) SG_VARIANTS(SG_VARIANT, name, v)
+
+#if SG_GLIBC_AT_LEAST(23)
+SG_COMMON_FUNCTIONS(SG_FROM_LIBMVEC)
+SG_VARIANTS(SG_VARIANT_OF_TWO, pow, vv)
+#endif
+#if SG_GLIBC_AT_LEAST(35)
+SG_NEWER_FUNCTIONS(SG_FROM_LIBMVEC)
+#endif
+
+}  // namespace sg::fast

@@ -1,0 +1,81 @@
+"""The parameters of a kernel's function. Constants stay out of them, so that the C++ compiler sees them."""
+
+import re
+
+from stencilgen.codegen import text
+from stencilgen.codegen.binding import Array, Binding
+from stencilgen.codegen.names import Names
+from stencilgen.ir.nodes import Access, Field, K, Literal
+from stencilgen.schedule.kernel import Kernel
+
+
+class Parameters:
+    def __init__(
+        self, kernel: Kernel, binding: Binding, names: Names, index_type: str, qualifier: str = ""
+    ) -> None:
+        self.names = names
+        self.index_type = index_type
+        self.declarations: list[str] = []
+        self.arguments: list[str] = []
+        self.constants: list[str] = []
+        self.fields: dict[str, Field] = {}
+        self.strides: dict[str, dict[int, str]] = {}
+        """By dimension: 0 to 2 are I, J and K, and the data dimensions follow."""
+        self.levels: dict[str, tuple[str, str]] = {}
+        for operand in kernel.operands:
+            self.add_array(
+                operand.field,
+                binding.arrays[operand.field.name],
+                operand.field.axes,
+                operand.writes is None,
+                qualifier,
+            )
+        for scalar in kernel.scalars:
+            self.add(text.value_type(scalar.dtype), names[scalar.name], binding.scalars[scalar.name])
+        for name, size in zip(("ni", "nj", "nk"), binding.domain, strict=True):
+            if _is_number(size):
+                self.constants.append(f"constexpr {index_type} {name} = {size};")
+            else:
+                self.add(index_type, name, size)
+
+    def add(self, ctype: str, name: str, argument: str) -> str:
+        self.declarations.append(f"{ctype} {name}")
+        self.arguments.append(argument)
+        return name
+
+    def add_array(
+        self, field: Field, array: Array, axes: tuple[int, ...], is_input: bool, qualifier: str
+    ) -> None:
+        name, pointer = self.names[field.name], f"{'const ' * is_input}{text.memory_type(field.dtype)}*"
+        self.add(f"{pointer} {qualifier}".strip(), name, f"({pointer})({array.pointer})")
+        self.fields[field.name] = field
+        dimensions = [*axes, *range(3, 3 + len(field.data_dims))]
+        self.strides[field.name] = {
+            n: self._integer(f"{name}_s{'ijk'[n] if n <= K else n - 3}", stride)
+            for n, stride in zip(dimensions, array.strides, strict=True)
+        }
+        if array.levels:
+            self.levels[field.name] = (
+                self._integer(f"{name}_first", array.levels[0]),
+                self._integer(f"{name}_last", array.levels[1]),
+            )
+
+    def _integer(self, like: str, value: str) -> str:
+        return value if _is_number(value) else self.add(self.index_type, self.names.fresh(like), value)
+
+    def stride(self, access: Access, dimension: int) -> str:
+        return self.strides[access.name].get(dimension, "0")
+
+    def limits(self, access: Access, dimension: int) -> tuple[str, str]:
+        if dimension == K:
+            return self.levels.get(access.name, ("0", "nk - 1"))
+        return "0", str(self.fields[access.name].data_dims[dimension - 3] - 1)
+
+    def data_offset(self, access: Access) -> str:
+        """The part of an element's offset that its literal data indices give."""
+        known = ((n, index) for n, index in enumerate(access.index, 3) if isinstance(index, Literal))
+        return text.total(*(text.times(str(index.value), self.stride(access, n)) for n, index in known))
+
+
+def _is_number(value: str) -> bool:
+    return re.fullmatch(r"-?\d+", value) is not None

@@ -1,0 +1,139 @@
+"""Writes statements as C++ for one point at a time."""
+
+from collections.abc import Iterable, Mapping
+from typing import Protocol
+
+from stencilgen.codegen import text
+from stencilgen.codegen.names import Names
+from stencilgen.ir.nodes import (
+    Access,
+    Assign,
+    Box,
+    Call,
+    Expr,
+    If,
+    Level,
+    Literal,
+    Region,
+    Scalar,
+    Stmt,
+    While,
+)
+from stencilgen.ir.types import COMPARISONS, DType, Op
+
+INFIX = {op: op.value for op in COMPARISONS | {Op.ADD, Op.SUB, Op.MUL, Op.DIV}}
+_LOGICAL = {Op.AND: "&&", Op.OR: "||"}
+FUNCTIONS = {op: op.value for op in Op} | {Op.MOD: "mod", Op.POW: "pow"}
+_WRAPPING = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul"}
+
+
+class Memory(Protocol):
+    """Says where a field's elements are."""
+
+    def element(self, access: Access, subscripts: Mapping[int, str]) -> str:
+        """An lvalue. `subscripts` has the run-time ones, in bounds: 2 is K, and 3 the first data dimension."""
+
+    def limits(self, access: Access, dimension: int) -> tuple[str, str]:
+        """The first and last valid value of a run-time subscript."""
+
+
+def run_time_subscripts(access: Access) -> dict[int, Expr]:
+    found = {3 + n: index for n, index in enumerate(access.index) if not isinstance(index, Literal)}
+    return found if access.level is None else {2: access.level, **found}
+
+
+def scalar_call(op: Op, args: list[str], operand: DType, result: DType) -> str:
+    ctype = text.value_type(operand)
+    if operand.is_int and op in _WRAPPING:
+        return f"sg::{_WRAPPING[op]}<{ctype}>({args[0]}, {args[1]})"
+    if op in INFIX or op in _LOGICAL:
+        return f"({args[0]} {(INFIX | _LOGICAL)[op]} {args[1]})"
+    match op:
+        case Op.NOT:
+            return f"!{args[0]}"
+        case Op.NEG:
+            return f"sg::sub<{ctype}>(0, {args[0]})" if operand.is_int else f"(-{args[0]})"
+        case Op.CAST:
+            return f"static_cast<{text.value_type(result)}>({args[0]})"
+        case Op.SELECT:
+            return f"({args[0]} ? {args[1]} : {args[2]})"
+        case Op.ISNAN:
+            return f"sg::isnan({args[0]})"
+        case Op.ISINF | Op.ISFINITE:
+            return f"(sg::abs({args[0]}) {'==' if op is Op.ISINF else '<'} sg::infinity<{ctype}>())"
+    return f"sg::{FUNCTIONS[op]}({', '.join(args)})"
+
+
+def inside(box: Box) -> str:
+    """True at the columns (i, j) of a region."""
+    tests = [
+        f"{axis} {relation} {text.bound(end, f'n{axis}')}"
+        for axis, limits in zip("ij", box, strict=True)
+        for relation, end in ((">=", limits.start), ("<", limits.stop))
+        if end
+    ]
+    return " && ".join(tests) or "true"
+
+
+class ScalarWriter:
+    """The point is (i, j, k). `registers` names the temporaries that are local variables."""
+
+    def __init__(self, names: Names, memory: Memory, registers: Iterable[str] = ()) -> None:
+        self.names = names
+        self.memory = memory
+        self.registers = set(registers)
+
+    def expression(self, expr: Expr) -> str:
+        match expr:
+            case Literal():
+                return text.literal(expr)
+            case Scalar(name):
+                return self.names[name]
+            case Level(dtype):
+                return f"{text.value_type(dtype)}(k)"
+            case Access(name) if name in self.registers:
+                return self.names[name]
+            case Access():
+                subscripts = {
+                    n: f"sg::clamp<int64_t>({self.expression(index)}, {', '.join(self.memory.limits(expr, n))})"
+                    for n, index in run_time_subscripts(expr).items()
+                }
+                element = self.memory.element(expr, subscripts)
+                return f"({element} != 0)" if expr.dtype is DType.BOOL else element
+            case Call(op, args, dtype):
+                return scalar_call(op, [self.expression(arg) for arg in args], args[-1].dtype, dtype)
+
+    def statements(self, body: Iterable[Stmt], out: text.Lines) -> None:
+        for stmt in body:
+            match stmt:
+                case Assign():
+                    self._assignment(stmt, out)
+                case If(condition, then, otherwise):
+                    with out.block(f"if ({self.expression(condition)})"):
+                        self.statements(then, out)
+                    if otherwise:
+                        with out.block("else"):
+                            self.statements(otherwise, out)
+                case While(condition, inner):
+                    with out.block(f"while ({self.expression(condition)})"):
+                        self.statements(inner, out)
+                case _:
+                    assert isinstance(stmt, Region), "no loop holds an unmasked statement"
+                    with out.block(f"if ({inside(stmt.box)})"):
+                        self.statements(stmt.body, out)
+
+    def _assignment(self, stmt: Assign, out: text.Lines) -> None:
+        target, tail = stmt.target, f" = {self.expression(stmt.value)};{text.comment(stmt.span)}"
+        if target.is_static:
+            place = (
+                self.names[target.name] if target.name in self.registers else self.memory.element(target, {})
+            )
+            out.add(place + tail)
+            return
+        subscripts, tests = {}, []
+        for n, index in run_time_subscripts(target).items():
+            subscripts[n] = at = self.names.fresh("at")
+            first, last = self.memory.limits(target, n)
+            out.add(f"const int64_t {at} = {self.expression(index)};")
+            tests.append(f"{at} >= {first} && {at} <= {last}")
+        out.add(f"if ({' && '.join(tests)}) {self.memory.element(target, subscripts)}{tail}")

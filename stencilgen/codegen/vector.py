@@ -1,0 +1,175 @@
+"""Writes assignments as C++ for W points at a time. Values that are the same in all lanes stay scalars."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, Protocol
+
+from stencilgen.analysis.cost import holds_dear, is_dear
+from stencilgen.codegen import text
+from stencilgen.codegen.names import Names
+from stencilgen.codegen.scalar import FUNCTIONS, INFIX, Memory, ScalarWriter, run_time_subscripts, scalar_call
+from stencilgen.ir.nodes import Access, Assign, Call, Expr, Level, source_name
+from stencilgen.ir.types import COMPARISONS, LIBRARY_FUNCTIONS, DType, Op
+
+
+class VectorMemory(Memory, Protocol):
+    def stride(self, access: Access, dimension: int) -> str:
+        """In elements; "0" where the field lacks the dimension."""
+
+
+class Code(NamedTuple):
+    text: str
+    varies: bool
+
+
+class VectorWriter:
+    """Needs `W`, `Mask` and `lanes` in scope. `streams` maps outputs to the flag that lets them bypass the cache.
+
+    Every value is a constant of its own, so a loaded or assigned one is simply remembered.
+    """
+
+    def __init__(
+        self,
+        names: Names,
+        memory: VectorMemory,
+        axis: int,
+        registers: Iterable[str],
+        streams: Mapping[str, str],
+        strict: bool,
+        hoist: Callable[[str], None],
+    ) -> None:
+        self.names = names
+        self.memory = memory
+        self.axis = axis
+        self.registers = set(registers)
+        self.streams = streams
+        self.library = "simd" if strict else "sg::fast"
+        self.hoist = hoist
+        self.out = text.Lines()
+        self._scalars = ScalarWriter(names, memory)
+        self._known: dict[str, dict[Access, Code]] = {}
+
+    def assign(self, stmt: Assign) -> None:
+        target, value = stmt.target, self.expression(stmt.value, None)
+        value = self._bind(source_name(target.name), value, text.comment(stmt.span))
+        self._known[target.name] = {target: value}
+        if target.name in self.registers:
+            return
+        stored = self._lift(value, target.dtype)
+        stored = f"simd::convert<uint8_t>(-{stored})" if target.dtype is DType.BOOL else stored
+        arguments = (
+            f"&{self.memory.element(target, {})}, {self.memory.stride(target, self.axis)}, {stored}, lanes"
+        )
+        flag = self.streams.get(target.name)
+        self.out.add(f"simd::stream({flag}, {arguments});" if flag else f"simd::store({arguments});")
+
+    def expression(self, expr: Expr, needed: str | None) -> Code:
+        """`needed` is the mask of the lanes whose value will be used, if not all."""
+        if isinstance(expr, Call):
+            return self._select(expr, needed) if expr.op is Op.SELECT else self._call(expr, needed)
+        if isinstance(expr, Access):
+            known = self._known.setdefault(expr.name, {})
+            if not expr.is_static:
+                return self._load(expr, needed)
+            return known.get(expr) or known.setdefault(expr, self._load(expr, needed))
+        scalar = self._scalars.expression(expr)
+        is_lane = isinstance(expr, Level) and self.axis == 2
+        return Code(f"simd::count_from<W>({scalar})", True) if is_lane else Code(scalar, False)
+
+    def _bind(self, like: str, value: Code, remark: str = "") -> Code:
+        name = self.names.fresh(like)
+        self.out.add(f"const auto {name} = {value.text};{remark}")
+        return Code(name, value.varies)
+
+    def _lift(self, value: Code, dtype: DType) -> str:
+        if value.varies:
+            return value.text
+        return (
+            f"simd::splat_mask<Mask>({value.text})"
+            if dtype is DType.BOOL
+            else f"simd::splat<W>({value.text})"
+        )
+
+    def _load(self, access: Access, needed: str | None) -> Code:
+        if access.name in self.registers:  # read before any assignment
+            return Code(f"{text.value_type(access.dtype)}()", False)
+        uniform, offsets = {}, []
+        for n, index in run_time_subscripts(access).items():
+            value, limits = self.expression(index, needed), self.memory.limits(access, n)
+            uniform[n] = "0" if value.varies else f"sg::clamp<int64_t>({value.text}, {', '.join(limits)})"
+            if value.varies:
+                ends = ", ".join(f"simd::splat<W, int64_t>({end})" for end in limits)
+                offsets.append(
+                    f"simd::clamp({value.text}, {ends}) * int64_t({self.memory.stride(access, n)})"
+                )
+        element = self.memory.element(access, uniform)
+        stride = "0" if self.axis in uniform else self.memory.stride(access, self.axis)
+        like = source_name(access.name) + "".join(
+            f"_{a}{'mp'[n > 0]}{abs(n)}" for a, n in zip("ijk", access.offset, strict=True) if n
+        )
+        if stride == "0" and not offsets:
+            value = Code(f"({element} != 0)" if access.dtype is DType.BOOL else element, False)
+            if not access.is_static:
+                return value
+            name = self.names.fresh(like)
+            self.hoist(f"const auto {name} = {value.text};")
+            return Code(name, False)
+        how = (
+            f"gather<W>(&{element}, {stride}, {' + '.join(offsets)}"
+            if offsets
+            else f"load<W>(&{element}, {stride}"
+        )
+        loaded = f"simd::{how}, lanes)"
+        return self._bind(
+            like, Code(f"(simd::mask<Mask>({loaded}) != 0)" if access.dtype is DType.BOOL else loaded, True)
+        )
+
+    def _select(self, expr: Call, needed: str | None) -> Code:
+        condition, masks = self.expression(expr.args[0], needed), (needed, needed)
+        if condition.varies and holds_dear(expr):
+            condition = self._bind("taken", condition)
+            outer = f" & {needed}" if needed else ""
+            masks = (f"({condition.text}{outer})", f"(~{condition.text}{outer})")
+        arms = [self.expression(arm, mask) for arm, mask in zip(expr.args[1:], masks, strict=True)]
+        if not any(part.varies for part in (condition, *arms)):
+            return Code(f"({condition.text} ? {arms[0].text} : {arms[1].text})", False)
+        then, otherwise = (self._lift(arm, expr.dtype) for arm in arms)
+        if condition.varies:
+            return Code(f"simd::select({condition.text}, {then}, {otherwise})", True)
+        return Code(f"({condition.text} ? {then} : {otherwise})", True)
+
+    def _call(self, expr: Call, needed: str | None) -> Code:
+        op, operand = expr.op, expr.args[0].dtype
+        values = [self.expression(arg, needed) for arg in expr.args]
+        if not any(value.varies for value in values):
+            return Code(scalar_call(op, [value.text for value in values], operand, expr.dtype), False)
+        # Only floats broadcast by themselves in the operators.
+        args = [v.text if op in INFIX and operand.is_float else self._lift(v, operand) for v in values]
+        if op in COMPARISONS:
+            sign = "-" if operand is DType.BOOL else ""
+            return Code(f"simd::mask<Mask>({sign}{args[0]} {INFIX[op]} {sign}{args[1]})", True)
+        if op in INFIX or op in (Op.AND, Op.OR):
+            return Code(f"({args[0]} {(INFIX | {Op.AND: '&', Op.OR: '|'})[op]} {args[1]})", True)
+        if op in (Op.NOT, Op.NEG):
+            return Code(f"({'~' if op is Op.NOT else '-'}{args[0]})", True)
+        if op is Op.CAST:
+            return Code(self._cast(args[0], operand, expr.dtype), True)
+        if op is Op.ISNAN:
+            return Code(f"simd::mask<Mask>(simd::isnan({args[0]}))", True)
+        if op in (Op.ISINF, Op.ISFINITE):
+            infinity = f"sg::infinity<{text.value_type(operand)}>()"
+            return Code(
+                f"simd::mask<Mask>(simd::abs({args[0]}) {'==' if op is Op.ISINF else '<'} {infinity})", True
+            )
+        function = f"{self.library if op in LIBRARY_FUNCTIONS or op is Op.POW else 'simd'}::{FUNCTIONS[op]}"
+        if needed and is_dear(expr):
+            call = f"[](auto... x) SG_LAMBDA {{ return {function}(x...); }}"
+            return Code(f"simd::only_where({needed}, {call}, {', '.join(args)})", True)
+        return Code(f"{function}({', '.join(args)})", True)
+
+    def _cast(self, value: str, source: DType, target: DType) -> str:
+        if target is DType.BOOL:
+            return f"simd::mask<Mask>({value} != 0)"
+        if source is DType.BOOL:
+            one, zero = (f"simd::splat<W, {text.value_type(target)}>({n})" for n in (1, 0))
+            return f"simd::select({value}, {one}, {zero})"
+        return f"simd::convert<{text.value_type(target)}>({value})"

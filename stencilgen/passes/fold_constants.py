@@ -1,0 +1,16 @@
+import numpy as np
+
+from stencilgen.ir import build
+from stencilgen.ir.evaluate import evaluate
+from stencilgen.ir.nodes import Call, Expr, Literal
+
+
+def fold_constants(expr: Expr) -> Expr:
+    """1.0 / 8.0  ->  0.125, by the interpreter's own arithmetic"""
+    if not isinstance(expr, Call):
+        return expr
+    values = [arg.dtype.numpy.type(arg.value) for arg in expr.args if isinstance(arg, Literal)]
+    if len(values) < len(expr.args):
+        return expr
+    with np.errstate(all="ignore"):
+        return build.literal(evaluate(expr.op, values, expr.dtype), expr.dtype, expr.span)

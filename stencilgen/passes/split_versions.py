@@ -1,0 +1,71 @@
+from collections import Counter
+from dataclasses import replace
+
+from stencilgen.ir.nodes import Access, Assign, Block, Expr, Field, K, Stencil, Stmt
+from stencilgen.ir.traversal import Temporaries, bottom_up, map_expressions, map_targets, uses
+
+
+def split_versions(stencil: Stencil) -> Stencil:
+    """x = a; y = x; x = b  ->  x#1 = a; y = x#1; x = b
+
+    A value that is overwritten, or dead, by the end of its level gets a temporary of its own.
+    """
+    temporaries, fields = Temporaries(stencil.temporaries), stencil.fields()
+    writes = Counter(use.access.name for block in stencil.blocks for use in uses(block.body) if use.is_write)
+    live = set(stencil.arguments())
+    blocks = []
+    for block in reversed(stencil.blocks):
+        exposed = _exposed(block)
+        carried = {name for name in exposed if K not in fields[name].axes}
+        carried |= {use.access.name for use in uses(block.body) if use.access.is_vertical}
+        blocks.append(_split(block, fields, temporaries, live | carried, writes))
+        live |= exposed
+    return replace(stencil, blocks=tuple(reversed(blocks)), temporaries=temporaries.declared())
+
+
+def _overwritten(stmt: Stmt) -> str | None:
+    return stmt.target.name if isinstance(stmt, Assign) and stmt.target.is_plain else None
+
+
+def _exposed(block: Block) -> set[str]:
+    """The names of which a level may read a value that it did not assign itself."""
+    exposed: set[str] = set()
+    overwritten: set[str | None] = set()
+    for stmt in block.body:
+        for access, is_write, _ in uses([stmt]):
+            if not is_write and (access.is_vertical or access.name not in overwritten):
+                exposed.add(access.name)
+        overwritten.add(_overwritten(stmt))
+    return exposed
+
+
+def _split(
+    block: Block, fields: dict[str, Field], temporaries: Temporaries, live: set[str], writes: Counter[str]
+) -> Block:
+    # Such accesses may or may not be to the current level, so no version can be chosen for them.
+    unsure = {
+        a.name for a, is_write, _ in uses(block.body) if a.level is not None or (is_write and a.is_vertical)
+    }
+    remaining = Counter(map(_overwritten, block.body))
+    versions: dict[str, str] = {}
+
+    def renamed(access: Access) -> Access:
+        is_versioned = access.name in versions and not access.is_vertical
+        return replace(access, name=versions[access.name]) if is_versioned else access
+
+    def rename_reads(expr: Expr) -> Expr:
+        return renamed(expr) if isinstance(expr, Access) else expr
+
+    body = []
+    for stmt in block.body:
+        name = _overwritten(stmt)
+        stmt = map_expressions(stmt, bottom_up(rename_reads))
+        if name is not None and name not in unsure:
+            remaining[name] -= 1
+            is_only_write = writes[name] == 1 and K in fields[name].axes
+            if remaining[name] or not (name in live or is_only_write):
+                versions[name] = temporaries.new(name, fields[name].dtype, stmt.span).name
+            else:
+                versions.pop(name, None)
+        body.append(map_targets(stmt, renamed))
+    return replace(block, body=tuple(body))

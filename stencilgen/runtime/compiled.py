@@ -1,0 +1,71 @@
+"""What the CPU's and the GPU's runners share: the choice of a variant, staging, and the symbols' values."""
+
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, TypeVar
+
+from stencilgen.analysis.footprint import Domain
+from stencilgen.codegen import symbols
+from stencilgen.runtime.arguments import CheckedCall
+from stencilgen.runtime.arrays import address
+from stencilgen.runtime.interface import Interface
+from stencilgen.runtime.layout import Layout, element_strides, find_layout
+from stencilgen.runtime.overlap import are_same_points
+from stencilgen.runtime.runner import Runner, with_copies
+
+
+class Built(Protocol):
+    in_place: frozenset[tuple[str, str]]
+
+
+Variant = TypeVar("Variant", bound=Built)
+
+
+class CompiledRunner(Runner, Generic[Variant]):
+    """`variant_for` builds, or finds, the code for a layout that is valid on a domain."""
+
+    def __init__(
+        self, interface: Interface, order: tuple[int, ...], variant_for: Callable[[Layout, Domain], Variant]
+    ) -> None:
+        super().__init__(interface)
+        self._order = order
+        self._variant_for = variant_for
+        self.names = symbols.graph_names(interface.stencil)
+
+    def prepare(self, call: CheckedCall) -> tuple[CheckedCall, Variant, set[str]]:
+        """Copies the arrays that compiled code cannot work on as they are. Returns their names too."""
+        shared = self.shared_inputs(call)
+        staged = {name for name, located in call.fields.items() if not _is_aligned(located.array)}
+        while True:
+            copied = with_copies(call, staged)
+            arrays = {f.field: (f.array.shape, element_strides(f.array)) for f in copied.fields.values()}
+            variant = self._variant_for(find_layout(arrays, self._order), call.domain)
+            unsafe = {
+                source
+                for source, target in shared
+                if (source, target) not in variant.in_place
+                or not are_same_points(call.fields[source], call.fields[target])
+            }
+            if unsafe <= staged:
+                return copied, variant, staged
+            staged |= unsafe
+
+    def write_back(self, call: CheckedCall, copied: CheckedCall, staged: set[str]) -> None:
+        for name in staged & self.interface.outputs:
+            call.fields[name].array[...] = copied.fields[name].array
+
+    def symbol_values(self, call: CheckedCall) -> dict[str, int]:
+        values = dict(zip(symbols.DOMAIN, call.domain, strict=True))
+        for name, located in call.fields.items():
+            quantities = {
+                "size": located.array.shape,
+                "stride": element_strides(located.array),
+                "origin": located.origin,
+            }
+            for quantity, numbers in quantities.items():
+                for dimension, number in zip(symbols.dimensions(located.field), numbers, strict=False):
+                    values[symbols.symbol(self.names[name], quantity, dimension)] = number
+        return values
+
+
+def _is_aligned(array: Any) -> bool:
+    return not any(n % array.itemsize for n in (address(array), *array.strides))

@@ -1,0 +1,104 @@
+"""Loads compiled CPU code, and runs checked calls on it."""
+
+import ctypes
+import json
+import os
+import struct
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from stencilgen.codegen.symbols import THREADS
+from stencilgen.runtime.arguments import CheckedCall
+from stencilgen.runtime.arrays import address
+from stencilgen.runtime.compiled import CompiledRunner
+from stencilgen.runtime.overlap import spans_overlap
+from stencilgen.runtime.replay import Plans
+from stencilgen.toolchain.cpu_build import LIBRARY, MANIFEST
+from stencilgen.toolchain.machine import thread_count
+
+_IDLE_STATES = 8  # as in toolchain/include/dace/dace.h
+_OMP_PAUSE_SOFT = 1
+_pause_openmp: dict[int | None, Callable[[int], int]] = {}
+
+
+def _stop_threads() -> None:
+    """A forked child would wait for ever on OpenMP threads that only its parent has."""
+    for pause in _pause_openmp.values():
+        pause(_OMP_PAUSE_SOFT)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_stop_threads)
+
+
+class States:
+    """The scratch for calls of one size, freed when nothing refers to it."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self.idle = (ctypes.c_void_p * _IDLE_STATES)()
+        weakref.finalize(self, library.sg_release, self.idle).atexit = False
+
+
+class CpuVariant:
+    def __init__(self, entry: Path) -> None:
+        manifest = json.loads((entry / MANIFEST).read_text(encoding="utf-8"))
+        self.entry = entry
+        self.arguments: list[str] = manifest["arguments"]
+        self.in_place = frozenset((source, target) for source, target in manifest["in_place"])
+        self.library = ctypes.CDLL(str(entry / LIBRARY))
+        self._state_symbols: list[str] = manifest["state_symbols"]
+        self._states: weakref.WeakValueDictionary[tuple[int, ...], States] = weakref.WeakValueDictionary()
+        self._latest: States | None = None
+        if pause := getattr(self.library, "omp_pause_resource_all", None):
+            _pause_openmp[ctypes.cast(pause, ctypes.c_void_p).value] = pause
+
+    def states(self, values: dict[str, int]) -> States:
+        key = tuple(values[name] for name in self._state_symbols)
+        self._latest = states = self._states.get(key) or self._states.setdefault(key, States(self.library))
+        return states
+
+
+class CpuRunner(CompiledRunner[CpuVariant]):
+    helper: Callable[[], ctypes.PyDLL | None]
+    _plans: Plans | None = None
+
+    def run(self, call: CheckedCall, arguments: dict[str, Any], origin: Any, domain: Any) -> None:
+        copied, variant, staged = self.prepare(call)
+        values = self.symbol_values(copied) | {THREADS: thread_count()}
+        values |= {self.names[name]: address(located.array) for name, located in copied.fields.items()}
+        for name, value in call.scalars.items():
+            is_real = value.dtype.kind == "f"
+            values[self.names[name]] = (
+                struct.unpack("q", struct.pack("d", value))[0] if is_real else int(value)
+            )
+        words = [values.get(name, 0) for name in variant.arguments]  # unused parameters have no value
+        states = variant.states(values)
+        if variant.library.sg_run(states.idle, struct.pack(f"{len(words)}q", *words)):
+            raise MemoryError(f"no memory for the temporaries of `{self.interface.stencil.name}`")
+        self.write_back(call, copied, staged)
+        if not staged:
+            self._remember(call, arguments, origin, domain, variant, states, words)
+
+    def _remember(
+        self,
+        call: CheckedCall,
+        arguments: dict[str, Any],
+        origin: Any,
+        domain: Any,
+        variant: CpuVariant,
+        states: States,
+        words: list[int],
+    ) -> None:
+        if self._plans is None:
+            if (helper := self.helper()) is None:
+                return
+            self._plans = Plans(helper, self.interface)
+            self.replay = self._plans.replay
+        order = {name: n for n, name in enumerate(variant.arguments)}
+        places = {name: order[self.names[name]] for name in arguments if self.names[name] in order}
+        entry_point = ctypes.cast(variant.library.sg_run, ctypes.c_void_p).value or 0
+        launch = (entry_point, ctypes.addressof(states.idle), words)
+        overlaps = bool(spans_overlap(call, self.interface.outputs))
+        self._plans.remember(arguments, origin, domain, launch, places, overlaps, (variant, states))

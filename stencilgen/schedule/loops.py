@@ -1,0 +1,55 @@
+"""Fuses the statements of a block into as few loops as their dependences allow."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from stencilgen.analysis.extents import NO_HALO, Halo, Placed
+from stencilgen.ir.nodes import Assign, Box, Stmt
+from stencilgen.ir.traversal import peel_regions, uses, written
+from stencilgen.schedule.kernel import Loop
+
+_LONGEST_LOOP = 120
+"""Statements; C++ compilers need more than linear time for a longer body."""
+
+
+def needs_scalar_code(body: Iterable[Stmt]) -> bool:
+    """Loops and scattered writes run one point at a time."""
+    return not all(isinstance(stmt, Assign) and stmt.target.is_static for stmt in body)
+
+
+@dataclass
+class _Draft:
+    boxes: tuple[Box, ...]
+    halo: Halo
+    reach: Halo
+    body: list[Stmt]
+
+
+def fuse_loops(halos: Sequence[Placed], reaches: Sequence[Placed], outputs: set[str]) -> tuple[Loop, ...]:
+    """Works backward, and puts each statement as late as it can go, so that it lands with its readers."""
+    drafts: list[_Draft] = []  # last to run first
+    similar: dict[tuple[object, ...], list[int]] = {}
+    # For each name, the first loop to run that writes it, reads it, and reads it sideways.
+    writer: dict[str, int] = {}
+    reader: dict[str, int] = {}
+    neighbour: dict[str, int] = {}
+    for placed, reached in zip(reversed(halos), reversed(reaches), strict=True):
+        boxes, stmt = peel_regions(placed.stmt)
+        found, least = list(uses([stmt])), 0
+        for access, is_write, _ in found:
+            least = max(least, writer.get(access.name, -1) + access.is_sideways)
+            if is_write:
+                least = max(least, reader.get(access.name, 0), neighbour.get(access.name, -1) + 1)
+        halo, reach = (NO_HALO, NO_HALO) if written([stmt]) & outputs else (placed.halo, reached.halo)
+        candidates = similar.setdefault((boxes, halo, reach, needs_scalar_code([stmt])), [])
+        index = next(
+            (n for n in candidates if n >= least and len(drafts[n].body) < _LONGEST_LOOP), len(drafts)
+        )
+        if index == len(drafts):
+            drafts.append(_Draft(boxes, halo, reach, []))
+            candidates.append(index)
+        drafts[index].body.append(stmt)
+        for access, is_write, _ in found:
+            first = writer if is_write else neighbour if access.is_sideways else reader
+            first[access.name] = max(index, first.get(access.name, 0))
+    return tuple(Loop(tuple(reversed(d.body)), d.boxes, d.halo, d.reach) for d in reversed(drafts))

@@ -1,0 +1,173 @@
+"""Expands a library node into maps round a tasklet, which calls the kernel's function. It decides nothing."""
+
+import copy
+import hashlib
+from typing import Any
+
+import dace
+from dace.codegen.common import sym2cpp
+from dace.sdfg.state import ConditionalBlock, ControlFlowRegion
+
+from stencilgen.codegen import text
+from stencilgen.codegen.binding import Array, Binding, Function
+from stencilgen.codegen.cpu import write_cpu_function
+from stencilgen.errors import BuildError
+from stencilgen.ir.nodes import K
+from stencilgen.schedule.kernel import CpuSchedule, Kernel
+from stencilgen.sdfg.debuginfo import located
+
+IN_PREFIX = "__in_"
+OUT_PREFIX = "__out_"
+_TASKLET_PREFIX = "__arg"
+_WORKER = "__worker"
+
+
+class Expansion:
+    def __init__(self, node: Any, kernel: Kernel, connectors: dict[str, str], outer: dace.SDFGState) -> None:
+        self.node, self.kernel, self.connectors = node, kernel, connectors
+        self.sdfg = dace.SDFG(f"{node.label}_expanded")
+        self.memlets = {edge.dst_conn: edge.data for edge in outer.in_edges(node) if edge.dst_conn}
+        self.memlets |= {edge.src_conn: edge.data for edge in outer.out_edges(node) if edge.src_conn}
+        for connector, memlet in self.memlets.items():
+            descriptor = copy.deepcopy(outer.sdfg.arrays[memlet.data])
+            if isinstance(descriptor, dace.data.View):
+                descriptor = descriptor.as_array()
+            descriptor.transient, descriptor.lifetime = False, dace.AllocationLifetime.Scope
+            if isinstance(descriptor, dace.data.Array):
+                descriptor.may_alias = True  # a field that is read and written has two connectors
+            self.sdfg.add_datadesc(connector, descriptor)
+        defined = outer.symbols_defined_at(node)
+        for name in sorted(
+            node.free_symbols.union(*(memlet.free_symbols for memlet in self.memlets.values()))
+        ):
+            if name not in self.sdfg.symbols:
+                self.sdfg.add_symbol(name, defined.get(name, dace.int64))
+
+    def build(self) -> dace.SDFG:
+        schedule = self.kernel.schedule
+        assert isinstance(schedule, CpuSchedule)
+        self._build_for_cpu(schedule)
+        return self.sdfg
+
+    def _build_for_cpu(self, schedule: CpuSchedule) -> None:
+        binding = self._binding()
+        function = write_cpu_function(self.kernel, schedule, binding)
+        self._define(binding, function, "frame")
+        node, (ni, nj, nk) = self.node, self.node.domain
+        points = ni * nj * nk
+
+        def add_call(graph: Any, is_parallel: bool) -> None:
+            share = (_WORKER, sym2cpp(node.workers)) if is_parallel else ("0", "1")
+            code = f"{binding.function}({', '.join((*function.arguments, *share))});"
+            maps = [({_WORKER: node.workers}, dace.ScheduleType.CPU_Multicore)] if is_parallel else []
+            self._add_tasklet(
+                graph.add_state("run", is_start_block=True), code, maps, _WORKER if is_parallel else 0
+            )
+
+        if node.workers == 1 or not dace.symbolic.issymbolic(points * node.workers):
+            add_call(self.sdfg, node.workers != 1 and int(points) > schedule.parallel_above)
+        elif not dace.symbolic.issymbolic(points) and int(points) <= schedule.parallel_above:
+            add_call(self.sdfg, False)
+        else:
+            choice = ConditionalBlock("by_size", self.sdfg)
+            self.sdfg.add_node(choice, is_start_block=True)
+            is_large = dace.properties.CodeBlock(
+                f"{node.workers} > 1 and {points} > {schedule.parallel_above}"
+            )
+            for label, condition in (("threaded", is_large), ("serial", None)):
+                choice.add_branch(condition, branch := ControlFlowRegion(label, self.sdfg))
+                add_call(branch, condition is not None)
+
+    def _define(self, binding: Binding, function: Function, file: str) -> None:
+        """One program may hold the same kernel many times."""
+        guard = f"SG_DEFINED_{binding.function}"
+        self.sdfg.append_global_code(
+            f"#ifndef {guard}\n#define {guard}\n{function.definition}\n#endif\n", file
+        )
+
+    def _connector(self, name: str) -> str:
+        """Where a field has two connectors, the kernel works through the one that it may write."""
+        stem = self.connectors[name]
+        return OUT_PREFIX + stem if OUT_PREFIX + stem in self.memlets else IN_PREFIX + stem
+
+    def _binding(self) -> Binding:
+        arrays, starts = {}, iter(self.node.starts)
+        for operand in self.kernel.operands:
+            field, connector = operand.field, self._connector(operand.field.name)
+            strides, subset = self.sdfg.arrays[connector].strides, self.memlets[connector].subset
+            if len(strides) != len(field.axes) + len(field.data_dims):
+                raise BuildError(f"'{field.name}' is connected to an array of another rank", field.span)
+            first = {axis: next(starts) for axis in field.axes}
+            offset = sum(start * stride for start, stride in zip(first.values(), strides, strict=False))
+            levels = None
+            if operand.clamped and K in first:
+                levels = (sym2cpp(first[K]), sym2cpp(first[K] + subset.size()[field.axes.index(K)] - 1))
+            pointer = text.total(_TASKLET_PREFIX + connector, text.grouped(sym2cpp(-offset)))
+            arrays[field.name] = Array(pointer, tuple(map(sym2cpp, strides)), levels)
+        for buffer in self.kernel.buffers:
+            connector = self._connector(buffer.field.name)
+            strides = tuple(map(sym2cpp, self.sdfg.arrays[connector].strides[1:]))
+            arrays[buffer.field.name] = Array(_TASKLET_PREFIX + connector, strides)
+        scalars = {
+            scalar.name: _TASKLET_PREFIX + self._connector(scalar.name) for scalar in self.kernel.scalars
+        }
+        domain = tuple(map(sym2cpp, self.node.domain))
+        digest = hashlib.sha256(repr((self.node.kernel, arrays, domain)).encode()).hexdigest()
+        return Binding(f"{self.node.label}_{digest[:8]}", arrays, scalars, domain)
+
+    def _add_tasklet(
+        self, state: dace.SDFGState, code: str, maps: list[tuple[dict[str, Any], Any]], worker: Any
+    ) -> None:
+        """`maps` gives the sizes and the schedule of each enclosing map, outermost first."""
+        info = self.node.debuginfo
+        kinds: dict[bool, dict[str, Any]] = {False: {}, True: {}}
+        for connector in self.memlets:
+            descriptor = self.sdfg.arrays[connector]
+            kind = dace.pointer(descriptor.dtype) if self._is_field(connector) else descriptor.dtype
+            kinds[connector.startswith(OUT_PREFIX)][_TASKLET_PREFIX + connector] = kind
+        tasklet = located(
+            state.add_tasklet(self.node.label, kinds[False], kinds[True], code, dace.Language.CPP), info
+        )
+        scopes = [
+            state.add_map(
+                self.node.label,
+                {name: dace.subsets.Range([(0, size - 1, 1)]) for name, size in sizes.items()},
+                schedule,
+            )
+            for sizes, schedule in maps
+        ]
+        for entry, _ in scopes:
+            entry.map.debuginfo = info
+        entries, exits = [entry for entry, _ in scopes], [exit_ for _, exit_ in reversed(scopes)]
+        private = {self._connector(buffer.field.name) for buffer in self.kernel.buffers}
+        for connector, outer in self.memlets.items():
+            whole = copy.deepcopy(outer.subset)
+            inner = dace.subsets.Range([(worker, worker, 1), *whole[1:]]) if connector in private else whole
+            is_output, access = connector.startswith(OUT_PREFIX), located(state.add_access(connector), info)
+            path = [tasklet, *exits, access] if is_output else [access, *entries, tasklet]
+            for source, target in zip(path, path[1:], strict=False):
+                subset = copy.deepcopy(inner if tasklet in (source, target) else whole)
+                ends = [
+                    _TASKLET_PREFIX + connector
+                    if end is tasklet
+                    else None
+                    if end is access
+                    else side + connector
+                    for end, side in ((source, "OUT_"), (target, "IN_"))
+                ]
+                if source is not tasklet and source is not access:
+                    source.add_scope_connectors(connector)
+                is_dynamic = outer.dynamic or (bool(maps) and self._is_field(connector))
+                state.add_edge(
+                    source,
+                    ends[0],
+                    target,
+                    ends[1],
+                    dace.Memlet(data=connector, subset=subset, dynamic=is_dynamic),
+                )
+        if not kinds[False]:
+            for source, target in zip(entries, [*entries[1:], tasklet], strict=False):
+                state.add_nedge(source, target, dace.Memlet())
+
+    def _is_field(self, connector: str) -> bool:
+        return all(connector != self._connector(scalar.name) for scalar in self.kernel.scalars)

@@ -1,0 +1,66 @@
+"""The library node. Saved graphs find it by this module's path, so the class cannot move."""
+
+from typing import Any, ClassVar
+
+import dace
+import dace.library
+from dace import properties
+from dace.transformation.transformation import ExpandTransformation
+
+from stencilgen.codegen.text import INCLUDE_FOLDER
+from stencilgen.schedule.serialization import load_kernel
+from stencilgen.sdfg.expansion import IN_PREFIX, OUT_PREFIX, Expansion
+from stencilgen.toolchain.compiler import SEMANTIC_FLAGS
+
+__all__ = ["IN_PREFIX", "OUT_PREFIX", "StencilKernel"]
+
+
+@dace.library.environment
+class Headers:
+    """Tells DaCe's own build where our headers are, and undoes its flags that would change results."""
+
+    cmake_minimum_version = None
+    cmake_packages: ClassVar[list[str]] = []
+    cmake_variables: ClassVar[dict[str, str]] = {}
+    cmake_includes: ClassVar[list[str]] = [str(INCLUDE_FOLDER)]
+    cmake_libraries: ClassVar[list[str]] = []
+    cmake_compile_flags: ClassVar[list[str]] = list(SEMANTIC_FLAGS)
+    cmake_link_flags: ClassVar[list[str]] = []
+    cmake_files: ClassVar[list[str]] = []
+    headers: ClassVar[dict[str, list[str]]] = {"frame": ["stencilgen/cpu.h"], "cuda": ["stencilgen/gpu.h"]}
+    state_fields: ClassVar[list[str]] = []
+    init_code = ""
+    finalize_code = ""
+    dependencies: ClassVar[list[Any]] = []
+
+
+@dace.library.expansion
+class ExpandKernel(ExpandTransformation):  # type: ignore[misc]
+    environments: ClassVar[list[Any]] = [Headers]
+
+    @staticmethod
+    def expansion(node: "StencilKernel", state: dace.SDFGState, sdfg: dace.SDFG) -> dace.SDFG:
+        return Expansion(node, *load_kernel(node.kernel), state).build()
+
+
+@dace.library.node
+class StencilKernel(dace.nodes.LibraryNode):  # type: ignore[misc]
+    """One fused and scheduled kernel. Its connectors are IN_PREFIX or OUT_PREFIX, and a field's name."""
+
+    implementations: ClassVar[dict[str, Any]] = {"scheduled": ExpandKernel}
+    default_implementation = "scheduled"
+
+    kernel = properties.Property(dtype=str, default="", desc="The kernel, as versioned JSON")
+    device = properties.EnumProperty(dtype=dace.DeviceType, default=dace.DeviceType.CPU, desc="Where it runs")
+    domain = properties.ShapeProperty(default=(), desc="Points along I, J and K")
+    starts = properties.ShapeProperty(
+        default=(), desc="For each axis of each operand, where its memlet starts, counted from the domain"
+    )
+    workers = properties.SymbolicProperty(default=1, desc="CPU threads, each with scratch of its own")
+
+    @property
+    def free_symbols(self) -> set[str]:
+        sizes = (*self.domain, *self.starts)
+        return set(super().free_symbols) | {
+            str(s) for size in sizes for s in getattr(size, "free_symbols", ())
+        }

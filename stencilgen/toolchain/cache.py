@@ -1,0 +1,44 @@
+"""The folder of built code. An entry appears whole, by a rename, or not at all."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from stencilgen.errors import BuildError
+
+SETTINGS: dict[str, Any] = {"root_path": None, "dir_name": "stencilgen"}
+"""The process's defaults. A `root_path` of None stands for the user's cache folder."""
+
+
+def cache_folder(overrides: Mapping[str, Any]) -> Path:
+    """The stencil's own `root_path`, else `STENCILGEN_CACHE`, else SETTINGS."""
+    settings = SETTINGS | dict(overrides)
+    if not overrides.get("root_path") and (chosen := os.environ.get("STENCILGEN_CACHE")):
+        return Path(chosen).absolute()
+    root = settings["root_path"] or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(root, settings["dir_name"]).absolute()
+
+
+def publish(entry: Path, fill: Callable[[Path], None], replace: bool = False) -> None:
+    """Has `fill` write a folder, which then becomes `entry`. If another process is first, its entry stays."""
+    try:
+        entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".building-", dir=entry.parent) as workspace:
+            draft = Path(workspace, "new")
+            draft.mkdir()
+            fill(draft)
+            if replace:
+                shutil.rmtree(entry, ignore_errors=True)
+            try:
+                draft.rename(entry)
+            except OSError:
+                if not entry.is_dir():
+                    raise
+    except OSError as problem:
+        raise BuildError(
+            f"cannot write to the cache in {entry.parent}: {problem}",
+            hint="Set STENCILGEN_CACHE to a folder that is writable and has room.",
+        ) from problem

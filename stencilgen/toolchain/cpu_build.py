@@ -1,0 +1,23 @@
+"""Compiles DaCe's output into a cache entry: `library.so`, its source and a manifest."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from stencilgen.codegen.text import INCLUDE_FOLDER
+from stencilgen.toolchain.compiler import Compiler
+from stencilgen.toolchain.program import CpuProgram
+
+LIBRARY, MANIFEST, SOURCE = "library.so", "manifest.json", "source.cpp"
+_STAND_INS = Path(__file__).parent / "include"
+
+
+def build_cpu_program(
+    program: CpuProgram, compiler: Compiler, strict: bool, extra: dict[str, Any], folder: Path
+) -> None:
+    source = program.with_entry_points().replace('#include "../../include/hash.h"\n', "")
+    (folder / SOURCE).write_text(source, encoding="utf-8")
+    flags = [*compiler.kernel_flags(strict), *compiler.openmp_flags, f"-I{_STAND_INS}", f"-I{INCLUDE_FOLDER}"]
+    compiler.build(folder / SOURCE, folder / LIBRARY, flags)
+    manifest = {"arguments": [name for name, _ in program.arguments], "state_symbols": program.state_symbols}
+    (folder / MANIFEST).write_text(json.dumps(manifest | extra), encoding="utf-8")

@@ -1,0 +1,43 @@
+"""What code is being built for: the processor, its caches and its threads."""
+
+import functools
+import os
+import platform
+from pathlib import Path
+
+_IDENTIFYING = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU implementer", "CPU part", "cpu")
+
+
+@functools.cache
+def processor() -> str:
+    """Changes with the instructions that `-march=native` may use."""
+    lines = []
+    try:
+        with open("/proc/cpuinfo") as info:
+            for line in iter(info.readline, "\n"):
+                if not line:
+                    break
+                if line.partition(":")[0].strip() in _IDENTIFYING:
+                    lines.append(line)
+    except OSError:
+        lines.append(platform.node())  # nothing finer is known, so nothing is shared between machines
+    return " ".join([platform.system(), platform.machine(), *platform.libc_ver(), *lines])
+
+
+@functools.cache
+def cache_bytes(level: int, default: int) -> int:
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            if int((folder / "level").read_text()) == level:
+                return int((folder / "size").read_text().strip().removesuffix("K")) * 1024 or default
+        except (OSError, ValueError):
+            continue
+    return default
+
+
+def thread_count() -> int:
+    """`OMP_NUM_THREADS`, or else the cores that this process may use."""
+    setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if setting.isdecimal() and int(setting) > 0:
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,99 @@
+"""The compiled forms of one stencil: found in memory, found in the cache, or built."""
+
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from stencilgen import pipeline
+from stencilgen.analysis.footprint import ANY_DOMAIN, Domain
+from stencilgen.codegen.names import identifier
+from stencilgen.errors import BuildError
+from stencilgen.ir.nodes import Region, Stencil
+from stencilgen.ir.traversal import statements
+from stencilgen.modes import Device
+from stencilgen.options import Options
+from stencilgen.pipeline import Placement
+from stencilgen.runtime.layout import Layout
+from stencilgen.schedule.lowered import Lowered, Target
+from stencilgen.toolchain.cache import cache_folder, publish
+from stencilgen.toolchain.versions import generator_identity
+
+Variant = TypeVar("Variant")
+
+
+class Variants(Generic[Variant]):
+    """A device's subclass says how to compile and load, and on what the result depends."""
+
+    device: Device
+
+    def __init__(self, stencil: Stencil, options: Options) -> None:
+        self.stencil, self.options = stencil, options
+        self._lock = threading.RLock()
+        self._loaded: dict[object, Variant] = {}
+        self._lowered: dict[Target, Lowered] = {}
+        self._has_regions = any(
+            isinstance(s, Region) for block in stencil.blocks for s in statements(block.body)
+        )
+
+    def identity(self) -> object:
+        raise NotImplementedError
+
+    def generate(self, sdfg: Any, lowered: Lowered) -> Callable[[Path], None]:
+        """Returns what compiles the generated code into a folder."""
+        raise NotImplementedError
+
+    def load(self, entry: Path) -> Variant:
+        raise NotImplementedError
+
+    def find(self, placement: Placement | None, layout: Layout, domain: Domain) -> Variant:
+        with self._lock:
+            target = pipeline.make_target(self.device, layout.order, self.options.strict, ANY_DOMAIN)
+            if placement or (self._has_regions and not self._lower(target).fits(domain)):
+                sizes = domain if placement else (*domain[:2], ANY_DOMAIN[2])
+                target = pipeline.make_target(self.device, layout.order, self.options.strict, sizes)
+            key = repr((target, layout, placement, self.identity()))
+            if key not in self._loaded:
+                self._loaded[key] = self._fetch(key, target, layout, placement)
+            return self._loaded[key]
+
+    def _lower(self, target: Target) -> Lowered:
+        if target not in self._lowered:
+            self._lowered[target] = pipeline.lower(self.stencil, target)
+        return self._lowered[target]
+
+    def _fetch(self, key: str, target: Target, layout: Layout, placement: Placement | None) -> Variant:
+        options = self.options
+        digest = pipeline.fingerprint(self.stencil, key, generator_identity())
+        entry = cache_folder(options.cache_settings) / f"{identifier(self.stencil.name)[:60]}-{digest[:24]}"
+        is_present = entry.exists()
+        if is_present and not options.rebuild:
+            try:
+                return self._timed("load_time", lambda: self.load(entry))
+            except (OSError, ValueError, KeyError):
+                pass  # damaged, so it is built again
+        if options.raise_if_not_cached:
+            raise BuildError(
+                f"`{self.stencil.name}` is not in the cache for this call, and `raise_if_not_cached` is set"
+            )
+        lowered = self._timed("module_time", lambda: self._lower(target))
+        compile_into = self._timed("codegen_time", lambda: self._generate(lowered, layout, placement))
+        self._timed("build_time", lambda: publish(entry, compile_into, replace=is_present))
+        try:
+            return self._timed("load_time", lambda: self.load(entry))
+        except OSError as problem:
+            hint = "If that file system does not allow programs to run, set STENCILGEN_CACHE to another."
+            raise BuildError(f"cannot load the code in {entry}: {problem}", hint=hint) from problem
+
+    def _generate(
+        self, lowered: Lowered, layout: Layout, placement: Placement | None
+    ) -> Callable[[Path], None]:
+        with pipeline.DACE_LOCK:
+            return self.generate(pipeline.to_runtime_sdfg(lowered, layout, placement), lowered)
+
+    def _timed(self, timing: str, action: Callable[[], Any]) -> Any:
+        started = time.perf_counter()
+        result = action()
+        self.options.add_time(timing, time.perf_counter() - started)
+        return result
