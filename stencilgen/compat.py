@@ -1,6 +1,5 @@
 """Answers `import gt4py...` with stencilgen, so that code written for GT4Py runs unchanged."""
 
-import collections.abc
 import itertools
 import os
 import sys
@@ -130,7 +129,7 @@ def _named(module: types.ModuleType, *names: str) -> dict[str, Any]:
 def _contents() -> dict[str, dict[str, Any]]:
     """Each module's members, by its path."""
     exceptions = _named(errors, *(name for name in vars(errors) if name.startswith("GT")))
-    language = _named(gtscript, "__all__", *gtscript.__all__, "_FieldDescriptor")
+    language = _named(gtscript, "__all__", *gtscript.__all__, "_FieldDescriptor", "types", "Sequence")
     cartesian = {
         "backend": {"from_name": _from_name, "REGISTRY": types.SimpleNamespace(names=list(BACKENDS))},
         "config": {
@@ -146,7 +145,7 @@ def _contents() -> dict[str, dict[str, Any]]:
         "gtc": {},
         "gtc.passes": {},
         "gtc.passes.oir_pipeline": {"OirPipeline": OirPipeline, "DefaultPipeline": DefaultPipeline},
-        "gtscript": language | {"types": types, "Sequence": collections.abc.Sequence},
+        "gtscript": language,
         "lazy_stencil": {"LazyStencil": LazyStencil},
         "stencil_object": {"StencilObject": StencilObject, "FrozenStencil": FrozenStencil},
         "utils": {},
