@@ -109,6 +109,28 @@ def test_a_stencil_built_and_run_as_ndsl_does(python):
     assert lines == ["['out']", "[4.0, 0.5, 6.0, 6.0] 1"]
 
 
+def test_cache_settings_move_the_cache(python, tmp_path, monkeypatch):
+    monkeypatch.delenv("STENCILGEN_CACHE")
+    lines = python("""
+        import os, warnings
+        import gt4py.cartesian.config
+        from gt4py.cartesian import gtscript
+
+        warnings.simplefilter("ignore", DeprecationWarning)  # DaCe's own
+        gt4py.cartesian.config.cache_settings.update(root_path=os.getcwd(), dir_name=".gt_cache_000003")
+
+        @gtscript.stencil(backend="gt:cpu_ifirst")
+        def fill(out: gtscript.Field[float]):
+            with computation(PARALLEL), interval(...):
+                out = 2.0
+
+        fill(out := gt4py.storage.zeros((2, 2, 2), backend="gt:cpu_ifirst"))
+        print(out.sum())
+    """)
+    assert lines == ["16.0"]
+    assert list(tmp_path.glob(".gt_cache_000003/fill*"))
+
+
 def test_backends_describe_their_storage(python):
     lines = python("""
         import numpy as np
