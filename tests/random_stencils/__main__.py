@@ -17,6 +17,7 @@ from pathlib import Path
 
 from tests.random_stencils.case import Case, generate
 from tests.random_stencils.check import Outcome, check
+from tests.random_stencils.peer import check_against_peer
 from tests.random_stencils.reduce import reduce
 from tests.random_stencils.scripts import as_script
 from tests.random_stencils.workers import Worker, run_all
@@ -37,16 +38,19 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--failures", type=Path, metavar="DIR", help="write a script for each failure here")
     parser.add_argument("--replay", type=int, metavar="CASE", help="run and print the case with this seed")
     parser.add_argument("--reduce", type=float, default=0, metavar="SECONDS", help="shrink each failure")
+    parser.add_argument("--peer-python", metavar="PATH", help="check the interpreter against GT4Py instead")
     return parser.parse_args()
 
 
 def main(options: argparse.Namespace) -> int:
     checker = functools.partial(check, backend=options.backend)
+    if options.peer_python:
+        checker = functools.partial(check_against_peer, python=options.peer_python)
     started, tally = time.monotonic(), collections.Counter(passed=0, refused=0, failed=0)
     first = options.seed * _SEEDS_PER_RUN
     seeds = range(first, first + options.count) if options.replay is None else [options.replay]
     in_time = itertools.takewhile(lambda _: time.monotonic() - started < options.seconds, seeds)
-    cases = (generate(seed) for seed in in_time)
+    cases = (generate(seed, portable=bool(options.peer_python)) for seed in in_time)
     for case, outcome in run_all(checker, cases, options.jobs, options.timeout):
         tally[outcome.status] += 1
         if outcome.status != "passed" or options.replay is not None:
@@ -72,10 +76,10 @@ def _report(
             case, outcome = reduce(case, outcome, check_apart, options.reduce)
         finally:
             worker.stop()
-    script = as_script(case, options.backend, outcome.message)
+    script = as_script(case, options.backend, outcome.message, options.peer_python)
     if options.replay is not None:
         print(script)
-    if options.failures and outcome.status in ("failed", "undefined"):
+    if options.failures and outcome.status not in ("passed", "refused"):
         options.failures.mkdir(parents=True, exist_ok=True)
         (options.failures / f"case_{case.seed}.py").write_text(script)
 

@@ -7,6 +7,8 @@ from stencilgen.ir.types import DType
 from tests.random_stencils.model import INT_LIMIT, Draft, Place, Role, Value, Variable, shift
 
 INPUT_LIMIT = 6
+INDEX_FIELD = "pick"
+"""GT4Py leaves reads in subscripts out of a field's boundary, so in portable stencils only this one is."""
 
 
 class Accesses:
@@ -77,7 +79,7 @@ class Accesses:
         draft, level = self.draft, "0"
         if may_scatter and place.direction and "K" in variable.axes and draft.chance(0.25, "scatter"):
             offset = draft.pick(-2, -1, -1, 1, 1, 2)
-            if draft.chance(0.4) and self._has_indices():
+            if draft.chance(0.4) and self._has_indices() and self._may_stray(variable):
                 level = self._run_time_offset(place)
             elif variable.is_argument or shift(place.levels, offset) <= draft.all_levels:
                 level = str(offset)
@@ -105,11 +107,14 @@ class Accesses:
         scope, name = self.draft.scope, variable.name
         return not (
             variable.role in (Role.INPUT, Role.COUNTER)
+            or (self.draft.portable and variable.role is Role.PARAMETER)
             or variable.box
+            or (self.draft.portable and name in scope.statements[-1].sideways)
             or (not place.direction and ("K" not in variable.axes or name in scope.block.vertical))
             or (name in scope.older and name in scope.block.sideways)
             or (place.looping and name in scope.loop.sideways)
             or (place.looping and place.wide and variable.role is Role.OUTPUT)
+            or (self.draft.portable and place.is_partial and place.wide != variable.wide)
             or (place.direction and variable.wide and not place.wide)
             or (variable.wide and not place.wide and name in scope.statements[-1].read)
         )
@@ -120,6 +125,8 @@ class Accesses:
             (name in scope.older and name in scope.block.written)
             or (place.looping and name in scope.loop.written)
             or name in place.targets
+            or (self.draft.portable and name in scope.statements[-1].written)
+            or (self.draft.portable and name in scope.block.written and "K" not in scope.variables[name].axes)
         )
 
     def _shifts(self, variable: Variable, place: Place) -> list[int]:
@@ -174,16 +181,17 @@ class Accesses:
         may_index = self._has_indices() and not (draft.portable and (i or j))
         if has_levels and is_complete and may_index and draft.chance(0.12, "gather"):
             draft.scope.note(name, "vertical", "carried")
-            if i or j or draft.chance(0.6):
+            if self._may_stray(variable) and (i or j or draft.chance(0.6)):
                 return self._spell(variable, i, j, self._run_time_offset(place), index)
             level = draft.pick("0", self._run_time_level(place), self._run_time_level(place))
             return f"{name}.at(K={level}" + f", ddim=[{index}]" * bool(index) + ")"
         back = -place.direction
         is_done = variable.everywhere and name in draft.scope.block.written and 0 in offsets
+        is_done &= not draft.portable or variable.dtype >= DType.INT32
         if is_done and has_levels and place.past_first_level and back not in offsets and draft.chance(0.4):
             draft.scope.note(name, "vertical", "carried")
             earlier, here = (self._spell(variable, i, j, k, index) for k in (back, 0))
-            return f"({earlier} if {place.past_first_level} else {here})"
+            return draft.choice(place.past_first_level, earlier, here, variable.dtype)
         k = 0
         if 0 not in offsets or draft.chance(0.25 if variable.is_argument else 0.5, "vertical"):
             k = draft.weighted({n: 6 if n and n == back else 1 if abs(n) == 2 else 3 for n in offsets})
@@ -204,12 +212,18 @@ class Accesses:
         """GT4Py does not clamp, so its indices are held in range with the scalar `top`."""
         return not self.draft.portable or "top" in self.draft.scope.variables
 
+    def _may_stray(self, variable: Variable) -> bool:
+        """For GT4Py, a run-time offset must stay within the margin that arguments have."""
+        return not self.draft.portable or (variable.is_argument and variable.axes == "IJK")
+
     def _run_time_integer(self, place: Place) -> str:
         """Never a constant, which would be checked, and never a sum that starts with K, which is an axis."""
         draft = self.draft
+        if draft.portable:  # GT4Py takes a field in a target's subscript for a written one
+            return "m" if place.targets else draft.pick("m", INDEX_FIELD, INDEX_FIELD)
         variables = self.readable(place, lambda v: v.dtype.is_int and not v.data_dims)
         if not variables or place.indexing > 1 or draft.chance(0.1):
-            return draft.pick("(K % 3)", "(2 - K)") if not draft.portable else "top"
+            return draft.pick("(K % 3)", "(2 - K)")
         value = self.read(self.choose(variables), replace(place, indexing=place.indexing + 1))
         if value.limit > INPUT_LIMIT and draft.chance(0.8):
             return f"(abs({value.text}) % 5 - 2)"
@@ -217,7 +231,7 @@ class Accesses:
 
     def _run_time_offset(self, place: Place) -> str:
         offset = self._run_time_integer(place)
-        return f"min(max({offset}, 0 - K), top - K)" if self.draft.portable else offset
+        return f"min(max({offset}, -2), 2)" if self.draft.portable else offset
 
     def _run_time_level(self, place: Place) -> str:
         level = self._run_time_integer(place)

@@ -99,7 +99,9 @@ class Expressions:
             text = draft.pick("({} % {})", "mod({}, {})").format(self._dividend(a), divisor)
             return Value(text, max(wider, b.dtype) if "abs" in divisor else wider, b.limit + 4)
         if form == "if":
-            return Value(f"({a.text} if {self.condition(place, depth - 1).text} else {b.text})", dtype, limit)
+            return Value(
+                draft.choice(self.condition(place, depth - 1).text, a.text, b.text, dtype), dtype, limit
+            )
         if form in ("min", "max"):
             return Value(f"{form}({a.text}, {b.text})", dtype, limit)
         limit = a.limit * b.limit if form == "*" else a.limit + b.limit
@@ -126,7 +128,8 @@ class Expressions:
     def small_real(self, place: Place) -> Value:
         """Safe to convert to any integer type."""
         x = self.real(replace(place, exact=True), self.draft.pick(0, 0, 1))
-        return Value(f"({x.text} if abs({x.text}) < 50 else 1.5)", max(x.dtype, self.draft.literal_float))
+        dtype = max(x.dtype, self.draft.literal_float)
+        return Value(self.draft.choice(f"abs({x.text}) < 50", x.text, "1.5", dtype), dtype)
 
     def coefficient(self) -> Value:
         draft = self.draft
@@ -196,7 +199,9 @@ class Expressions:
         return self._combine(pattern, *operands)
 
     def _choice(self, place: Place, depth: int) -> Value:
-        return self._combine("({1} if {0} else {2})", self.condition(place, depth), *self._pair(place, depth))
+        condition, (a, b) = self.condition(place, depth), self._pair(place, depth)
+        dtype = max(a.dtype, b.dtype)
+        return Value(self.draft.choice(condition.text, a.text, b.text, dtype), dtype)
 
     def _conversion(self, place: Place, depth: int) -> Value:
         draft = self.draft

@@ -50,9 +50,11 @@ class Functions:
 
     def _choose(self, place: Place, kinds: list[DType], *, accumulates: bool) -> Function | None:
         draft = self.draft
-        if place.calls + place.arguments > 1:
+        if place.calls + place.arguments > 1 or (draft.portable and (place.regions or place.arguments)):
             return None
-        may_shift = not (accumulates or place.looping or place.limited or place.regions or place.pointwise)
+        may_shift = not (draft.portable and place.masked) and not (
+            accumulates or place.looping or place.limited or place.regions or place.pointwise
+        )
         fitting = [
             function
             for function in draft.functions

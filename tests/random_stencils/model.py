@@ -196,6 +196,11 @@ class Draft:
     def weighted(self, weights: dict[Any, float]) -> Any:
         return self.random.choices(list(weights), list(weights.values()))[0]
 
+    def choice(self, condition: str, then: str, otherwise: str, dtype: DType) -> str:
+        """GT4Py's `debug` backend loses the brackets round a conditional expression, but not a cast's."""
+        cast = str(max(dtype, DType.INT32)) if self.portable else ""
+        return f"{cast}({then} if {condition} else {otherwise})"
+
     def fresh_name(self, prefix: str) -> str:
         self.names += 1
         return f"{prefix}{self.names}"

@@ -26,7 +26,7 @@ def reduce(
 
 
 def _symptom(outcome: Outcome) -> tuple[str, str]:
-    return outcome.status, re.sub(r"`\w+`", "", outcome.message.partition(":")[0])
+    return outcome.status, re.sub(r"`\w+`|\d|Call\(.*", "", outcome.message.partition("\n")[0])[:45]
 
 
 def _fewer_calls(case: Case) -> Iterator[Case]:

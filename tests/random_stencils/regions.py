@@ -10,10 +10,13 @@ def random_box(draft: Draft) -> Box:
         if is_open:
             return None, None
         low, high = (False, draft.pick(-2, -1, 0, 0, 0, 1, 2)), (True, draft.pick(-3, -2, -1, -1, -1, 0, 1))
-        if draft.chance(0.07):
+        is_off = draft.chance(0.07)
+        if is_off:
             low, high = (False, -SWITCHED_OFF), (True, SWITCHED_OFF)
         edge = draft.pick(low, high)
         point, band = ((edge, (edge[0], edge[1] + width)) for width in (1, draft.pick(2, 3)))
+        if is_off and draft.portable:
+            return point
         return draft.pick(
             point, point, point, band, (None, low), (high, None), (low, high), (low, None), (None, high)
         )

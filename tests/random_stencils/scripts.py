@@ -10,7 +10,7 @@ import sys
 
 sys.path.append({root!r})
 from tests.random_stencils.case import Call, Case
-from tests.random_stencils.check import check
+from tests.random_stencils.{module} import {function}
 
 SOURCE = '''\\
 {case.source}'''
@@ -20,17 +20,19 @@ SEED = {case.seed}
 CASE = Case(SEED, SOURCE, strict={case.strict}, exact={case.exact}, layout={case.layout!r}, calls=CALLS)
 
 if __name__ == "__main__":
-    outcome = check(CASE, sys.argv[1] if sys.argv[1:] else {backend!r})
+    outcome = {function}(CASE, sys.argv[1] if sys.argv[1:] else {default!r})
     print(outcome.status, outcome.message)
     sys.exit(outcome.status != "passed")
 """
 
 
-def as_script(case: Case, backend: str, message: str) -> str:
+def as_script(case: Case, backend: str, message: str, peer_python: str | None = None) -> str:
     return _TEMPLATE.format(
         comment="\n".join(f"# {line}" for line in message.splitlines()[:40]),
         root=str(Path(__file__).resolve().parents[2]),
         case=case,
         calls="".join(f"    {call},\n" for call in case.calls),
-        backend=backend,
+        module="peer" if peer_python else "check",
+        function="check_against_peer" if peer_python else "check",
+        default=peer_python or backend,
     )

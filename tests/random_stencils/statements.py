@@ -30,6 +30,7 @@ class Statements:
 
     def statement(self, place: Place) -> list[str]:
         features, may_nest = self.draft.features, place.nesting < 2
+        may_hold_region = not (place.regions if self.draft.portable else place.directly_in_region)
         form = self.draft.weighted(
             {
                 self.new_temporary: 6,
@@ -39,7 +40,7 @@ class Statements:
                 self._tensor: 1.5 * ("data" in features),
                 self._if: 2 * (may_nest and "if" in features),
                 self._while: 1 * (may_nest and place.may_loop and "while" in features),
-                self._region: 2.5 * (may_nest and "regions" in features and not place.directly_in_region),
+                self._region: 2.5 * (may_nest and "regions" in features and may_hold_region),
                 self._region_temporary: 0.7 * ("regions" in features and place.wide and not place.is_partial),
                 self._inlined: 0.2 * (may_nest and not place.regions),
             }
@@ -53,7 +54,10 @@ class Statements:
         name, axes, annotation = draft.fresh_name("t"), "IJK", ""
         if draft.chance(0.1) and kind is not DType.BOOL:
             dtype = draft.pick(*draft.floats) if kind.is_float else draft.pick(DType.INT32, DType.INT64)
-            value, annotation = replace(value, dtype=dtype), f": {draft.pick('', 'np.')}{dtype}"
+            value, annotation = (
+                replace(value, dtype=dtype),
+                f": {'np.' * (draft.chance(0.5) and not draft.portable)}{dtype}",
+            )
         if place.direction and not place.is_partial and draft.chance(0.3, "flat"):
             axes, annotation = "IJ", f": Field[IJ, np.{value.dtype}]"
         self.declare(name, value.dtype, place, axes=axes)
@@ -193,6 +197,8 @@ class Statements:
             return []
         self.accesses.claim(target, place)
         place = replace(place, targets=(target.name,))
+        if draft.portable:
+            return [] if place.is_partial else self._plain_tensor(target)
 
         def whole(*shape: int) -> str | None:
             fields = self.accesses.readable(place, lambda v: v.data_dims == shape and bool(v.axes))
@@ -212,6 +218,17 @@ class Statements:
                 terms.append(f"0.25 * ({matrix}{'.T' * is_transposed} @ {vector})")
         self._assigned(target, place, is_whole=False)
         return [f"{target.name} = {' + '.join(reversed(terms))}"]
+
+    def _plain_tensor(self, target: Variable) -> list[str]:
+        """GT4Py takes little more than bare names in these statements."""
+        shape, values = target.data_dims, []
+        inputs = [v for v in self.draft.scope.variables.values() if v.role is Role.INPUT and v.axes == "IJK"]
+        for first in inputs:
+            values += [f"0.5 * {first.name} + dt"] * (first.data_dims == shape and len(shape) == 1)
+            for second in (v for v in inputs if len(v.data_dims) == 1):
+                values += [f"{first.name} @ {second.name}"] * (first.data_dims == shape + second.data_dims)
+                values += [f"{first.name}.T @ {second.name}"] * (first.data_dims == second.data_dims + shape)
+        return [f"{target.name} = {self.draft.pick(*values)}"] if values else []
 
     def _if(self, place: Place) -> list[str]:
         """Sometimes every branch also assigns a new temporary, which then holds values after it."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from stencilgen.ir.types import DType
 from tests.random_stencils import regions
+from tests.random_stencils.accesses import INDEX_FIELD
 from tests.random_stencils.functions import imports_for
 from tests.random_stencils.model import Bound, Draft, Levels, Place, Role, Uses, Variable, indent, shift
 from tests.random_stencils.statements import Statements
@@ -82,7 +83,7 @@ class _Writer:
         draft = self.draft
         parameters = self._parameters()
         draft.scope.variables.update({v.name: v for v in parameters})
-        lines, wanted = self._declarations(), draft.random.randint(4, 24)
+        lines, wanted = self._declarations(), draft.random.randint(4, 12 if draft.portable else 24)
         while draft.statements < wanted:
             lines += self._computation(wanted)
         lines += self._collect()
@@ -95,6 +96,7 @@ class _Writer:
             '"i_start": I[0], "i_end": I[-1], "j_start": J[0], "j_end": J[-1]}'
         )
         signature = [f"{v.name}: {_annotation(v)}," for v in parameters]
+        signature += [f"{INDEX_FIELD}: Field[np.int32],"] * draft.portable
         definition = ["def definition(", *indent(signature), "):", *indent(imports_for(lines) + lines)]
         parts = [f"{_HEADER}OPTIONS = {options}\nOPTIONS['externals'] = {externals}"]
         parts += [function.source for function in draft.functions] + ["\n".join(definition)]
@@ -198,7 +200,7 @@ class _Writer:
             place = replace(place, past_first_level=f"K {'>' if direction > 0 else '<'} {level}")
         draft.scope.start_block()
         header, lines = self._interval(start, stop), []
-        if draft.chance(0.06, "regions"):
+        if draft.chance(0.06, "regions") and not draft.portable:
             box = regions.random_box(draft)
             place = replace(place, regions=(box,), directly_in_region=True, wide=draft.chance(0.5))
             return [f"{header}, {regions.horizontal(draft, [box])}:", *indent(self._partial_body(place))]
@@ -257,7 +259,11 @@ class _Writer:
         names = ["m", "depth", "depth"] + [
             v.name
             for v in draft.scope.variables.values()
-            if v.axes == "IJ" and v.dtype.is_int and v.wide and v.levels >= draft.all_levels
+            if v.axes == "IJ"
+            and v.dtype.is_int
+            and v.wide
+            and v.levels >= draft.all_levels
+            and not draft.portable
         ]
         bound = draft.pick(*names)
         draft.scope.note(bound)
