@@ -105,6 +105,8 @@ class ExpressionReader:
             case ast.BoolOp(op, items):
                 return functools.reduce(lambda a, b: self.operate(op, [a, b], node), map(self.value, items))
             case ast.Compare(left, ops, others):
+                if unknown := [op for op in ops if type(op) not in OPERATORS]:
+                    raise unknown_operator(unknown[0], node, scope)  # rather than blame the None in `is None`
                 sides = [self.value(side) for side in (left, *others)]
                 tests = (self.operate(op, sides[n : n + 2], node) for n, op in enumerate(ops))
                 return functools.reduce(lambda a, b: self.operate(ast.And(), [a, b], node), tests)

@@ -117,17 +117,16 @@ class StatementReader:
                 raise scope.error(
                     part, "GTScript does not have `*` and `**` arguments", "Pass them one by one."
                 )
+        # The tree has the names as written; in a class, Python renames those that start with `__`.
+        pairs = zip(inspect.signature(function).parameters.values(), parameters_of(tree), strict=True)
+        signature = inspect.Signature([parameter.replace(name=node.arg) for parameter, node in pairs])
         try:
-            bound = inspect.signature(function).bind(
-                *call.args, **{str(k.arg): k.value for k in call.keywords}
-            )
+            bound = signature.bind(*call.args, **{str(k.arg): k.value for k in call.keywords})
         except TypeError as problem:
             message = f"wrong arguments for `{function.__name__}`: {problem}"
             raise scope.error(call, message, f"It is defined at {callee.span(tree)}.") from None
         bound.apply_defaults()
-        # The tree has the names as written; in a class, Python renames those that start with `__`.
-        for parameter, argument in zip(parameters_of(tree), bound.arguments.values(), strict=True):
-            name = parameter.arg
+        for name, argument in bound.arguments.items():
             is_assigned = name in callee.definition.assigned
             frozen = scope.peek(argument) if isinstance(argument, ast.expr) else argument
             if isinstance(argument, ast.Constant) and argument.value is None:
