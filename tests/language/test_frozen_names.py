@@ -1,0 +1,139 @@
+# ruff: noqa: F821, F841
+"""Externals, globals, closures and enums, and the moment at which each is frozen."""
+
+import enum
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from stencilgen import gtscript
+from stencilgen.gtscript import Field
+
+Real = Field[float]
+GRAVITY = 9.81
+SHADOWED = -1.0
+
+
+@gtscript.enum
+class Scheme(enum.IntEnum):
+    UPWIND = 1
+    CENTRED = 2
+
+
+def value_of(stencil):
+    out = np.zeros((1, 1, 1))
+    stencil(out)
+    return out.item()
+
+
+def test_every_source_of_constants(backend, run):
+    SHADOWED, config = 2.0, SimpleNamespace(T=300.0, grid=SimpleNamespace(step=np.float32(0.1)))
+
+    @gtscript.function
+    def scaled(x):
+        from gt4py.cartesian.__externals__ import SCALE
+
+        return SCALE * x
+
+    @gtscript.stencil(backend, externals={"SCALE": 3, "GRAVITY": 0.0, "model": config, "helper": scaled})
+    def constants(out: Field[(float, (6,))]):
+        from __gtscript__ import PARALLEL, computation, interval
+        from stencilgen.__externals__ import helper, model
+
+        with computation(PARALLEL), interval(...):
+            out[0, 0, 0][0] = GRAVITY
+            out[0, 0, 0][1] = SHADOWED
+            out[0, 0, 0][2] = math.pi
+            out[0, 0, 0][3] = config.T
+            out[0, 0, 0][4] = model.grid.step
+            out[0, 0, 0][5] = helper(SHADOWED)
+
+    config.T = SHADOWED = 0.0
+    out = np.zeros((1, 1, 1, 6))
+    run(constants, out)
+    assert out.ravel().tolist() == [9.81, 2.0, math.pi, 300.0, float(np.float32(0.1)), 6.0]
+    assert constants.constants == {
+        "GRAVITY": 9.81,
+        "SHADOWED": 2.0,
+        "math.pi": math.pi,
+        "config.T": 300.0,
+        "model.grid.step": np.float32(0.1),
+        "SCALE": 3,
+    }
+
+
+def test_enums(backend, run):
+    @gtscript.stencil(backend, externals={"DEFAULT": Scheme.CENTRED})
+    def choose(out: Real, scheme: Scheme = Scheme.UPWIND):
+        from __externals__ import DEFAULT
+
+        with computation(PARALLEL), interval(...):
+            out = 1.5 if scheme == Scheme.UPWIND else Scheme.CENTRED * 10
+            if __INLINED(DEFAULT == Scheme.CENTRED):
+                out += 100
+
+    out = np.zeros((1, 1, 1))
+    run(choose, out)
+    assert out.item() == 101.5
+    run(choose, out, Scheme.CENTRED)
+    assert out.item() == 120
+
+
+def test_a_function_freezes_at_its_decoration_and_a_lazy_one_at_its_first_use():
+    factor, hooks = 1.0, []
+
+    @gtscript.function
+    def early():
+        return factor
+
+    @gtscript.lazy_function(lambda f: hooks.append(("before", f)), lambda f: hooks.append(("after", f)))
+    def late():
+        return factor
+
+    def both(out: Real):
+        with computation(PARALLEL), interval(...):
+            out = 10 * early() + late() + 100 * factor
+
+    factor = 2.0
+    assert hooks == []
+    assert value_of(gtscript.stencil("numpy", both)) == 212
+    factor = 3.0
+    assert value_of(gtscript.stencil("numpy", both)) == 312
+    assert hooks == [("before", late), ("after", late)]
+
+
+def test_a_function_may_call_one_that_is_defined_later():
+    @gtscript.function
+    def first():
+        return second() + 1
+
+    @gtscript.function
+    def second():
+        return 4
+
+    @gtscript.stencil("numpy")
+    def sample(out: Real):
+        with computation(PARALLEL), interval(...):
+            out = first()
+
+    assert value_of(sample) == 5
+
+
+@pytest.mark.parametrize(
+    ("before", "body", "expected"),
+    [
+        ("I = J = K = 10; PARALLEL = 'yes'", "with horizontal(region[I[0], J[0]]): out = K + 1", 1),
+        ("from math import sqrt, exp", "out = sqrt(9.0) * exp(0.0)", 3),
+        ("float32 = 'f4'", "out = float32(0.1)", float(np.float32(0.1))),
+        ("t = 5", "t = 2\nout = t", 2),
+        ("", "max = 2\nmin = max(max, 3)\nout = min", 3),
+        ("@gtscript.function\ndef max(x, y): return x - y", "out = max(5, 3)", 2),
+        ("", "out = LATE\nfrom __externals__ import LATE", 4),
+    ],
+)
+def test_names_that_have_another_meaning_outside(define, source_of, before, body, expected):
+    source = source_of(body, parameters="out: Field[float]", before=before)
+    assert_allclose(value_of(define(source, externals={"LATE": 4})), expected, rtol=0)
