@@ -130,7 +130,7 @@ def _contents() -> dict[str, dict[str, Any]]:
     """Each module's members, by its path."""
     exceptions = _named(errors, *(name for name in vars(errors) if name.startswith("GT")))
     language = _named(gtscript, "__all__", *gtscript.__all__, "_FieldDescriptor", "types", "Sequence")
-    cartesian = {
+    cartesian: dict[str, dict[str, Any]] = {
         "backend": {"from_name": _from_name, "REGISTRY": types.SimpleNamespace(names=list(BACKENDS))},
         "config": {
             "cache_settings": cache.SETTINGS,
