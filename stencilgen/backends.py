@@ -39,7 +39,7 @@ BACKENDS = {
     for backend in (
         Backend("debug", Engine.INTERPRETER, Device.CPU, "IJK", alignment=1),
         Backend("numpy", Engine.NUMPY, Device.CPU, "IJK", alignment=1),
-        Backend("dace:cpu", Engine.COMPILED, Device.CPU, "JKI"),
+        Backend("dace:cpu", Engine.COMPILED, Device.CPU, "KJI"),
         Backend("gt:cpu_ifirst", Engine.COMPILED, Device.CPU, "KJI"),
         Backend("dace:cpu_KJI", Engine.COMPILED, Device.CPU, "KJI"),
         Backend("gt:cpu_kfirst", Engine.COMPILED, Device.CPU, "IJK", alignment=1),

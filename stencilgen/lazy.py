@@ -54,5 +54,5 @@ class LazyStencil(Orchestrable):
             raise AttributeError(name)
         return getattr(self.implementation, name)
 
-    def _frozen_for_dace(self, shapes: Mapping[str, tuple[Any, ...]], origin: Any, domain: Any) -> "SDFG":
-        return self.implementation._frozen_for_dace(shapes, origin, domain)
+    def _frozen_for_dace(self, arguments: Mapping[str, Any], origin: Any, domain: Any) -> "SDFG":
+        return self.implementation._frozen_for_dace(arguments, origin, domain)

@@ -35,7 +35,9 @@ from stencilgen.passes.simplify_algebra import simplify_algebra
 from stencilgen.passes.split_versions import split_versions
 from stencilgen.passes.unfold_powers import unfold_powers
 from stencilgen.runtime.layout import Layout
+from stencilgen.schedule import choices
 from stencilgen.schedule.cpu import schedule_cpu
+from stencilgen.schedule.gpu import schedule_gpu
 from stencilgen.schedule.lowered import Lowered, Target
 from stencilgen.toolchain import machine
 
@@ -85,7 +87,8 @@ def optimise(stencil: Stencil, strict: bool) -> Stencil:
 
 def lower(stencil: Stencil, target: Target) -> Lowered:
     """Checked IR to scheduled kernels. The schedulers also recompute temporaries and share subexpressions."""
-    return schedule_cpu(optimise(stencil, target.strict), target)
+    schedule = schedule_gpu if target.device is Device.GPU else schedule_cpu
+    return schedule(optimise(stencil, target.strict), target)
 
 
 def build_graph(
@@ -106,7 +109,7 @@ def build_graph(
 def to_runtime_sdfg(lowered: Lowered, layout: Layout, placement: Placement | None) -> "SDFG":
     """The graph that a call runs: it knows the unit strides, and leaves the number of threads open."""
     names = symbols.graph_names(lowered.stencil)
-    known = {symbols.symbol(names[name], "stride", "IJK"[axis]): 1 for name, axis in layout.unit}
+    known = {symbols.symbol(names[name], "stride", dimension): n for name, dimension, n in layout.strides}
     return build_graph(lowered, Mode.STENCIL, known, placement)
 
 
@@ -123,9 +126,9 @@ def to_sdfg(
 
 
 def make_target(device: Device, order: tuple[int, ...], strict: bool, domain: Domain) -> Target:
-    target = Target(device, order, strict, domain)
-    if device is Device.GPU:
-        return target
+    target = Target(device, order, strict, domain, choices=choices.DEFAULTS)
+    if device is Device.GPU:  # how much shared memory there is, only a call knows
+        return replace(target, cache_bytes=0)
     own, shared = (
         machine.cache_bytes(2, target.cache_bytes),
         machine.cache_bytes(3, target.shared_cache_bytes),

@@ -1,34 +1,43 @@
-"""Joins each backend to what runs it."""
+"""Joins each backend to what builds and runs it."""
 
 import ctypes
 import functools
-import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stencilgen.analysis.footprint import Domain
 from stencilgen.backends import Backend, Engine
+from stencilgen.ir.nodes import K, Stencil
 from stencilgen.modes import Device
 from stencilgen.options import Options
 from stencilgen.passes.lower_limits import lower_limits
 from stencilgen.pipeline import Placement, axis_order
 from stencilgen.reference.interpreter import interpret
 from stencilgen.reference.vectorised import VectorisedStencil
+from stencilgen.runtime import cuda
 from stencilgen.runtime.cpu import CpuRunner, CpuVariant
+from stencilgen.runtime.gpu import GpuRunner, GpuVariant
 from stencilgen.runtime.interface import Interface
+from stencilgen.runtime.layout import Layout
 from stencilgen.runtime.replay import load_helper
 from stencilgen.runtime.runner import ReferenceRunner, Runner
-from stencilgen.schedule.lowered import Lowered
+from stencilgen.schedule.lowered import Lowered, Target
 from stencilgen.toolchain.cache import cache_folder
 from stencilgen.toolchain.compiler import Compiler, find_compiler, warn_of_fallback
 from stencilgen.toolchain.cpu_build import build_cpu_program
 from stencilgen.toolchain.machine import processor
+from stencilgen.toolchain.nvrtc import build_gpu_program, nvrtc_version
 from stencilgen.variants import Variants
 
 
 class CpuVariants(Variants[CpuVariant]):
     device = Device.CPU
-    compiler: Compiler
+
+    def __init__(self, stencil: Stencil, options: Options, compiler: Compiler) -> None:
+        super().__init__(stencil, options)
+        self.compiler = compiler
 
     def identity(self) -> object:
         return self.compiler, processor()
@@ -36,10 +45,8 @@ class CpuVariants(Variants[CpuVariant]):
     def generate(self, sdfg: Any, lowered: Lowered) -> Callable[[Path], None]:
         from stencilgen.sdfg.generation import generate_cpu_program
 
-        extra = {"in_place": sorted(lowered.in_place)}
-        return functools.partial(
-            build_cpu_program, generate_cpu_program(sdfg), self.compiler, self.options.strict, extra
-        )
+        program, extra = generate_cpu_program(sdfg), {"in_place": sorted(lowered.in_place)}
+        return functools.partial(build_cpu_program, program, self.compiler, self.options.strict, extra)
 
     def load(self, entry: Path) -> CpuVariant:
         return CpuVariant(entry)
@@ -48,31 +55,48 @@ class CpuVariants(Variants[CpuVariant]):
         return load_helper(self.compiler, cache_folder(self.options.cache_settings))
 
 
-class RunnerFactory:
-    """The runners of one stencil share its compiled variants."""
+class GpuVariants(Variants[GpuVariant]):
+    device = Device.GPU
 
-    def __init__(self, interface: Interface, backend: Backend, options: Options) -> None:
-        self._interface, self._backend = interface, backend
-        self._variants: Variants[Any] | None = None
-        stencil = interface.stencil
-        if backend.engine is Engine.COMPILED:
-            if compiler := find_compiler():
-                self._variants = CpuVariants(stencil, options)
-                self._variants.compiler = compiler
-                return
-            warn_of_fallback()
-        is_interpreted = backend.engine is Engine.INTERPRETER
-        self._reference = (
-            functools.partial(interpret, stencil)
-            if is_interpreted
-            else VectorisedStencil(lower_limits(stencil))
-        )
+    def identity(self) -> object:
+        return cuda.current_gpu().architecture, nvrtc_version()
 
-    def make(self, placement: Placement | None = None) -> Runner:
-        if self._variants is None:
-            return ReferenceRunner(self._interface, self._reference)
-        runner = CpuRunner(
-            self._interface, axis_order(self._backend), functools.partial(self._variants.find, placement)
+    def context(self) -> object:
+        return cuda.current_gpu().number
+
+    def target(self, placement: Placement | None, layout: Layout, domain: Domain) -> Target:
+        target = super().target(placement, layout, domain)
+        on_chip = replace(target, cache_bytes=cuda.current_gpu().shared_bytes)
+        return on_chip if domain[K] <= self.lower(on_chip).most_levels else target
+
+    def generate(self, sdfg: Any, lowered: Lowered) -> Callable[[Path], None]:
+        from stencilgen.sdfg.generation import generate_gpu_program
+
+        program, extra = generate_gpu_program(sdfg), {"in_place": sorted(lowered.in_place)}
+        architecture = cuda.current_gpu().architecture
+        return functools.partial(build_gpu_program, program, architecture, self.options.strict, extra)
+
+    def load(self, entry: Path) -> GpuVariant:
+        return GpuVariant(entry)
+
+
+def runner_factory(
+    interface: Interface, backend: Backend, options: Options
+) -> Callable[[Placement | None], Runner]:
+    """Makes the runners of one stencil, frozen or not. They share its compiled variants."""
+    stencil, order = interface.stencil, axis_order(backend)
+    if backend.device is Device.GPU:
+        on_gpu = GpuVariants(stencil, options)
+        return lambda at: GpuRunner(
+            interface, order, functools.partial(on_gpu.find, at), at is not None, options.device_sync
         )
-        runner.helper = self._variants.helper
-        return runner
+    if backend.engine is Engine.COMPILED:
+        if compiler := find_compiler():
+            on_cpu = CpuVariants(stencil, options, compiler)
+            return lambda at: CpuRunner(interface, order, functools.partial(on_cpu.find, at), on_cpu.helper)
+        warn_of_fallback()
+    is_interpreted = backend.engine is Engine.INTERPRETER
+    execute = (
+        functools.partial(interpret, stencil) if is_interpreted else VectorisedStencil(lower_limits(stencil))
+    )
+    return lambda _: ReferenceRunner(interface, execute)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from stencilgen import pipeline, runners
 from stencilgen.analysis.footprint import Domain
 from stencilgen.backends import Backend
+from stencilgen.embedding import embed
 from stencilgen.errors import ArgumentError, ArgumentTypeError, GTScriptDefinitionError
 from stencilgen.frontend.stencils import Parsed
 from stencilgen.modes import Mode
@@ -43,9 +44,9 @@ class StencilObject(Orchestrable):
         self._positional = [
             p.name for p in self._signature.parameters.values() if p.kind is not p.KEYWORD_ONLY
         ]
-        self._factory = runners.RunnerFactory(interface, backend, options)
-        self._call_runner, self._run_runner = self._factory.make(), self._factory.make()
-        self._unvalidated_runner = self._factory.make()
+        self._factory = runners.runner_factory(interface, backend, options)
+        self._call_runner, self._run_runner = self._factory(None), self._factory(None)
+        self._unvalidated_runner = self._factory(None)
         self.backend = backend.name
         self.definition_func = definition
         self.source = parsed.source
@@ -124,10 +125,9 @@ class StencilObject(Orchestrable):
         """The unexpanded graph, for any origin, domain and strides."""
         return pipeline.to_sdfg(self._interface.stencil, self._backend, self._options.strict, mode)
 
-    def _frozen_for_dace(self, shapes: Mapping[str, tuple[Any, ...]], origin: Any, domain: Any) -> "SDFG":
-        return pipeline.to_orchestrated_sdfg(
-            self._interface, self._backend, self._options.strict, shapes, origin, domain
-        )
+    def _frozen_for_dace(self, arguments: Mapping[str, Any], origin: Any, domain: Any) -> "SDFG":
+        backend, strict = self._backend, self._options.strict
+        return embed(self._interface, self._signature, backend, strict, arguments, origin, domain)
 
     def _call_timed(
         self,
@@ -196,7 +196,7 @@ class FrozenStencil(Orchestrable):
             name: field_origin(field, self.origin[name]) for name, field in interface.fields.items()
         }
         self._domain = self.domain
-        self._runner = stencil_object._factory.make(pipeline.Placement(self._origins, self.domain))
+        self._runner = stencil_object._factory(pipeline.Placement(self._origins, self.domain))
 
     def __repr__(self) -> str:
         return f"<{repr(self.stencil_object)[1:-1]}, frozen on {self.domain}>"
@@ -223,10 +223,10 @@ class FrozenStencil(Orchestrable):
             self._interface.stencil, stencil._backend, stencil._options.strict, mode, placement
         )
 
-    def _frozen_for_dace(self, shapes: Mapping[str, tuple[Any, ...]], origin: Any, domain: Any) -> "SDFG":
+    def _frozen_for_dace(self, arguments: Mapping[str, Any], origin: Any, domain: Any) -> "SDFG":
         if origin is not None or domain is not None:
             raise ArgumentError("a frozen stencil takes neither `origin` nor `domain`")
-        return self.stencil_object._frozen_for_dace(shapes, self._origins, self._domain)
+        return self.stencil_object._frozen_for_dace(arguments, self._origins, self._domain)
 
 
 def _frozen_origins(interface: Interface, origin: Any) -> dict[str, tuple[int, ...]]:

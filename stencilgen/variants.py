@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -21,6 +22,7 @@ from stencilgen.toolchain.cache import cache_folder, publish
 from stencilgen.toolchain.versions import generator_identity
 
 Variant = TypeVar("Variant")
+Result = TypeVar("Result")
 
 
 class Variants(Generic[Variant]):
@@ -47,21 +49,32 @@ class Variants(Generic[Variant]):
     def load(self, entry: Path) -> Variant:
         raise NotImplementedError
 
+    def context(self) -> object:
+        """What loaded code belongs to, besides the process."""
+        return None
+
+    def target(self, placement: Placement | None, layout: Layout, domain: Domain) -> Target:
+        """Only a frozen stencil is specialised on its domain, and one whose regions meet on a tiny domain."""
+        target = pipeline.make_target(self.device, layout.order, self.options.strict, ANY_DOMAIN)
+        target = replace(target, is_huge=layout.is_huge)
+        if placement:
+            return replace(target, domain=domain)
+        if self._has_regions and not self.lower(target).fits(domain):
+            return replace(target, domain=(*domain[:2], ANY_DOMAIN[2]))
+        return target
+
+    def lower(self, target: Target) -> Lowered:
+        if target not in self._lowered:
+            self._lowered[target] = self._timed("module_time", lambda: pipeline.lower(self.stencil, target))
+        return self._lowered[target]
+
     def find(self, placement: Placement | None, layout: Layout, domain: Domain) -> Variant:
         with self._lock:
-            target = pipeline.make_target(self.device, layout.order, self.options.strict, ANY_DOMAIN)
-            if placement or (self._has_regions and not self._lower(target).fits(domain)):
-                sizes = domain if placement else (*domain[:2], ANY_DOMAIN[2])
-                target = pipeline.make_target(self.device, layout.order, self.options.strict, sizes)
+            target = self.target(placement, layout, domain)
             key = repr((target, layout, placement, self.identity()))
-            if key not in self._loaded:
-                self._loaded[key] = self._fetch(key, target, layout, placement)
-            return self._loaded[key]
-
-    def _lower(self, target: Target) -> Lowered:
-        if target not in self._lowered:
-            self._lowered[target] = pipeline.lower(self.stencil, target)
-        return self._lowered[target]
+            if (key, self.context()) not in self._loaded:
+                self._loaded[key, self.context()] = self._fetch(key, target, layout, placement)
+            return self._loaded[key, self.context()]
 
     def _fetch(self, key: str, target: Target, layout: Layout, placement: Placement | None) -> Variant:
         options = self.options
@@ -77,7 +90,7 @@ class Variants(Generic[Variant]):
             raise BuildError(
                 f"`{self.stencil.name}` is not in the cache for this call, and `raise_if_not_cached` is set"
             )
-        lowered = self._timed("module_time", lambda: self._lower(target))
+        lowered = self.lower(target)
         compile_into = self._timed("codegen_time", lambda: self._generate(lowered, layout, placement))
         self._timed("build_time", lambda: publish(entry, compile_into, replace=is_present))
         try:
@@ -92,7 +105,7 @@ class Variants(Generic[Variant]):
         with pipeline.DACE_LOCK:
             return self.generate(pipeline.to_runtime_sdfg(lowered, layout, placement), lowered)
 
-    def _timed(self, timing: str, action: Callable[[], Any]) -> Any:
+    def _timed(self, timing: str, action: Callable[[], Result]) -> Result:
         started = time.perf_counter()
         result = action()
         self.options.add_time(timing, time.perf_counter() - started)

@@ -1,5 +1,6 @@
 """How far into the halo each statement is computed, and each name needed."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -102,7 +103,7 @@ class _BackwardWalk:
         targets = written(block.body)
         later = {name: self.needs[name] for name in targets if name in self.needs}
         carried: dict[str, Halo] = {}
-        for _ in range(len(targets) + 2):
+        for rounds in itertools.count():
             for name in targets:
                 self.needs[name] = join(later.get(name, NO_HALO), carried.get(name, NO_HALO))
             body = tuple(self._place(stmt, self._halo_of(stmt), ()) for stmt in reversed(block.body))[::-1]
@@ -116,6 +117,8 @@ class _BackwardWalk:
                 for access in limit_reads(block):
                     self._need(Use(access, False, ()), halo)
                 return body
+            if rounds > len(carried):  # a need has come round to where it started
+                break
         assert grown is not None
         raise IllegalStencilError(
             f"Illegal write and read with horizontal offset: `{source_name(grown.name)}` "

@@ -6,35 +6,29 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from stencilgen.analysis.ranges import may_meet
-from stencilgen.codegen import text
+from stencilgen.codegen import bounds, text
 from stencilgen.codegen.binding import Binding, Function
 from stencilgen.codegen.names import Names
-from stencilgen.codegen.parameters import Parameters
+from stencilgen.codegen.parameters import OWN_NAMES, Parameters
 from stencilgen.codegen.scalar import ScalarWriter
 from stencilgen.codegen.vector import VectorWriter
 from stencilgen.ir.nodes import (
     ALL_LEVELS,
     Access,
     Assign,
-    Bound,
     Call,
     I,
     J,
     K,
     Level,
     Order,
-    Range,
     source_name,
 )
 from stencilgen.ir.traversal import expressions, uses
 from stencilgen.ir.types import DType
 from stencilgen.schedule.cpu import LANE_MULTIPLE
-from stencilgen.schedule.kernel import CpuSchedule, Kernel, Loop, Stage, Sweep, loops_of
-from stencilgen.schedule.loops import needs_scalar_code
+from stencilgen.schedule.kernel import CpuSchedule, Kernel, Loop, Stage, Sweep, is_thin, loops_of
 
-_OWN_NAMES = (
-    "i j k ni nj nk i0 i1 j0 j1 k0 k1 row step start stop tiles worker workers lanes W Mask x".split()
-)
 _OUTLINE_ABOVE = 150
 """Statements in a kernel above which each loop is a function of its own, to keep compile time linear."""
 
@@ -47,11 +41,11 @@ def write_cpu_function(kernel: Kernel, schedule: CpuSchedule, binding: Binding) 
 class _KernelWriter:
     def __init__(self, kernel: Kernel, schedule: CpuSchedule, binding: Binding) -> None:
         self.kernel, self.schedule, self.binding = kernel, schedule, binding
-        self.names = Names([*_OWN_NAMES, binding.function])
+        self.names = Names([*OWN_NAMES, binding.function])
         self.parameters = Parameters(kernel, binding, self.names, "int64_t")
         self.buffers = {buffer.field.name: buffer for buffer in kernel.buffers}
         for name, buffer in self.buffers.items():
-            self.parameters.add_array(buffer.field, binding.arrays[name], (I, J, K), False, "")
+            self.parameters.add_array(buffer.field, binding.arrays[name], (I, J, K), False)
         self.registers = {field.name: field for field in kernel.registers}
         self.streams = {name: self.names.fresh(f"{name}_streams") for name in _streamable(kernel, schedule)}
         self.fetches = _first_touches(kernel, schedule) if schedule.prefetch and schedule.width else {}
@@ -63,12 +57,9 @@ class _KernelWriter:
         out.add(f"// {self.binding.function}{text.comment(self.kernel.span)}")
         declarations = ", ".join([*parameters.declarations, "int64_t worker", "int64_t workers"])
         with out.block(f"static __attribute__((noinline)) void {self.binding.function}({declarations})"):
-            out.add("namespace simd = sg::simd;", *parameters.constants)
-            scalars = ScalarWriter(self.names, _Rows(self, K))
-            for name, value in self.kernel.invariants:
-                out.add(
-                    f"const auto {self.names[name]} = {scalars.expression(value)};{text.comment(value.span)}"
-                )
+            out.add(
+                "namespace simd = sg::simd;", *parameters.preamble(ScalarWriter(self.names, _Rows(self, K)))
+            )
             for name, flag in self.streams.items():
                 out.add(f"const bool {flag} = {self._may_stream(name)};")
             self._tiles()
@@ -112,38 +103,23 @@ class _KernelWriter:
             for _, stage, loop in loops_of((sweep,)):
                 self._loop(loop, stage, sweep)
             return
-        ends = [(*self._levels(stage), stage.shift) for stage in sweep.stages]
-        first = text.extreme("min", [text.plus(start, -shift) for start, _, shift in ends])
-        last = text.extreme("max", [text.plus(stop, -shift) for _, stop, shift in ends])
-        forward = f"for (int64_t step = {first}; step < {last}; ++step)"
-        with out.block(
-            f"for (int64_t step = {last} - 1; step >= {first}; --step)"
-            if sweep.order is Order.BACKWARD
-            else forward
-        ):
-            for stage, (start, stop, shift) in zip(sweep.stages, ends, strict=True):
-                with out.block(
-                    f"if (const int64_t k = {text.plus('step', shift)}; k >= {start} && k < {stop})"
-                ):
+        first, last = bounds.sweep_steps(sweep)
+        rising, falling = (
+            f"step = {first}; step < {last}; ++step",
+            f"step = {last} - 1; step >= {first}; --step",
+        )
+        with out.block(f"for (Index {falling if sweep.order is Order.BACKWARD else rising})"):
+            for stage in sweep.stages:
+                with out.block(f"if ({bounds.stage_test(stage)})"):
                     for loop in stage.loops:
                         self._loop(loop, stage, sweep)
-
-    def _levels(self, stage: Stage) -> tuple[str, str]:
-        return _clipped(["k0"], ["k1"], [stage.interval] if stage.interval != ALL_LEVELS else [], "nk")
-
-    def _columns(self, loop: Loop, axis: int) -> tuple[str, str]:
-        name, (low, high) = "ij"[axis], loop.reach[axis]
-        ranges = [box[axis] for box in loop.boxes]
-        if loop.halo[axis] != loop.reach[axis]:
-            ranges.append(Range(Bound(loop.halo[axis][0]), Bound(loop.halo[axis][1], from_end=True)))
-        return _clipped([text.plus(f"{name}0", low)], [text.plus(f"{name}1", high)], ranges, f"n{name}")
 
     def _loop(self, loop: Loop, stage: Stage, sweep: Sweep) -> None:
         out, schedule = self.out, self.schedule
         m, c = "ij"[schedule.march], "ij"[schedule.cross]
         (first_row, last_row), (start, stop) = (
-            self._columns(loop, schedule.march),
-            self._columns(loop, schedule.cross),
+            bounds.loop_columns(loop, schedule.march),
+            bounds.loop_columns(loop, schedule.cross),
         )
         with contextlib.ExitStack() as blocks:
             if schedule.width:
@@ -156,21 +132,18 @@ class _KernelWriter:
             limits = [box[schedule.cross] for box in loop.boxes]
             if schedule.vector == K:
                 blocks.enter_context(out.block(f"for (int64_t {c} = {start}; {c} < {stop}; ++{c})"))
-                (start, stop), limits = self._levels(stage), [stage.interval]
+                (start, stop), limits = bounds.stage_levels(stage), [stage.interval]
             blocks.enter_context(
                 out.block(f"if (const int64_t start = {start}, stop = {stop}; start < stop)")
             )
-            if needs_scalar_code(loop.body) or any(map(_is_thin, limits)):
+            if not loop.is_straight or any(map(is_thin, limits)):
                 self._scalar_row(loop)
             else:
                 self._vector_row(loop, sweep)
 
     def _scalar_row(self, loop: Loop) -> None:
         rows, body = _Rows(self, self.schedule.vector), text.Lines()
-        for name in dict.fromkeys(use.access.name for use in uses(loop.body)):
-            if name in self.registers:
-                body.add(f"{text.value_type(self.registers[name].dtype)} {self.names[name]}{{}};")
-        ScalarWriter(self.names, rows, self.registers).statements(loop.body, body)
+        ScalarWriter(self.names, rows, self.registers).loop_body(loop.body, body)
         lane = "ijk"[self.schedule.vector]
         self.out.add(*rows.declarations)
         with self.out.block(f"for (int64_t {lane} = start; {lane} < stop; ++{lane})"):
@@ -197,13 +170,15 @@ class _KernelWriter:
             self.out.add(*writer.out.lines)
 
     def _prefetch(self, access: Access, rows: "_Rows", sweep: Sweep) -> str:
-        """Asks for what this access will need one row of the march from now."""
+        """Asks for what this access will need in the next row that it visits."""
         schedule = self.schedule
         ahead = rows.stride(access, schedule.march)
         if (
             rows.stride(access, K) == "1" and schedule.vector != K
         ):  # a line serves many levels, so lanes take turns
             ahead += f" + k % W * {rows.stride(access, schedule.vector)}"
+        elif schedule.vector != K and schedule.levels != 1:
+            ahead = text.times(str(int(sweep.order)), rows.stride(access, K))
         fetch = f"__builtin_prefetch(&{rows.element(access, {})} + {ahead}, 0, 2);"
         return f"if (!{self.streams[access.name]}) {fetch}" if access.name in self.streams else fetch
 
@@ -238,21 +213,7 @@ class _Rows:
         if access.name not in self.writer.buffers:
             return text.times(text.plus(name, access.offset[axis]), stride)
         extent = self.writer.buffers[access.name].extents[axis]
-        index = text.plus(f"{name} - {name}0", access.offset[axis] - extent.low)
-        if extent.is_ring:
-            index = "0" if extent.size == Bound(1) else f"int64_t(unsigned({index}) % {extent.size.offset})"
-        return text.times(index, stride)
-
-
-def _clipped(starts: list[str], stops: list[str], ranges: list[Range], size: str) -> tuple[str, str]:
-    starts = starts + [text.bound(each.start, size) for each in ranges if each.start]
-    stops = stops + [text.bound(each.stop, size) for each in ranges if each.stop]
-    return text.extreme("max", starts), text.extreme("min", stops)
-
-
-def _is_thin(limits: Range) -> bool:
-    start, stop = limits.start, limits.stop
-    return bool(start and stop and start.from_end == stop.from_end and stop.offset - start.offset <= 2)
+        return text.times(bounds.buffer_index(extent, axis, access.offset[axis]), stride)
 
 
 def _widest(loop: Loop) -> int:
@@ -274,7 +235,7 @@ def _streamable(kernel: Kernel, schedule: CpuSchedule) -> list[str]:
         for operand in kernel.operands
         if operand.reads is None and operand.field.axes == (I, J, K) and not operand.field.data_dims
         for name in [operand.field.name]
-        if not any(loop.boxes or needs_scalar_code(loop.body) for _, loop in writes[name])
+        if not any(loop.boxes or not loop.is_straight for _, loop in writes[name])
         and not any(
             may_meet([a.interval, b.interval], 4)
             for (a, _), (b, _) in itertools.combinations(writes[name], 2)
@@ -289,7 +250,7 @@ def _first_touches(kernel: Kernel, schedule: CpuSchedule) -> dict[int, list[Acce
     best: dict[tuple[object, ...], tuple[int, Stage, Loop, Access]] = {}
     for _, stage, loop in loops_of(kernel.sweeps):
         for access, _, _ in uses(loop.body):
-            if access.name in full and access.is_static and not loop.boxes and not _is_thin(stage.interval):
+            if access.name in full and access.is_static and not loop.boxes and not is_thin(stage.interval):
                 key, lead = (access.name, access.index), loop.lead + access.offset[schedule.march]
                 if key not in best or lead > best[key][0]:
                     best[key] = (lead, stage, loop, access)

@@ -31,7 +31,7 @@ def identifier(name: str) -> str:
         r"[^A-Za-z0-9_]", lambda match: "_" if match[0].isascii() else f"u{ord(match[0]):04x}", name
     )
     text = re.sub(r"__+", "_", text)
-    if not text[:1].isalpha():
+    if not text[:1].isalpha() or text.startswith("dace"):  # DaCe keeps symbols named `__dace...` to itself
         text = "x" + text
     return text + "_" if text in RESERVED or _MAY_BE_MACRO.fullmatch(text) else text
 

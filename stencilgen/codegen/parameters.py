@@ -5,59 +5,71 @@ import re
 from stencilgen.codegen import text
 from stencilgen.codegen.binding import Array, Binding
 from stencilgen.codegen.names import Names
+from stencilgen.codegen.scalar import ScalarWriter
 from stencilgen.ir.nodes import Access, Field, K, Literal
 from stencilgen.schedule.kernel import Kernel
 
+OWN_NAMES = """
+i j k ni nj nk i0 i1 j0 j1 k0 k1 Index worker workers step tile tiles tiles_i tiles_j tiles_k
+row start stop lanes W Mask x chip thread chunk u
+""".split()  # noqa: SIM905
+"""The variables of generated functions. Users' names make way for them."""
+
 
 class Parameters:
-    def __init__(
-        self, kernel: Kernel, binding: Binding, names: Names, index_type: str, qualifier: str = ""
-    ) -> None:
+    def __init__(self, kernel: Kernel, binding: Binding, names: Names, index_type: str) -> None:
+        self.kernel = kernel
         self.names = names
         self.index_type = index_type
         self.declarations: list[str] = []
         self.arguments: list[str] = []
-        self.constants: list[str] = []
         self.fields: dict[str, Field] = {}
         self.strides: dict[str, dict[int, str]] = {}
         """By dimension: 0 to 2 are I, J and K, and the data dimensions follow."""
         self.levels: dict[str, tuple[str, str]] = {}
+        self._constants: list[str] = []
         for operand in kernel.operands:
             self.add_array(
-                operand.field,
-                binding.arrays[operand.field.name],
-                operand.field.axes,
-                operand.writes is None,
-                qualifier,
+                operand.field, binding.arrays[operand.field.name], operand.field.axes, operand.writes is None
             )
         for scalar in kernel.scalars:
             self.add(text.value_type(scalar.dtype), names[scalar.name], binding.scalars[scalar.name])
         for name, size in zip(("ni", "nj", "nk"), binding.domain, strict=True):
             if _is_number(size):
-                self.constants.append(f"constexpr {index_type} {name} = {size};")
+                self._constants.append(f"constexpr Index {name} = {size};")
             else:
                 self.add(index_type, name, size)
+
+    def preamble(self, writer: ScalarWriter) -> list[str]:
+        """The first lines of the function."""
+        invariants = [
+            f"const auto {self.names[name]} = {writer.expression(value)};"
+            for name, value in self.kernel.invariants
+        ]
+        return [f"using Index = {self.index_type};", *self._constants, *invariants]
 
     def add(self, ctype: str, name: str, argument: str) -> str:
         self.declarations.append(f"{ctype} {name}")
         self.arguments.append(argument)
         return name
 
-    def add_array(
-        self, field: Field, array: Array, axes: tuple[int, ...], is_input: bool, qualifier: str
-    ) -> None:
-        name, pointer = self.names[field.name], f"{'const ' * is_input}{text.memory_type(field.dtype)}*"
-        self.add(f"{pointer} {qualifier}".strip(), name, f"({pointer})({array.pointer})")
+    def add_array(self, field: Field, array: Array, axes: tuple[int, ...], is_input: bool) -> None:
+        pointer = f"{'const ' * is_input}{text.memory_type(field.dtype)}*"
+        self.add(pointer, self.names[field.name], f"({pointer})({array.pointer})")
+        self.describe(field, array, axes)
+
+    def describe(self, field: Field, array: Array, axes: tuple[int, ...]) -> None:
+        name, dimensions = self.names[field.name], [*axes, *range(3, 3 + len(field.data_dims))]
         self.fields[field.name] = field
-        dimensions = [*axes, *range(3, 3 + len(field.data_dims))]
         self.strides[field.name] = {
             n: self._integer(f"{name}_s{'ijk'[n] if n <= K else n - 3}", stride)
             for n, stride in zip(dimensions, array.strides, strict=True)
         }
         if array.levels:
+            first, last = array.levels
             self.levels[field.name] = (
-                self._integer(f"{name}_first", array.levels[0]),
-                self._integer(f"{name}_last", array.levels[1]),
+                self._integer(f"{name}_first", first),
+                self._integer(f"{name}_last", last),
             )
 
     def _integer(self, like: str, value: str) -> str:

@@ -1,6 +1,7 @@
 """Writes statements as C++ for one point at a time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from stencilgen.codegen import text
@@ -11,6 +12,7 @@ from stencilgen.ir.nodes import (
     Box,
     Call,
     Expr,
+    Field,
     If,
     Level,
     Literal,
@@ -19,6 +21,7 @@ from stencilgen.ir.nodes import (
     Stmt,
     While,
 )
+from stencilgen.ir.traversal import uses
 from stencilgen.ir.types import COMPARISONS, DType, Op
 
 INFIX = {op: op.value for op in COMPARISONS | {Op.ADD, Op.SUB, Op.MUL, Op.DIV}}
@@ -78,10 +81,10 @@ def inside(box: Box) -> str:
 class ScalarWriter:
     """The point is (i, j, k). `registers` names the temporaries that are local variables."""
 
-    def __init__(self, names: Names, memory: Memory, registers: Iterable[str] = ()) -> None:
+    def __init__(self, names: Names, memory: Memory, registers: Mapping[str, Field] | None = None) -> None:
         self.names = names
         self.memory = memory
-        self.registers = set(registers)
+        self.registers = registers or {}
 
     def expression(self, expr: Expr) -> str:
         match expr:
@@ -102,6 +105,12 @@ class ScalarWriter:
                 return f"({element} != 0)" if expr.dtype is DType.BOOL else element
             case Call(op, args, dtype):
                 return scalar_call(op, [self.expression(arg) for arg in args], args[-1].dtype, dtype)
+
+    def loop_body(self, body: Sequence[Stmt], out: text.Lines) -> None:
+        for name in dict.fromkeys(use.access.name for use in uses(body)):
+            if name in self.registers:
+                out.add(f"{text.value_type(self.registers[name].dtype)} {self.names[name]}{{}};")
+        self.statements(body, out)
 
     def statements(self, body: Iterable[Stmt], out: text.Lines) -> None:
         for stmt in body:
@@ -124,6 +133,7 @@ class ScalarWriter:
 
     def _assignment(self, stmt: Assign, out: text.Lines) -> None:
         target, tail = stmt.target, f" = {self.expression(stmt.value)};{text.comment(stmt.span)}"
+        target = replace(target)  # not the object of any read, which `memory` may have loaded already
         if target.is_static:
             place = (
                 self.names[target.name] if target.name in self.registers else self.memory.element(target, {})

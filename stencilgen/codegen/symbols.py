@@ -1,18 +1,29 @@
 """The names of a graph's arrays and symbols. The runtime needs them too, so this does not import DaCe."""
 
-from stencilgen.codegen.names import Names
+from collections.abc import Sequence
+
+from stencilgen.codegen.names import Names, identifier
 from stencilgen.ir.nodes import Field, Stencil
 
 DOMAIN = ("__domain_I", "__domain_J", "__domain_K")
 THREADS = "__threads"
 
 
-def graph_names(stencil: Stencil) -> Names:
+def _name_parameters(parameters: Sequence[str]) -> Names:
     """Parameters keep their names wherever C++ allows."""
     names = Names()
-    for parameter in sorted(stencil.parameters, key=lambda p: Names().fresh(p.name) != p.name):
-        names.of(parameter.name, parameter.name)
+    for name in sorted(parameters, key=lambda name: identifier(name) != name):
+        names.of(name, name)
     return names
+
+
+def graph_names(stencil: Stencil) -> Names:
+    return _name_parameters([parameter.name for parameter in stencil.parameters])
+
+
+def parameter_names(parameters: Sequence[str]) -> dict[str, str]:
+    names = _name_parameters(parameters)
+    return {name: names[name] for name in parameters}
 
 
 def dimensions(field: Field) -> list[str]:

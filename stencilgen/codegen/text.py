@@ -79,12 +79,6 @@ def bound(end: Bound, size: str) -> str:
     return plus(size if end.from_end else "0", end.offset)
 
 
-def extreme(function: str, terms: list[str], ctype: str = "int64_t") -> str:
-    """The `min` or `max` of the terms."""
-    first, *rest = dict.fromkeys(terms)
-    return f"sg::{function}<{ctype}>({first}, {extreme(function, rest, ctype)})" if rest else first
-
-
 def comment(span: Span | None) -> str:
     """Points to the user's line. The file's name is cut down to characters that cannot end a comment."""
     if span is None:

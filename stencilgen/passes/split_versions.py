@@ -2,13 +2,14 @@ from collections import Counter
 from dataclasses import replace
 
 from stencilgen.ir.nodes import Access, Assign, Block, Expr, Field, K, Stencil, Stmt
-from stencilgen.ir.traversal import Temporaries, bottom_up, map_expressions, map_targets, uses
+from stencilgen.ir.traversal import Temporaries, bottom_up, map_expressions, map_targets, uses, written
 
 
 def split_versions(stencil: Stencil) -> Stencil:
     """x = a; y = x; x = b  ->  x#1 = a; y = x#1; x = b
 
-    A value that is overwritten, or dead, by the end of its level gets a temporary of its own.
+    A value that is overwritten, or dead, by the end of its level gets a temporary of its own. So does
+    an output that is read again, which then need not be read from memory.
     """
     temporaries, fields = Temporaries(stencil.temporaries), stencil.fields()
     writes = Counter(use.access.name for block in stencil.blocks for use in uses(block.body) if use.is_write)
@@ -48,6 +49,7 @@ def _split(
     }
     remaining = Counter(map(_overwritten, block.body))
     versions: dict[str, str] = {}
+    stored: set[str] = set()  # outputs that already hold their version
 
     def renamed(access: Access) -> Access:
         is_versioned = access.name in versions and not access.is_vertical
@@ -56,16 +58,29 @@ def _split(
     def rename_reads(expr: Expr) -> Expr:
         return renamed(expr) if isinstance(expr, Access) else expr
 
-    body = []
-    for stmt in block.body:
+    last_read = {
+        use.access.name: n for n, stmt in enumerate(block.body) for use in uses([stmt]) if not use.is_write
+    }
+    body: list[Stmt] = []
+    for position, stmt in enumerate(block.body):
         name = _overwritten(stmt)
+        for changed in written([stmt]) & stored - {name}:  # in part, so the version no longer tells all
+            versions.pop(changed, None)
         stmt = map_expressions(stmt, bottom_up(rename_reads))
-        if name is not None and name not in unsure:
-            remaining[name] -= 1
-            is_only_write = writes[name] == 1 and K in fields[name].axes
-            if remaining[name] or not (name in live or is_only_write):
-                versions[name] = temporaries.new(name, fields[name].dtype, stmt.span).name
-            else:
-                versions.pop(name, None)
-        body.append(map_targets(stmt, renamed))
+        if name is None or name in unsure:
+            body.append(map_targets(stmt, renamed))
+            continue
+        assert isinstance(stmt, Assign)
+        remaining[name] -= 1
+        is_final = not remaining[name] and (name in live or (writes[name] == 1 and K in fields[name].axes))
+        if is_final and (name in temporaries.fields or last_read.get(name, 0) <= position):
+            versions.pop(name, None)
+            body.append(stmt)
+            continue
+        version = temporaries.new(name, fields[name].dtype, stmt.span)
+        versions[name] = version.name
+        body.append(replace(stmt, target=version))
+        if is_final:
+            stored.add(name)
+            body.append(replace(stmt, value=version))
     return replace(block, body=tuple(body))

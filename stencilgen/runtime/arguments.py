@@ -3,6 +3,7 @@
 import enum
 import math
 import operator
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -39,7 +40,7 @@ def check_call(
     validate: bool,
 ) -> CheckedCall:
     """Without `validate`, scalars are converted and a domain may be empty. Memory is always protected."""
-    origins = _origins_by_name(interface, origin)
+    origins = origins_by_name(interface, origin)
     fields = {
         name: _locate(field, arguments[name], origins, device, reorder)
         for name, field in interface.fields.items()
@@ -98,7 +99,7 @@ def full_origin(field: Field, origin: Any) -> tuple[int, ...]:
 
 def explicit_origins(interface: Interface, origin: Any) -> dict[str, tuple[int, ...]] | None:
     """Each field's full origin; None if `origin` leaves any of them to a default."""
-    origins = _origins_by_name(interface, origin)
+    origins = origins_by_name(interface, origin)
     if any(origins.get(name) is None for name, field in interface.fields.items() if field.axes):
         return None
     return {
@@ -107,8 +108,10 @@ def explicit_origins(interface: Interface, origin: Any) -> dict[str, tuple[int, 
     }
 
 
-def _origins_by_name(interface: Interface, origin: Any) -> Mapping[str, Any]:
+def origins_by_name(interface: Interface, origin: Any) -> Mapping[str, Any]:
     origins = {} if origin is None else origin if isinstance(origin, Mapping) else {"_all_": origin}
+    # Python normalises the names in source, but not those in strings.
+    origins = {unicodedata.normalize("NFKC", str(name)): value for name, value in origins.items()}
     if origins.get("_all_") is None:
         return origins
     shared = integers(origins["_all_"], "'origin' value")

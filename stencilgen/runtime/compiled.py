@@ -37,8 +37,7 @@ class CompiledRunner(Runner, Generic[Variant]):
         staged = {name for name, located in call.fields.items() if not _is_aligned(located.array)}
         while True:
             copied = with_copies(call, staged)
-            arrays = {f.field: (f.array.shape, element_strides(f.array)) for f in copied.fields.values()}
-            variant = self._variant_for(find_layout(arrays, self._order), call.domain)
+            variant = self._variant_for(self.layout(copied), call.domain)
             unsafe = {
                 source
                 for source, target in shared
@@ -48,6 +47,10 @@ class CompiledRunner(Runner, Generic[Variant]):
             if unsafe <= staged:
                 return copied, variant, staged
             staged |= unsafe
+
+    def layout(self, call: CheckedCall) -> Layout:
+        arrays = {f.field: (f.array.shape, element_strides(f.array)) for f in call.fields.values()}
+        return find_layout(arrays, self._order)
 
     def write_back(self, call: CheckedCall, copied: CheckedCall, staged: set[str]) -> None:
         for name in staged & self.interface.outputs:

@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from stencilgen.codegen.symbols import THREADS
+from stencilgen.analysis.footprint import Domain
+from stencilgen.runtime.interface import Interface
+from stencilgen.runtime.layout import Layout
 from stencilgen.runtime.arguments import CheckedCall
 from stencilgen.runtime.arrays import address
 from stencilgen.runtime.compiled import CompiledRunner
 from stencilgen.runtime.overlap import spans_overlap
 from stencilgen.runtime.replay import Plans
-from stencilgen.toolchain.cpu_build import LIBRARY, MANIFEST
+from stencilgen.toolchain.cache import MANIFEST
+from stencilgen.toolchain.cpu_build import LIBRARY
 from stencilgen.toolchain.machine import thread_count
 
 _IDLE_STATES = 8  # as in toolchain/include/dace/dace.h
@@ -61,8 +65,16 @@ class CpuVariant:
 
 
 class CpuRunner(CompiledRunner[CpuVariant]):
-    helper: Callable[[], ctypes.PyDLL | None]
-    _plans: Plans | None = None
+    def __init__(
+        self,
+        interface: Interface,
+        order: tuple[int, ...],
+        variant_for: Callable[[Layout, Domain], CpuVariant],
+        helper: Callable[[], ctypes.PyDLL | None],
+    ) -> None:
+        super().__init__(interface, order, variant_for)
+        self._helper = helper
+        self._plans: Plans | None = None
 
     def run(self, call: CheckedCall, arguments: dict[str, Any], origin: Any, domain: Any) -> None:
         copied, variant, staged = self.prepare(call)
@@ -92,7 +104,7 @@ class CpuRunner(CompiledRunner[CpuVariant]):
         words: list[int],
     ) -> None:
         if self._plans is None:
-            if (helper := self.helper()) is None:
+            if (helper := self._helper()) is None:
                 return
             self._plans = Plans(helper, self.interface)
             self.replay = self._plans.replay

@@ -10,10 +10,14 @@ from stencilgen.ir.nodes import Field, I, J, K
 
 @dataclass(frozen=True)
 class Layout:
-    """`order` lists the axes of most fields from the largest stride down. `unit` has (field, axis) pairs."""
+    """`order` lists the axes of most fields, from the largest stride down.
+
+    `strides` are those that the code may rely on: (field, dimension, stride in elements).
+    """
 
     order: tuple[int, ...]
-    unit: tuple[tuple[str, int], ...]
+    strides: tuple[tuple[str, str, int], ...]
+    is_huge: bool = True
 
 
 def find_layout(
@@ -31,7 +35,7 @@ def find_layout(
         elif set(ordered) == {I, J}:
             votes[(K, *ordered) if ordered == (J, I) else (*ordered, K)] += not votes
         if ordered and strides[field.axes.index(ordered[-1])] == 1:
-            unit.append((field.name, ordered[-1]))
+            unit.append((field.name, "IJK"[ordered[-1]], 1))
     return Layout(votes.most_common(1)[0][0] if votes else usual, tuple(unit))
 
 

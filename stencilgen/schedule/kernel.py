@@ -1,10 +1,12 @@
 """A scheduled kernel: plain data, with every choice made. Library nodes store it as JSON."""
 
+import enum
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stencilgen.analysis.extents import Halo
-from stencilgen.ir.nodes import Bound, Box, Expr, Field, Node, Order, Range, Scalar, Stmt
+from stencilgen.ir.nodes import Assign, Bound, Box, Expr, Field, I, J, K, Node, Order, Range, Scalar, Stmt
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +22,10 @@ class Loop:
     halo: Halo
     reach: Halo
     lead: int = 0
+
+    @property
+    def is_straight(self) -> bool:
+        return all(map(is_straight, self.body))
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,17 +54,27 @@ class Extent:
     is_ring: bool = False
 
 
+class Place(enum.Enum):
+    MEMORY = enum.auto()
+    """A transient of the graph, with a part for each worker."""
+    SHARED = enum.auto()
+    """The shared memory of a GPU's block."""
+    PRIVATE = enum.auto()
+    """The registers of a GPU's thread, which holds only its own column."""
+
+
 @dataclass(frozen=True, slots=True)
 class Buffer:
-    """A temporary that is private to a worker, with an extent for each of I, J and K."""
+    """A temporary that belongs to one worker, a CPU's thread or a GPU's block. It has extents for I, J and K."""
 
     field: Field
     extents: tuple[Extent, Extent, Extent]
+    place: Place = Place.MEMORY
 
 
 @dataclass(frozen=True, slots=True)
 class Operand:
-    """A field in memory that all workers see: an argument, or a temporary that passes between kernels.
+    """A field in memory that all workers see.
 
     `reads` and `writes` give a range for each of the field's axes. A `clamped` field may be used on any
     level of its array. If `fills` is true, every point of `writes` is written.
@@ -91,6 +107,48 @@ class CpuSchedule:
     def cross(self) -> int:
         return 1 - self.march
 
+    @property
+    def buffer_order(self) -> tuple[int, ...]:
+        """A buffer's axes, from the largest stride down."""
+        return self.march, self.cross if self.vector == K else K, self.vector
+
+
+@dataclass(frozen=True, slots=True)
+class GpuSchedule:
+    """A block of `threads` along I, J and K takes a `tile` of columns; with None, one block takes all.
+
+    If `owns_column`, the threads lie over the tile and its halo, starting at `low`. Otherwise they share out
+    each loop's points anew. A thread does `levels` levels, or all. For each sweep, `unrolls` says how many
+    levels' operands are loaded at once, and these are asked for `prefetch` levels earlier. With `most_blocks`,
+    so many take the tiles in turn. `order` lists the axes from the largest stride down.
+    """
+
+    order: tuple[int, ...]
+    threads: tuple[int, ...]
+    tile: tuple[int, ...] | None
+    low: tuple[int, int]
+    owns_column: bool = True
+    levels: int | None = None
+    unrolls: tuple[int, ...] = ()
+    prefetch: int = 0
+    most_blocks: int | None = None
+    is_wide: bool = False
+    """Indices need 64 bits."""
+
+    @property
+    def depth(self) -> int | None:
+        """The levels that a block does."""
+        return self.levels and self.levels * self.threads[K]
+
+    @property
+    def spans(self) -> tuple[int, ...]:
+        """A block's points along I, J and K; 0 stands for a whole axis."""
+        return *(self.tile or (0, 0)), self.depth or 0
+
+    @property
+    def buffer_order(self) -> tuple[int, ...]:
+        return K, *(axis for axis in self.order if axis != K)
+
 
 @dataclass(frozen=True, slots=True)
 class Kernel(Node):
@@ -103,8 +161,33 @@ class Kernel(Node):
     registers: tuple[Field, ...]
     buffers: tuple[Buffer, ...]
     sweeps: tuple[Sweep, ...]
-    schedule: CpuSchedule
+    schedule: CpuSchedule | GpuSchedule
     strict: bool
+
+    def shared_bytes(self) -> tuple[int, int]:
+        """The shared memory of a block: a fixed part, and a part for each level of the domain."""
+        fixed = per_level = 0
+        for buffer in (buffer for buffer in self.buffers if buffer.place is Place.SHARED):
+            sizes = [extent.size for extent in buffer.extents]
+            plane = (
+                buffer.field.dtype.size
+                * math.prod(buffer.field.data_dims)
+                * sizes[I].offset
+                * sizes[J].offset
+            )
+            fixed, per_level = fixed + plane * sizes[K].offset, per_level + plane * sizes[K].from_end
+        return fixed, per_level
+
+
+def is_straight(stmt: Stmt) -> bool:
+    """False for loops and scattered writes, which run one point at a time."""
+    return isinstance(stmt, Assign) and stmt.target.is_static
+
+
+def is_thin(limits: Range) -> bool:
+    """True for a range of one or two points, whatever the domain."""
+    start, stop = limits.start, limits.stop
+    return bool(start and stop and start.from_end == stop.from_end and stop.offset - start.offset <= 2)
 
 
 def loops_of(sweeps: tuple[Sweep, ...]) -> Iterator[tuple[Sweep, Stage, Loop]]:

@@ -1,20 +1,16 @@
 """Fuses the statements of a block into as few loops as their dependences allow."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stencilgen.analysis import cost
 from stencilgen.analysis.extents import NO_HALO, Halo, Placed
-from stencilgen.ir.nodes import Assign, Box, Stmt
-from stencilgen.ir.traversal import peel_regions, uses, written
-from stencilgen.schedule.kernel import Loop
+from stencilgen.ir.nodes import Box, Stmt
+from stencilgen.ir.traversal import expressions, peel_regions, uses, written
+from stencilgen.schedule.kernel import Loop, is_straight
 
 _LONGEST_LOOP = 120
 """Statements; C++ compilers need more than linear time for a longer body."""
-
-
-def needs_scalar_code(body: Iterable[Stmt]) -> bool:
-    """Loops and scattered writes run one point at a time."""
-    return not all(isinstance(stmt, Assign) and stmt.target.is_static for stmt in body)
 
 
 @dataclass
@@ -23,9 +19,12 @@ class _Draft:
     halo: Halo
     reach: Halo
     body: list[Stmt]
+    is_dear: bool = False
 
 
-def fuse_loops(halos: Sequence[Placed], reaches: Sequence[Placed], outputs: set[str]) -> tuple[Loop, ...]:
+def fuse_loops(
+    halos: Sequence[Placed], reaches: Sequence[Placed], outputs: set[str], split_dear: bool
+) -> tuple[Loop, ...]:
     """Works backward, and puts each statement as late as it can go, so that it lands with its readers."""
     drafts: list[_Draft] = []  # last to run first
     similar: dict[tuple[object, ...], list[int]] = {}
@@ -41,14 +40,19 @@ def fuse_loops(halos: Sequence[Placed], reaches: Sequence[Placed], outputs: set[
             if is_write:
                 least = max(least, reader.get(access.name, 0), neighbour.get(access.name, -1) + 1)
         halo, reach = (NO_HALO, NO_HALO) if written([stmt]) & outputs else (placed.halo, reached.halo)
-        candidates = similar.setdefault((boxes, halo, reach, needs_scalar_code([stmt])), [])
-        index = next(
-            (n for n in candidates if n >= least and len(drafts[n].body) < _LONGEST_LOOP), len(drafts)
+        candidates = similar.setdefault((boxes, halo, reach, is_straight(stmt)), [])
+        is_dear = split_dear and any(map(cost.is_dear, expressions([stmt])))
+        roomy = (
+            n
+            for n in candidates
+            if len(drafts[n].body) < _LONGEST_LOOP and not (is_dear and drafts[n].is_dear)
         )
+        index = next((n for n in roomy if n >= least), len(drafts))
         if index == len(drafts):
             drafts.append(_Draft(boxes, halo, reach, []))
             candidates.append(index)
         drafts[index].body.append(stmt)
+        drafts[index].is_dear |= is_dear
         for access, is_write, _ in found:
             first = writer if is_write else neighbour if access.is_sideways else reader
             first[access.name] = max(index, first.get(access.name, 0))

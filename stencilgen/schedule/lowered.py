@@ -1,13 +1,17 @@
 """What a scheduler is given, and what it returns."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from stencilgen.analysis.extents import Halo, find_extents
+from stencilgen.analysis.extents import find_extents
 from stencilgen.analysis.footprint import ANY_DOMAIN, Domain
-from stencilgen.ir.nodes import Field, Stencil
+from stencilgen.analysis.ranges import LARGE
+from stencilgen.ir.nodes import Stencil
 from stencilgen.modes import Device
+from stencilgen.schedule.choices import DEFAULTS, Choices
 from stencilgen.schedule.kernel import Kernel
+
+USUAL_LEVELS = 80
+"""What schedulers plan for when the domain is not known."""
 
 
 @dataclass(frozen=True)
@@ -19,22 +23,22 @@ class Target:
     strict: bool = False
     domain: Domain = ANY_DOMAIN
     cache_bytes: int = 512 * 1024
-    """Of the largest cache that a core has to itself."""
+    """The largest cache that a core has to itself; on a GPU, the shared memory that columns may take."""
     shared_cache_bytes: int = 32 * 1024 * 1024
+    choices: Choices = DEFAULTS
+    is_huge: bool = True
+    """Some array may span 2^31 elements."""
 
 
 @dataclass(frozen=True)
 class Lowered:
-    """Kernels in the order of execution. `transients` pass between them, and cover their halo.
-
-    `in_place` lists the pairs (input, output) that may be one array.
-    """
+    """Kernels in the order of execution. `in_place` lists the pairs (input, output) that may be one array."""
 
     stencil: Stencil
     target: Target
     kernels: tuple[Kernel, ...]
-    transients: Mapping[Field, Halo]
     in_place: frozenset[tuple[str, str]]
+    most_levels: int = LARGE
 
     def fits(self, domain: Domain) -> bool:
         """False on a domain so small that a region at one edge reaches past the other."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from stencilgen.analysis.ranges import LARGE
 from stencilgen.ir.nodes import Block, Field, K, Order, Range
-from stencilgen.ir.traversal import uses
+from stencilgen.ir.traversal import uses, written
 
 _LONGEST_LAG = 8
 
@@ -27,7 +27,11 @@ def fuse_sweeps(
     touches: dict[str, set[_Touch]] = {}
     for index, block in enumerate(blocks):
         lag = None
-        if sweeps and block.order in (Order.PARALLEL, sweeps[-1][0]):
+        if (
+            sweeps
+            and block.order in (Order.PARALLEL, sweeps[-1][0])
+            and not _opens_sweep(blocks, index, sweeps[-1][0])
+        ):
             lag = _least_lag(_touches(block, sweeps[-1][0], fields), touches, sweeps[-1][0], min_levels)
         if lag is None or lag > _LONGEST_LAG:
             directions = (later.order for later in blocks[index:] if later.order is not Order.PARALLEL)
@@ -38,6 +42,12 @@ def fuse_sweeps(
         for name, touch in _touches(block, direction, fields):
             touches.setdefault(name, set()).add(touch._replace(lag=lag))
     return sweeps
+
+
+def _opens_sweep(blocks: Sequence[Block], index: int, direction: Order) -> bool:
+    """True for the first level of a sweep in the other direction, which has no order of its own."""
+    turns = index + 1 < len(blocks) and blocks[index + 1].order == -direction
+    return turns and bool(written(blocks[index].body) & written(blocks[index + 1].body))
 
 
 def _touches(block: Block, direction: Order, fields: Mapping[str, Field]) -> set[tuple[str, _Touch]]:

@@ -1,18 +1,19 @@
 """Builds the unexpanded graph, in its final form: no later pass sets a lifetime, storage or device."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import dace
+import sympy
 
-from stencilgen.analysis.extents import Halo
 from stencilgen.codegen import symbols
 from stencilgen.codegen.names import identifier
-from stencilgen.ir.nodes import Bound, Field, I, J, K, Range, Scalar
+from stencilgen.ir.nodes import Bound, Field, K, Range, Scalar
 from stencilgen.ir.traversal import uses
 from stencilgen.ir.types import DType
 from stencilgen.modes import Device, Mode
-from stencilgen.schedule.kernel import Buffer, CpuSchedule, Kernel, Operand, loops_of
+from stencilgen.schedule.kernel import Buffer, CpuSchedule, GpuSchedule, Kernel, Operand, Place, loops_of
 from stencilgen.schedule.lowered import Lowered
 from stencilgen.schedule.serialization import dump_kernel
 from stencilgen.sdfg.debuginfo import debug_info, located
@@ -21,7 +22,8 @@ from stencilgen.sdfg.node import IN_PREFIX, OUT_PREFIX, StencilKernel
 STORAGE = {Device.CPU: dace.StorageType.Default, Device.GPU: dace.StorageType.GPU_Global}
 DEVICE = {Device.CPU: dace.DeviceType.CPU, Device.GPU: dace.DeviceType.GPU}
 LIFETIME = {Mode.STENCIL: dace.AllocationLifetime.Persistent, Mode.ORCHESTRATED: dace.AllocationLifetime.SDFG}
-_ALIGNMENT = {Device.CPU: 64, Device.GPU: 128}
+BUFFER_PADDING = 128
+"""Bytes between the parts of a transient, which keep workers off each other's cache lines."""
 
 
 def build_sdfg(lowered: Lowered, mode: Mode, known: Mapping[str, Any]) -> dace.SDFG:
@@ -54,8 +56,6 @@ class _Builder:
         for parameter in stencil.parameters:
             self._add_parameter(parameter)
         self.sdfg.arg_names = [self.names[parameter.name] for parameter in stencil.parameters]
-        for field, halo in self.lowered.transients.items():
-            self._add_transient(field, halo)
         state = self.sdfg.add_state("kernel", is_start_block=True)
         for number, kernel in enumerate(self.lowered.kernels):
             state = self.sdfg.add_state_after(state, "kernel") if number else state
@@ -78,50 +78,32 @@ class _Builder:
             )
         self.sdfg.add_datadesc(name, located(descriptor, debug_info(parameter.span)))
 
-    def _add_array(
-        self, name: str, field: Field, shape: Sequence[Any], strides: Sequence[Any], size: Any
-    ) -> None:
-        descriptor = dace.data.Array(
-            dace_type(field.dtype),
-            shape,
-            strides=strides,
-            total_size=size,
-            transient=True,
-            storage=STORAGE[self.device],
-            lifetime=LIFETIME[self.mode],
-        )
-        self.sdfg.add_datadesc(name, located(descriptor, debug_info(field.span)))
-
-    def _add_transient(self, field: Field, halo: Halo) -> None:
-        """Laid out like the arguments, with the domain's first point aligned."""
-        order = [axis for axis in self.lowered.target.order if axis in field.axes]
-        lanes = _ALIGNMENT[self.device] // field.dtype.size
-        halos = {I: halo[I], J: halo[J], K: (0, 0)}
-        origin = {
-            axis: -(halos[axis][0] // lanes * lanes if axis == order[-1] else halos[axis][0])
-            for axis in order
-        }
-        sizes = {axis: origin[axis] + self.domain[axis] + halos[axis][1] for axis in order}
-        pitch = dace.symbolic.int_ceil(sizes[order[-1]], lanes) * lanes
-        strides, size = _strides(
-            [*range(3, 3 + len(field.data_dims)), *order],
-            sizes | dict(enumerate(field.data_dims, 3)) | {order[-1]: pitch},
-        )
-        self.origins[field.name] = [origin[axis] for axis in field.axes]
-        dimensions = [*field.axes, *range(3, 3 + len(field.data_dims))]
-        shape = [*(sizes[axis] for axis in field.axes), *field.data_dims]
-        self._add_array(self.names[field.name], field, shape, [strides[n] for n in dimensions], size)
-
-    def _add_buffer(self, buffer: Buffer, schedule: CpuSchedule, workers: Any) -> None:
+    def _add_buffer(self, buffer: Buffer, order: tuple[int, ...], workers: Any) -> None:
         """Its dimensions are the worker, I, J, K and the data dimensions."""
         field = buffer.field
         sizes = {axis: self._at(extent.size, axis) for axis, extent in enumerate(buffer.extents)}
         sizes |= dict(enumerate(field.data_dims, 3))
-        middle = schedule.cross if schedule.vector == K else K
-        strides, size = _strides([schedule.march, *range(3, len(sizes)), middle, schedule.vector], sizes)
-        size += 2 * _ALIGNMENT[self.device] // field.dtype.size  # keeps workers off each other's cache lines
-        shape, steps = [workers, *sizes.values()], [size, *(strides[n] for n in sizes)]
-        self._add_array(self.names[field.name], field, shape, steps, workers * size)
+        strides, size = {}, 1
+        for dimension in reversed([order[0], *range(3, len(sizes)), *order[1:]]):
+            strides[dimension], size = size, size * sizes[dimension]
+        size += BUFFER_PADDING // field.dtype.size
+        descriptor = dace.data.Array(
+            dace_type(field.dtype),
+            [workers, *sizes.values()],
+            strides=[size, *(strides[dimension] for dimension in sizes)],
+            total_size=workers * size,
+            transient=True,
+            storage=STORAGE[self.device],
+            lifetime=LIFETIME[self.mode],
+        )
+        self.sdfg.add_datadesc(self.names[field.name], located(descriptor, debug_info(field.span)))
+
+    def _workers(self, schedule: CpuSchedule | GpuSchedule) -> Any:
+        if isinstance(schedule, CpuSchedule):
+            return self.value(symbols.THREADS) if schedule.width else 1
+        spans = zip(self.domain, schedule.spans, strict=True)
+        tiles = math.prod(dace.symbolic.int_ceil(size, span) for size, span in spans if span)
+        return sympy.Min(tiles, schedule.most_blocks) if schedule.most_blocks else tiles
 
     def _at(self, bound: Bound | None, axis: int) -> Any:
         assert bound is not None
@@ -143,7 +125,7 @@ class _Builder:
             access = located(
                 state.add_access(name), debug_info(first_use.get((item.name, is_write)) or item.span)
             )
-            kind = dace.pointer(dace_type(item.dtype)) if isinstance(item, Field) else dace_type(item.dtype)
+            kind = dace.pointer(dace_type(item.dtype)) if isinstance(item, Field) else None
             if is_write:
                 node.add_out_connector(OUT_PREFIX + name, kind)
                 state.add_edge(node, OUT_PREFIX + name, access, None, memlet)
@@ -154,8 +136,7 @@ class _Builder:
         starts = []
         for operand in kernel.operands:
             # What is only partly overwritten is an input too: the rest of it must survive.
-            is_kept = not operand.fills and operand.field not in self.lowered.transients
-            read = operand.reads if operand.reads is not None or not is_kept else operand.writes
+            read = operand.reads if operand.reads is not None or operand.fills else operand.writes
             if read is not None:
                 connect(operand.field, memlet := self._memlet(operand, read, False), False)
             if operand.writes is not None:
@@ -167,12 +148,11 @@ class _Builder:
         node.starts = tuple(starts)
         for scalar in kernel.scalars:
             connect(scalar, dace.Memlet(data=self.names[scalar.name], subset="0"), False)
-        if isinstance(kernel.schedule, CpuSchedule):
-            node.workers = self.value(symbols.THREADS) if kernel.schedule.width else 1
-            for buffer in kernel.buffers:
-                self._add_buffer(buffer, kernel.schedule, node.workers)
-                name = self.names[buffer.field.name]
-                connect(buffer.field, dace.Memlet.from_array(name, self.sdfg.arrays[name]), True)
+        node.workers = self._workers(kernel.schedule)
+        for buffer in (buffer for buffer in kernel.buffers if buffer.place is Place.MEMORY):
+            self._add_buffer(buffer, kernel.schedule.buffer_order, node.workers)
+            name, node.has_scratch = self.names[buffer.field.name], True
+            connect(buffer.field, dace.Memlet.from_array(name, self.sdfg.arrays[name]), True)
 
     def _memlet(self, operand: Operand, window: tuple[Range, ...], is_partial: bool) -> dace.Memlet:
         """The box of elements that the kernel may touch, and no more."""
@@ -190,11 +170,3 @@ class _Builder:
                 )
         is_dynamic = is_partial or is_unreached or operand.clamped
         return dace.Memlet(data=name, subset=dace.subsets.Range(ranges), dynamic=is_dynamic)
-
-
-def _strides(order: Sequence[int], sizes: Mapping[int, Any]) -> tuple[dict[int, Any], Any]:
-    """Dense strides for dimensions listed from the slowest to the fastest, and the size of the whole."""
-    strides, size = {}, 1
-    for dimension in reversed(order):
-        strides[dimension], size = size, size * sizes[dimension]
-    return strides, size

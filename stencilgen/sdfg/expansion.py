@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 from typing import Any
 
 import dace
@@ -11,20 +12,22 @@ from dace.sdfg.state import ConditionalBlock, ControlFlowRegion
 from stencilgen.codegen import text
 from stencilgen.codegen.binding import Array, Binding, Function
 from stencilgen.codegen.cpu import write_cpu_function
+from stencilgen.codegen.gpu import write_gpu_function
 from stencilgen.errors import BuildError
 from stencilgen.ir.nodes import K
-from stencilgen.schedule.kernel import CpuSchedule, Kernel
+from stencilgen.schedule.kernel import CpuSchedule, GpuSchedule, Kernel, Place
 from stencilgen.sdfg.debuginfo import located
 
 IN_PREFIX = "__in_"
 OUT_PREFIX = "__out_"
 _TASKLET_PREFIX = "__arg"
-_WORKER = "__worker"
+_WORKER, _THREAD, _CHIP = "__worker", "__thread_in_block", "__chip"
 
 
 class Expansion:
     def __init__(self, node: Any, kernel: Kernel, connectors: dict[str, str], outer: dace.SDFGState) -> None:
         self.node, self.kernel, self.connectors = node, kernel, connectors
+        self.buffers = [buffer for buffer in kernel.buffers if buffer.place is Place.MEMORY]
         self.sdfg = dace.SDFG(f"{node.label}_expanded")
         self.memlets = {edge.dst_conn: edge.data for edge in outer.in_edges(node) if edge.dst_conn}
         self.memlets |= {edge.src_conn: edge.data for edge in outer.out_edges(node) if edge.src_conn}
@@ -44,9 +47,10 @@ class Expansion:
                 self.sdfg.add_symbol(name, defined.get(name, dace.int64))
 
     def build(self) -> dace.SDFG:
-        schedule = self.kernel.schedule
-        assert isinstance(schedule, CpuSchedule)
-        self._build_for_cpu(schedule)
+        if isinstance(self.kernel.schedule, CpuSchedule):
+            self._build_for_cpu(self.kernel.schedule)
+        else:
+            self._build_for_gpu(self.kernel.schedule)
         return self.sdfg
 
     def _build_for_cpu(self, schedule: CpuSchedule) -> None:
@@ -78,6 +82,30 @@ class Expansion:
                 choice.add_branch(condition, branch := ControlFlowRegion(label, self.sdfg))
                 add_call(branch, condition is not None)
 
+    def _build_for_gpu(self, schedule: GpuSchedule) -> None:
+        binding, workers = self._binding(), self.node.workers
+        function = write_gpu_function(self.kernel, schedule, binding)
+        self._define(binding, function, "cuda")
+        fixed, per_level = self.kernel.shared_bytes()
+        chip = _TASKLET_PREFIX + _CHIP if fixed or per_level else "nullptr"
+        code = f"{binding.function}({', '.join((*function.arguments, chip, _WORKER, 'gridDim.x', _THREAD))});"
+        maps = [
+            ({_WORKER: workers}, dace.ScheduleType.GPU_Device),
+            ({_THREAD: math.prod(schedule.threads)}, dace.ScheduleType.GPU_ThreadBlock),
+        ]
+        state = self.sdfg.add_state("run", is_start_block=True)
+        tasklet, (block_exit, *_, kernel_exit) = self._add_tasklet(state, code, maps, _WORKER)
+        if fixed or per_level:
+            storage = dace.StorageType.GPU_Shared(dynamic=True)
+            _, descriptor = self.sdfg.add_transient(
+                _CHIP, [fixed + per_level * self.node.domain[K]], dace.uint8, storage
+            )
+            access = located(state.add_access(_CHIP), located(descriptor, self.node.debuginfo).debuginfo)
+            tasklet.add_out_connector(chip, dace.pointer(dace.uint8))
+            memlet = dace.Memlet.from_array(_CHIP, descriptor)
+            state.add_memlet_path(tasklet, block_exit, access, src_conn=chip, memlet=memlet, propagate=False)
+            state.add_nedge(access, kernel_exit, dace.Memlet())
+
     def _define(self, binding: Binding, function: Function, file: str) -> None:
         """One program may hold the same kernel many times."""
         guard = f"SG_DEFINED_{binding.function}"
@@ -104,7 +132,7 @@ class Expansion:
                 levels = (sym2cpp(first[K]), sym2cpp(first[K] + subset.size()[field.axes.index(K)] - 1))
             pointer = text.total(_TASKLET_PREFIX + connector, text.grouped(sym2cpp(-offset)))
             arrays[field.name] = Array(pointer, tuple(map(sym2cpp, strides)), levels)
-        for buffer in self.kernel.buffers:
+        for buffer in self.buffers:
             connector = self._connector(buffer.field.name)
             strides = tuple(map(sym2cpp, self.sdfg.arrays[connector].strides[1:]))
             arrays[buffer.field.name] = Array(_TASKLET_PREFIX + connector, strides)
@@ -117,7 +145,7 @@ class Expansion:
 
     def _add_tasklet(
         self, state: dace.SDFGState, code: str, maps: list[tuple[dict[str, Any], Any]], worker: Any
-    ) -> None:
+    ) -> tuple[Any, list[Any]]:
         """`maps` gives the sizes and the schedule of each enclosing map, outermost first."""
         info = self.node.debuginfo
         kinds: dict[bool, dict[str, Any]] = {False: {}, True: {}}
@@ -139,7 +167,7 @@ class Expansion:
         for entry, _ in scopes:
             entry.map.debuginfo = info
         entries, exits = [entry for entry, _ in scopes], [exit_ for _, exit_ in reversed(scopes)]
-        private = {self._connector(buffer.field.name) for buffer in self.kernel.buffers}
+        private = {self._connector(buffer.field.name) for buffer in self.buffers}
         for connector, outer in self.memlets.items():
             whole = copy.deepcopy(outer.subset)
             inner = dace.subsets.Range([(worker, worker, 1), *whole[1:]]) if connector in private else whole
@@ -168,6 +196,7 @@ class Expansion:
         if not kinds[False]:
             for source, target in zip(entries, [*entries[1:], tasklet], strict=False):
                 state.add_nedge(source, target, dace.Memlet())
+        return tasklet, exits
 
     def _is_field(self, connector: str) -> bool:
         return all(connector != self._connector(scalar.name) for scalar in self.kernel.scalars)

@@ -1,35 +1,92 @@
-"""Runs DaCe's code generator, and describes what came out for our own driver."""
+"""Runs DaCe's code generator, and describes what came out for our own drivers."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
 
 import dace
 from dace.codegen.codegen import generate_code
 
-from stencilgen.toolchain.program import Argument, CpuProgram
+from stencilgen.schedule.kernel import GpuSchedule, Kernel, Place
+from stencilgen.schedule.serialization import load_kernel
+from stencilgen.sdfg.builder import BUFFER_PADDING
+from stencilgen.sdfg.expansion import IN_PREFIX, OUT_PREFIX
+from stencilgen.sdfg.node import StencilKernel
+from stencilgen.toolchain.program import Argument, CpuProgram, GpuProgram, Launch, ScratchSize
 
 _SETTINGS = {
     ("compiler", "lineinfo"): "none",
+    ("compiler", "cuda", "backend"): "cuda",
     ("compiler", "cpu", "explicit_copy"): False,  # there are no copies, and that pass is slow to import
     ("optimizer", "detect_control_flow"): False,
 }
+_DEVICE_CODE = re.compile(
+    r"^constexpr [^\n]*;$|^#ifndef SG_DEFINED.*?^#endif$|^extern __shared__ [^\n]*$|^__global__ .*?^}$",
+    re.MULTILINE | re.DOTALL,
+)
+
+
+def _generate(sdfg: dace.SDFG) -> Sequence[Any]:
+    with dace.config.temporary_config():
+        for key, value in _SETTINGS.items():
+            dace.Config.set(*key, value=value)
+        return list(generate_code(sdfg, validate=False))
 
 
 def generate_cpu_program(sdfg: dace.SDFG) -> CpuProgram:
     """Expands `sdfg` in place."""
-    with dace.config.temporary_config():
-        for key, value in _SETTINGS.items():
-            dace.Config.set(*key, value=value)
-        frame = generate_code(sdfg, validate=False)[0].clean_code
-    arguments = _declared(frame, f"__program_{sdfg.name}")[1:]
+    frame = _generate(sdfg)[0].clean_code
+    run, init = (
+        _parameters(
+            next(line for line in frame.splitlines() if line.startswith("DACE_EXPORTED") and name in line)
+        )
+        for name in (f"__program_{sdfg.name}(", f"__dace_init_{sdfg.name}(")
+    )
     sizing = {str(s) for array in sdfg.arrays.values() if array.transient for s in array.free_symbols}
-    return CpuProgram(
-        sdfg.name, frame, arguments, _declared(frame, f"__dace_init_{sdfg.name}"), sorted(sizing)
+    return CpuProgram(sdfg.name, frame, run[1:], init, sorted(sizing))
+
+
+def generate_gpu_program(sdfg: dace.SDFG) -> GpuProgram:
+    """Expands `sdfg` in place. Of DaCe's CUDA file only the device code is kept; CuPy does the host's part."""
+    kernels = [load_kernel(n.kernel) for n, _ in sdfg.all_nodes_recursive() if isinstance(n, StencilKernel)]
+    text = "".join(code.clean_code for code in _generate(sdfg) if code.language == "cu")
+    parts = _DEVICE_CODE.findall(text)
+    heads = [part.partition("\n")[0] for part in parts if part.startswith("__global__")]
+    source = "\n\n".join(['#include "stencilgen/gpu.h"', *parts]).replace(
+        "\n__global__", '\nextern "C" __global__'
+    )
+    return GpuProgram(
+        source + "\n", [_launch(head, *each) for head, each in zip(heads, kernels, strict=True)]
     )
 
 
-def _declared(code: str, function: str) -> list[Argument]:
-    """The parameters of an exported function. DaCe drops unused symbols late, so its output is the authority."""
-    head = next(
-        line for line in code.splitlines() if line.startswith("DACE_EXPORTED") and f"{function}(" in line
+def _launch(head: str, kernel: Kernel, connectors: dict[str, str]) -> Launch:
+    schedule = kernel.schedule
+    assert isinstance(schedule, GpuSchedule)
+    stems = {prefix + stem: stem for stem in connectors.values() for prefix in (IN_PREFIX, OUT_PREFIX)}
+    scratch = {
+        connectors[buffer.field.name]: ScratchSize(
+            buffer.field.dtype.size * math.prod(buffer.field.data_dims),
+            [(extent.size.offset, extent.size.from_end) for extent in buffer.extents],
+            BUFFER_PADDING,
+        )
+        for buffer in kernel.buffers
+        if buffer.place is Place.MEMORY
+    }
+    return Launch(
+        head[: head.rindex("(")].split()[-1],
+        [Argument(stems.get(name, name), ctype) for name, ctype in _parameters(head)],
+        math.prod(schedule.threads),
+        schedule.spans,
+        schedule.most_blocks,
+        kernel.shared_bytes(),
+        scratch,
     )
-    items = filter(None, head[head.index("(") + 1 : head.rindex(")")].replace("__restrict__", "").split(","))
+
+
+def _parameters(head: str) -> list[Argument]:
+    """DaCe drops unused symbols late, so only its output says what a function takes."""
+    items = filter(None, head[head.rindex("(") + 1 : head.rindex(")")].replace("__restrict__", "").split(","))
     parts = (item.replace("*", " * ").split() for item in items)
     return [Argument(words[-1], " ".join(words[:-1])) for words in parts]

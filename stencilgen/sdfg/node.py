@@ -56,7 +56,14 @@ class StencilKernel(dace.nodes.LibraryNode):  # type: ignore[misc]
     starts = properties.ShapeProperty(
         default=(), desc="For each axis of each operand, where its memlet starts, counted from the domain"
     )
-    workers = properties.SymbolicProperty(default=1, desc="CPU threads, each with scratch of its own")
+    workers = properties.SymbolicProperty(
+        default=1, desc="CPU threads or GPU blocks, each with its own scratch"
+    )
+    has_scratch = properties.Property(dtype=bool, default=False, desc="Some outputs are its own scratch")
+
+    def has_side_effects(self, sdfg: dace.SDFG) -> bool:
+        """Nothing else reads the scratch, so DaCe would otherwise take it for a dead output, and cut it off."""
+        return bool(self.has_scratch)
 
     @property
     def free_symbols(self) -> set[str]:

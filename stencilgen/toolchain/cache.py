@@ -9,6 +9,8 @@ from typing import Any
 
 from stencilgen.errors import BuildError
 
+MANIFEST = "manifest.json"
+
 SETTINGS: dict[str, Any] = {"root_path": None, "dir_name": "stencilgen"}
 """The process's defaults. A `root_path` of None stands for the user's cache folder."""
 

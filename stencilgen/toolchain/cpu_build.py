@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from stencilgen.codegen.text import INCLUDE_FOLDER
+from stencilgen.toolchain.cache import MANIFEST
 from stencilgen.toolchain.compiler import Compiler
 from stencilgen.toolchain.program import CpuProgram
 
-LIBRARY, MANIFEST, SOURCE = "library.so", "manifest.json", "source.cpp"
+LIBRARY, SOURCE = "library.so", "source.cpp"
 _STAND_INS = Path(__file__).parent / "include"
 
 

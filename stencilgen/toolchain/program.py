@@ -40,3 +40,39 @@ DACE_EXPORTED void sg_release(void** idle) {{ sg::release_states(idle, __dace_ex
 def _read_word(index: int, ctype: str) -> str:
     member = "pointer" if "*" in ctype else "real" if ctype.split()[-1] in ("float", "double") else "integer"
     return f"static_cast<{ctype}>(words[{index}].{member})"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start one GPU kernel.
+
+    There is a block for each `tile` of the domain, where 0 stands for a whole axis, up to `most_blocks`.
+    `shared_bytes` is a fixed part and a part for each level. `scratch` has the arrays in device memory.
+    """
+
+    function: str
+    arguments: list[Argument]
+    threads: int
+    tile: tuple[int, ...]
+    most_blocks: int | None
+    shared_bytes: tuple[int, int]
+    scratch: dict[str, "ScratchSize"]
+
+
+class ScratchSize(NamedTuple):
+    """Bytes for one block: `unit` times the extents along I, J and K, plus `padding`.
+
+    An extent is a number of points, and whether the domain's size is added to it.
+    """
+
+    unit: int
+    extents: list[tuple[int, bool]]
+    padding: int
+
+
+@dataclass(frozen=True)
+class GpuProgram:
+    """The device code that DaCe generated for one graph."""
+
+    source: str
+    launches: list[Launch]

@@ -1,0 +1,49 @@
+"""The points that a stage or loop covers in the tile `i0:i1, j0:j1, k0:k1`, and their places in a buffer."""
+
+from stencilgen.codegen import text
+from stencilgen.ir.nodes import ALL_LEVELS, Bound, Range
+from stencilgen.schedule.kernel import Extent, Loop, Stage, Sweep
+
+
+def stage_levels(stage: Stage) -> tuple[str, str]:
+    return _clipped("k0", "k1", [stage.interval] if stage.interval != ALL_LEVELS else [], "nk")
+
+
+def sweep_steps(sweep: Sweep) -> tuple[str, str]:
+    ends = [(*stage_levels(stage), stage.shift) for stage in sweep.stages]
+    if len(ends) > 1:  # the stages' own tests do the rest
+        ends = [("k0", "k1", pick(stage.shift for stage in sweep.stages)) for pick in (max, min)]
+    return text.plus(ends[0][0], -ends[0][2]), text.plus(ends[-1][1], -ends[-1][2])
+
+
+def stage_test(stage: Stage) -> str:
+    """For an `if`: declares k, and is true if the stage runs at this step."""
+    start, stop = stage_levels(stage)
+    return f"const Index k = {text.plus('step', stage.shift)}; k >= {start} && k < {stop}"
+
+
+def loop_columns(loop: Loop, axis: int) -> tuple[str, str]:
+    name, (low, high) = "ij"[axis], loop.reach[axis]
+    ranges = [box[axis] for box in loop.boxes]
+    if loop.halo[axis] != loop.reach[axis]:
+        ranges.append(Range(Bound(loop.halo[axis][0]), Bound(loop.halo[axis][1], from_end=True)))
+    return _clipped(text.plus(f"{name}0", low), text.plus(f"{name}1", high), ranges, f"n{name}")
+
+
+def buffer_index(extent: Extent, axis: int, offset: int) -> str:
+    name = "ijk"[axis]
+    index = text.plus(f"{name} - {name}0", offset - extent.low)
+    if not extent.is_ring:
+        return index
+    return "0" if extent.size == Bound(1) else f"Index(unsigned({index}) % {extent.size.offset})"
+
+
+def _clipped(start: str, stop: str, ranges: list[Range], size: str) -> tuple[str, str]:
+    starts = [start, *(text.bound(each.start, size) for each in ranges if each.start)]
+    stops = [stop, *(text.bound(each.stop, size) for each in ranges if each.stop)]
+    return _extreme("max", starts), _extreme("min", stops)
+
+
+def _extreme(function: str, terms: list[str]) -> str:
+    first, *rest = dict.fromkeys(terms)
+    return f"sg::{function}<Index>({first}, {_extreme(function, rest)})" if rest else first

@@ -1,0 +1,34 @@
+// All that a GPU kernel needs.
+#pragma once
+#include "scalar.h"
+
+namespace sg {
+
+// The levels that the stages of a sweep read. Outside them an array may have no memory.
+template <class Index> struct Levels {
+  Index start = 1 << 30, stop = -(1 << 30);
+
+  __device__ Levels with(Index first, Index last, Index offset) const {
+    return first < last ? Levels{min(start, first + offset), max(stop, last + offset)} : *this;
+  }
+  __device__ bool has(Index k) const { return k >= start && k < stop; }
+};
+
+SG_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// Moves each level of a ring in registers one place back.
+template <int LevelSize, class T, int Size> SG_INLINE void age(T (&ring)[Size]) {
+#pragma unroll
+  for (int n = Size - 1; n >= LevelSize; --n) ring[n] = ring[n - LevelSize];
+}
+
+}  // namespace sg
+
+#ifdef __CUDACC_RTC__
+// What DaCe's own header would give the code round a kernel.
+template <class A, class B> __device__ constexpr int64_t Min(A a, B b) { return b < a ? b : a; }
+template <class A, class B> __device__ constexpr int64_t Max(A a, B b) { return b > a ? b : a; }
+namespace dace {
+using bool_ = bool;
+}
+#endif

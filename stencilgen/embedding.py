@@ -1,0 +1,143 @@
+"""Builds a stencil's graph for one call in a `@dace.program`, on that call's arrays."""
+
+import inspect
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from stencilgen import pipeline
+from stencilgen.analysis.footprint import ANY_DOMAIN
+from stencilgen.backends import Backend
+from stencilgen.codegen import symbols
+from stencilgen.errors import ArgumentError, ArgumentTypeError
+from stencilgen.ir import build
+from stencilgen.ir.nodes import Expr, Scalar, Stencil
+from stencilgen.ir.traversal import rewrite_everywhere
+from stencilgen.modes import Mode
+from stencilgen.passes.lower_limits import lower_limits
+from stencilgen.runtime.arguments import (
+    check_domain,
+    check_levels,
+    check_size,
+    check_type,
+    field_origin,
+    origins_by_name,
+)
+from stencilgen.runtime.interface import Interface
+from stencilgen.runtime.layout import find_layout
+from stencilgen.schedule.lowered import Lowered
+from stencilgen.toolchain.machine import thread_count
+
+if TYPE_CHECKING:
+    from dace import SDFG
+
+
+def embed(
+    interface: Interface,
+    signature: inspect.Signature,
+    backend: Backend,
+    strict: bool,
+    arguments: Mapping[str, Any],
+    origin: Any,
+    domain: Any,
+) -> "SDFG":
+    """Sizes that are numbers are checked as in any call. Symbolic ones are the program's to get right."""
+    from stencilgen.sdfg import descriptors
+
+    arrays = {
+        name: descriptors.array_descriptor(field, arguments.get(name))
+        for name, field in interface.fields.items()
+    }
+    shapes = {name: tuple(map(descriptors.plain, array.shape)) for name, array in arrays.items()}
+    given, origins = origins_by_name(interface, origin), {}
+    for name, field in interface.fields.items():
+        check_type(field, shapes[name], arrays[name].dtype.as_numpy_dtype())
+        origins[name] = field_origin(field, given[name]) if name in given else (0,) * len(field.axes)
+    if domain is None:
+        domain = [descriptors.smallest(_room(interface, shapes, origins, axis)) for axis in range(3)]
+    domain = tuple(map(descriptors.plain, domain))
+    sizes = check_domain([size if isinstance(size, int) else ANY_DOMAIN[0] // 2 for size in domain], True)
+    if _are_numbers(domain) and all(sizes):
+        check_levels(interface, sizes, validate=False)
+        for name in (name for name, shape in shapes.items() if _are_numbers(shape)):
+            check_size(interface, name, shapes[name], origins[name], sizes, validate=False)
+
+    names = symbols.graph_names(interface.stencil)
+    known: dict[str, Any] = {symbols.THREADS: thread_count()}
+    samples = {}
+    for name, field in interface.fields.items():
+        for dimension, size, stride in zip(
+            symbols.dimensions(field), shapes[name], arrays[name].strides, strict=True
+        ):
+            known[symbols.symbol(names[name], "size", dimension)] = size
+            known[symbols.symbol(names[name], "stride", dimension)] = stride
+        samples[field] = (
+            [descriptors.sample(n) for n in shapes[name]],
+            [descriptors.sample(n) for n in arrays[name].strides],
+        )
+    order = find_layout(samples, pipeline.axis_order(backend)).order
+    i, j, k = (
+        size if isinstance(size, int) and size else any_
+        for size, any_ in zip(domain, ANY_DOMAIN, strict=True)
+    )
+    stencil = _with_defaults(interface, signature, arguments)
+    lowered = pipeline.lower(stencil, pipeline.make_target(backend.device, order, strict, (i, j, k)))
+    _check_aliases(interface, arguments, origins, lowered)
+    with pipeline.DACE_LOCK:
+        sdfg = pipeline.build_graph(lowered, Mode.ORCHESTRATED, known, pipeline.Placement(origins, domain))
+    for parameter in stencil.parameters:
+        if parameter.name not in interface.fields:
+            descriptors.adopt_argument(sdfg, names[parameter.name], arguments.get(parameter.name))
+    return sdfg
+
+
+def _are_numbers(sizes: tuple[Any, ...]) -> bool:
+    return all(isinstance(size, int) for size in sizes)
+
+
+def _room(
+    interface: Interface,
+    shapes: Mapping[str, tuple[Any, ...]],
+    origins: Mapping[str, tuple[int, ...]],
+    axis: int,
+) -> list[Any]:
+    return [
+        size - start - interface.field_info[name].boundary[axis][1]
+        for name, field in interface.fields.items()
+        for own, size, start in zip(field.axes, shapes[name], origins[name], strict=False)
+        if own == axis
+    ]
+
+
+def _with_defaults(
+    interface: Interface, signature: inspect.Signature, arguments: Mapping[str, Any]
+) -> Stencil:
+    """A scalar that the call leaves out becomes a constant."""
+    defaults = {
+        name: signature.parameters[name].default for name in interface.scalars if arguments.get(name) is None
+    }
+    for name, default in defaults.items():
+        if default is None or default is inspect.Parameter.empty:
+            raise ArgumentTypeError(f"Parameter '{name}' is missing or None, but the stencil uses it")
+
+    def fill(expr: Expr) -> Expr:
+        is_left_out = isinstance(expr, Scalar) and expr.name in defaults
+        return build.literal(defaults[expr.name], expr.dtype, expr.span) if is_left_out else expr  # type: ignore[union-attr]
+
+    return rewrite_everywhere(lower_limits(interface.stencil), fill)
+
+
+def _check_aliases(
+    interface: Interface,
+    arguments: Mapping[str, Any],
+    origins: Mapping[str, tuple[int, ...]],
+    lowered: Lowered,
+) -> None:
+    for output in interface.outputs:
+        for other in (
+            name for name in interface.fields if name != output and arguments[name] is arguments[output]
+        ):
+            if (other, output) not in lowered.in_place or origins[other] != origins[output]:
+                raise ArgumentError(
+                    f"Fields '{other}' and '{output}' are one array, and writing it would change what is read",
+                    hint="Pass a copy.",
+                )

@@ -1,0 +1,93 @@
+"""The steps that both schedulers start with: recomputation, loops and sweeps."""
+
+from dataclasses import dataclass, replace
+
+from stencilgen.analysis.extents import NO_HALO, find_extents
+from stencilgen.ir.nodes import Field, Order, Stencil
+from stencilgen.ir.traversal import Temporaries, uses, written
+from stencilgen.passes.recompute import recompute
+from stencilgen.passes.remove_dead_code import remove_dead_code
+from stencilgen.passes.share_subexpressions import share_subexpressions
+from stencilgen.schedule.aliasing import find_in_place
+from stencilgen.schedule.kernel import Buffer, CpuSchedule, GpuSchedule, Kernel, Loop, Stage, Sweep
+from stencilgen.schedule.loops import fuse_loops
+from stencilgen.schedule.lowered import Lowered, Target
+from stencilgen.schedule.operands import find_operands, find_scalars
+from stencilgen.schedule.recomputation import choose_recomputed
+from stencilgen.schedule.sweeps import fuse_sweeps
+
+
+@dataclass(frozen=True)
+class Fused:
+    """`loops` has a list for each block.
+
+    `can_tile` is false where a region reads an output beside its own point, which another tile may be writing.
+    """
+
+    stencil: Stencil
+    loops: list[list[Loop]]
+    temporaries: tuple[Field, ...]
+    can_tile: bool
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        return self.stencil.arguments() | {field.name: field for field in self.temporaries}
+
+    @property
+    def has_sweeps(self) -> bool:
+        return any(block.order is not Order.PARALLEL for block in self.stencil.blocks)
+
+    @property
+    def has_independent_levels(self) -> bool:
+        body = [stmt for block in self.stencil.blocks for stmt in block.body]
+        targets = written(body)
+        return not self.has_sweeps and not any(a.name in targets and a.is_vertical for a, _, _ in uses(body))
+
+    def stages(self) -> list[Stage]:
+        blocks = zip(self.stencil.blocks, self.loops, strict=True)
+        return [Stage(block.interval, 0, tuple(loops)) for block, loops in blocks]
+
+    def sweeps(self) -> tuple[Sweep, ...]:
+        stages = iter(self.stages())
+        return tuple(
+            Sweep(direction, tuple(replace(next(stages), shift=shift) for shift in shifts))
+            for direction, shifts in fuse_sweeps(self.stencil.blocks, self.fields, self.stencil.min_levels)
+        )
+
+    def finish(
+        self,
+        sweeps: tuple[Sweep, ...],
+        buffers: list[Buffer],
+        schedule: CpuSchedule | GpuSchedule,
+        target: Target,
+    ) -> Lowered:
+        """The temporaries that have no buffer are registers."""
+        stencil, stored = self.stencil, {buffer.field for buffer in buffers}
+        kernel = Kernel(
+            stencil.name,
+            find_operands(sweeps, stencil.arguments(), target.domain),
+            *find_scalars(sweeps, stencil),
+            tuple(field for field in self.temporaries if field not in stored),
+            tuple(buffers),
+            sweeps,
+            schedule,
+            target.strict,
+            span=stencil.span,
+        )
+        return Lowered(stencil, target, (kernel,), find_in_place(stencil, (kernel,)))
+
+
+def fuse(stencil: Stencil, target: Target, recompute_budget: int, split_dear: bool) -> Fused:
+    stencil = remove_dead_code(recompute(stencil, choose_recomputed(stencil, recompute_budget)))
+    temporaries = Temporaries(stencil.temporaries)
+    outputs = {name for block in stencil.blocks for name in written(block.body)} & set(stencil.arguments())
+    halos, reaches = find_extents(stencil, target.domain[:2]), find_extents(stencil, None)
+    loops = [
+        [
+            replace(loop, body=share_subexpressions(loop.body, temporaries))
+            for loop in fuse_loops(*placed, outputs, split_dear)
+        ]
+        for placed in zip(halos.blocks, reaches.blocks, strict=True)
+    ]
+    can_tile = all(reaches.needs.get(name, NO_HALO) == NO_HALO for name in outputs)
+    return Fused(stencil, loops, temporaries.declared(), can_tile)

@@ -1,0 +1,52 @@
+"""Reads the arguments that DaCe's parser hands to a stencil."""
+
+from typing import Any
+
+import dace
+import sympy
+from dace.frontend.python.common import SDFGClosure
+
+from stencilgen.errors import ArgumentError, ArgumentTypeError
+from stencilgen.ir.nodes import Field
+
+
+def empty_closure() -> SDFGClosure:
+    return SDFGClosure()
+
+
+def array_descriptor(field: Field, value: Any) -> dace.data.Array:
+    if value is None:
+        raise ArgumentError(f"Field '{field.name}' is missing or None, but the stencil uses it")
+    try:
+        descriptor = dace.data.create_datadescriptor(value)
+    except TypeError:
+        descriptor = None
+    if not isinstance(descriptor, dace.data.Array):
+        raise ArgumentTypeError(f"Field '{field.name}' is a {type(value).__name__}, not an array")
+    return descriptor
+
+
+def plain(size: Any) -> Any:
+    """An int, unless the size is symbolic."""
+    return size if dace.symbolic.issymbolic(size) else int(size)
+
+
+def sample(size: Any) -> int:
+    """The size if every symbol were 100, which is enough to rank strides."""
+    return int(sympy.sympify(size).subs(dict.fromkeys(getattr(size, "free_symbols", ()), 100)))
+
+
+def smallest(sizes: list[Any]) -> Any:
+    return plain(sympy.Min(*sizes)) if sizes else 1
+
+
+def adopt_argument(sdfg: dace.SDFG, name: str, value: Any) -> None:
+    """Gives a scalar, or an unused array, the caller's type; drops it if the caller has none."""
+    is_used = any(node.data == name for state in sdfg.states() for node in state.data_nodes())
+    if value is None and not is_used:
+        sdfg.remove_data(name, validate=False)
+        sdfg.arg_names = [other for other in sdfg.arg_names if other != name]
+    elif isinstance(sdfg.arrays[name], dace.data.Scalar):
+        is_symbolic = isinstance(value, sympy.Basic) and not isinstance(value, dace.symbol)
+        if not is_symbolic:
+            sdfg.arrays[name].dtype = dace.data.create_datadescriptor(value).dtype

@@ -1,0 +1,60 @@
+"""Compiles a GPU kernel with NVRTC, which needs neither nvcc nor a C++ compiler."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from stencilgen.codegen.text import INCLUDE_FOLDER
+from stencilgen.errors import BuildError
+from stencilgen.toolchain.cache import MANIFEST
+from stencilgen.toolchain.program import GpuProgram
+
+CUBIN, SOURCE = "kernel.cubin", "kernel.cu"
+
+
+def _library() -> Any:
+    from cupy_backends.cuda.libs import nvrtc
+
+    return nvrtc
+
+
+def nvrtc_version() -> tuple[int, int]:
+    try:
+        major, minor = _library().getVersion()
+    except Exception as problem:  # its type depends on how CuPy looks for the library
+        hint = 'Install "stencilgen[cuda12]" or "stencilgen[cuda13]", which bring it, or the CUDA toolkit.'
+        raise BuildError(
+            f"NVRTC, CUDA's run-time compiler, cannot be loaded: {problem}", hint=hint
+        ) from problem
+    return major, minor
+
+
+def compile_options(architecture: str, strict: bool) -> list[str]:
+    """The same for NVRTC and nvcc. Division and square roots are exact by default, and denormals are kept."""
+    return [
+        f"--gpu-architecture=sm_{architecture}",
+        "--std=c++17",
+        f"--fmad={str(not strict).lower()}",
+        f"-I{INCLUDE_FOLDER}",
+    ]
+
+
+def build_gpu_program(
+    program: GpuProgram, architecture: str, strict: bool, extra: dict[str, Any], folder: Path
+) -> None:
+    nvrtc = _library()
+    (folder / SOURCE).write_text(program.source, encoding="utf-8")
+    handle = nvrtc.createProgram(program.source, SOURCE, [], [])
+    try:
+        nvrtc.compileProgram(handle, compile_options(architecture, strict))
+        (folder / CUBIN).write_bytes(nvrtc.getCUBIN(handle))
+    except nvrtc.NVRTCError as problem:
+        hint = "If CUDA is not older than the GPU, this is a fault in stencilgen."
+        raise BuildError(
+            f"NVRTC failed: {problem}\n{nvrtc.getProgramLog(handle)[:1500]}", hint=hint
+        ) from None
+    finally:
+        nvrtc.destroyProgram(handle)
+    launches = [dataclasses.asdict(launch) for launch in program.launches]
+    (folder / MANIFEST).write_text(json.dumps({"launches": launches} | extra), encoding="utf-8")

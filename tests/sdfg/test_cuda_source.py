@@ -1,0 +1,38 @@
+"""Without a GPU, CUDA is still generated, and compiled where nvcc is present."""
+
+import shutil
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+import workloads
+from stencilgen import Device, gtscript, pipeline
+from stencilgen.analysis.footprint import ANY_DOMAIN
+from stencilgen.runtime.layout import Layout
+from stencilgen.sdfg.generation import generate_gpu_program
+from stencilgen.toolchain.nvrtc import compile_options
+
+
+def program(name, order=(2, 1, 0)):
+    stencil = gtscript.stencil("dace:gpu", workloads.WORKLOADS[name].definition)._interface.stencil
+    target = replace(pipeline.make_target(Device.GPU, order, False, ANY_DOMAIN), cache_bytes=227 * 1024)
+    return generate_gpu_program(
+        pipeline.to_runtime_sdfg(pipeline.lower(stencil, target), Layout(order, ()), None)
+    )
+
+
+@pytest.mark.parametrize("name", workloads.WORKLOADS)
+def test_each_workload_is_one_launch_with_its_temporaries_on_chip(name):
+    (launch,) = program(name).launches
+    assert launch.scratch == {}
+    assert (launch.shared_bytes[1] > 0) == (name in ("vadv", "pressure_gradient"))
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@pytest.mark.parametrize("order", [(2, 1, 0), (0, 1, 2)])
+def test_nvcc_compiles_the_workloads(order, tmp_path):
+    (tmp_path / "all.cu").write_text("\n".join(program(name, order).source for name in workloads.WORKLOADS))
+    command = ["nvcc", "--cubin", *compile_options("90", strict=False), "all.cu", "-o", "all.cubin"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert b"pressure_gradient" in (tmp_path / "all.cubin").read_bytes()

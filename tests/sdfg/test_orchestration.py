@@ -1,0 +1,83 @@
+# ruff: noqa: F821, F841
+"""Stencils called from a `@dace.program`."""
+
+import dace
+import numpy as np
+import pytest
+
+from stencilgen import gtscript
+from stencilgen.sdfg import StencilKernel
+from tests.sdfg.stencils import F3, arrays, layered, layered_by_numpy
+
+N = dace.symbol("N")
+
+
+def blend(src: F3, spare: F3, out: F3, weight: float = 0.25, steps: np.int32 = np.int32(2)):  # noqa: B008
+    with computation(PARALLEL), interval(...):
+        out = weight * src + steps * out
+
+
+def kernels(sdfg):
+    return [node for node, _ in sdfg.all_nodes_recursive() if isinstance(node, StencilKernel)]
+
+
+def test_plain_frozen_and_lazy_stencils_in_one_program():
+    plain = gtscript.stencil("dace:cpu", layered)
+    frozen = plain.freeze(origin={"src": (0, 1, 0), "out": (0, 1, 0)}, domain=(8, 6, 5))
+    lazy = gtscript.lazy_stencil("dace:cpu", blend)
+
+    @dace.program
+    def step(src, first, second, scale):
+        plain(src, first, scale, origin=(0, 1, 0))
+        for _ in range(2):
+            frozen(src=src, out=second, scale=3)
+            lazy(second, None, first)
+        lazy(first, second, first, weight=1.0, domain=(2, 2, 2))
+
+    src, first = arrays()
+    second = first.copy()
+    expected_second = layered_by_numpy(src, second, 3.0)
+    expected = 4 * layered_by_numpy(src, first, 2.0) + 0.75 * expected_second
+    expected[:2, :2, :2] *= 3
+
+    sdfg = step.to_sdfg(src, first, second, 2.0)
+    assert len(kernels(sdfg)) == 4
+    scratch = [a for _, _, a in sdfg.arrays_recursive() if a.transient and isinstance(a, dace.data.Array)]
+    assert {array.lifetime for array in scratch} == {dace.AllocationLifetime.SDFG}
+    step(src, first, second, 2.0)
+    np.testing.assert_allclose(second, expected_second, rtol=1e-12)
+    np.testing.assert_allclose(first, expected, rtol=1e-12, atol=1e-12)
+
+
+def test_symbolic_sizes_and_slices():
+    plain = gtscript.stencil("dace:cpu", layered)
+
+    @dace.program
+    def step(src: dace.float64[2, N, 7, 5], out: dace.float64[N, 7, 5]):
+        plain(src[1], out, 2.0, origin=(0, 1, 0))
+
+    src, out = arrays()
+    expected = layered_by_numpy(src, out, 2.0)
+    step(np.stack([0 * src, src]), out)
+    np.testing.assert_allclose(out, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("same", "domain", "message"),
+    [(False, (9, 6, 5), "too large for field 'src'"), (True, (8, 6, 5), "one array")],
+)
+def test_bad_calls_are_refused_when_the_program_is_parsed(same, domain, message):
+    frozen = gtscript.stencil("dace:cpu", layered).freeze(
+        origin={"src": (0, 1, 0), "out": (0, 1, 0)}, domain=domain
+    )
+
+    @dace.program
+    def apart(src, out):
+        frozen(src=src, out=out, scale=1.0)
+
+    @dace.program
+    def together(src, out):
+        frozen(src=src, out=src, scale=1.0)
+
+    with pytest.raises(ValueError, match=message):
+        (together if same else apart).to_sdfg(*arrays())
