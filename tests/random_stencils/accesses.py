@@ -56,6 +56,7 @@ class Accesses:
         return (
             variable.wide
             and variable.everywhere
+            and (variable.is_argument or self.draft.may_widen)
             and not self._would_race(name, place)
             and not (
                 place.regions and (name in scope.assigned_outside_regions or variable.role is Role.PARAMETER)
@@ -77,6 +78,7 @@ class Accesses:
     def target(self, variable: Variable, place: Place, may_scatter: bool) -> tuple[str, bool]:
         """The text of a target, and whether it is all of the variable at the current point."""
         draft, level = self.draft, "0"
+        may_scatter &= variable.is_argument or not draft.portable
         if may_scatter and place.direction and "K" in variable.axes and draft.chance(0.25, "scatter"):
             offset = draft.pick(-2, -1, -1, 1, 1, 2)
             if draft.chance(0.4) and self._has_indices() and self._may_stray(variable):
@@ -109,7 +111,7 @@ class Accesses:
             variable.role in (Role.INPUT, Role.COUNTER)
             or (self.draft.portable and variable.role is Role.PARAMETER)
             or variable.box
-            or (self.draft.portable and name in scope.statements[-1].sideways)
+            or (self.draft.portable and name in scope.block.sideways)
             or (not place.direction and ("K" not in variable.axes or name in scope.block.vertical))
             or (name in scope.older and name in scope.block.sideways)
             or (place.looping and name in scope.loop.sideways)
@@ -126,7 +128,6 @@ class Accesses:
             or (place.looping and name in scope.loop.written)
             or name in place.targets
             or (self.draft.portable and name in scope.statements[-1].written)
-            or (self.draft.portable and name in scope.block.written and "K" not in scope.variables[name].axes)
         )
 
     def _shifts(self, variable: Variable, place: Place) -> list[int]:

@@ -93,7 +93,7 @@ def layout_of(case: Case, name: str, backend_name: str) -> Layout:
 def make_inputs(case: Case, call: Call, stencil: StencilObject, *, least_margin: int = 0) -> Inputs:
     """Most arrays are just large enough, so that a step outside them meets a guard."""
     random, numbers = Random(call.seed), np.random.default_rng(call.seed)
-    fields = {name: info for name, info in stencil.field_info.items() if info.access}
+    fields = {name: info for name, info in stencil.field_info.items() if info.access or least_margin}
     margins = {name: _margins(stencil, name, call, random, least_margin) for name in fields}
     alias = _choose_alias(fields, random) if call.aliased else None
     if alias:

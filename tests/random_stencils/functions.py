@@ -67,7 +67,9 @@ class Functions:
             return draft.pick(*fitting)
         if len(draft.functions) >= 4:
             return None
-        return self._define(place, kinds, may_shift and draft.chance(0.7, "sideways"), accumulates)
+        return self._define(
+            place, kinds, may_shift and draft.may_widen and draft.chance(0.7, "sideways"), accumulates
+        )
 
     def _define(self, call: Place, kinds: list[DType], shifts: bool, accumulates: bool) -> Function:
         draft, outer = self.draft, self.draft.scope

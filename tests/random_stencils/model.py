@@ -187,6 +187,11 @@ class Draft:
     names: int = 0
     statements: int = 0
 
+    @property
+    def may_widen(self) -> bool:
+        """GT4Py's `debug` backend runs statements with different halos as separate sweeps, which is wrong."""
+        return not (self.portable and "sweeps" in self.features)
+
     def chance(self, probability: float, feature: str | None = None) -> bool:
         return (feature is None or feature in self.features) and self.random.random() < probability
 

@@ -34,7 +34,7 @@ def horizontal(draft: Draft, boxes: list[Box]) -> str:
         if bound is None:
             return ""
         from_end, offset = bound
-        if (offset < 0) == from_end and abs(offset) < 9 and draft.chance(0.1):
+        if (offset < 0) == from_end and abs(offset) < 9 and draft.chance(0.1) and not draft.portable:
             return str(offset)
         offset += from_end
         base = f"{axis}[{-from_end}]"

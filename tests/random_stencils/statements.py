@@ -41,7 +41,7 @@ class Statements:
                 self._if: 2 * (may_nest and "if" in features),
                 self._while: 1 * (may_nest and place.may_loop and "while" in features),
                 self._region: 2.5 * (may_nest and "regions" in features and may_hold_region),
-                self._region_temporary: 0.7 * ("regions" in features and place.wide and not place.is_partial),
+                self._region_temporary: 1.5 * ("regions" in features and place.wide and not place.is_partial),
                 self._inlined: 0.2 * (may_nest and not place.regions),
             }
         )
@@ -278,10 +278,19 @@ class Statements:
             boxes = [regions.random_box(draft) for _ in range(draft.pick(1, 1, 1, 2, 3))]
         box = boxes[0] if len(boxes) == 1 else ((None, None), (None, None))
         inner = replace(place, regions=(*place.regions, box), directly_in_region=True)
+        if not place.wide and len(boxes) == 1 and draft.chance(0.7):
+            self._invite_later_output()
         return [
             f"with {regions.horizontal(draft, boxes)}:",
             *indent(self.body(inner, draft.pick(1, 1, 2, 3))),
         ]
+
+    def _invite_later_output(self) -> None:
+        """Counting an output as unread draws reads to it, which a region on an edge may shift."""
+        scope = self.draft.scope
+        taken = scope.assigned_outside_regions | scope.block.written
+        outputs = [name for name in scope.variables if name.startswith("out") and name not in taken]
+        scope.unread += outputs[:1]
 
     def _region_temporary(self, place: Place) -> list[str]:
         """A temporary that exists only in a region, for a smaller region to read at offsets."""

@@ -20,10 +20,10 @@ FEATURES = {
     "intervals": 0.8,
     "if": 0.65,
     "functions": 0.45,
-    "regions": 0.4,
+    "regions": 0.45,
     "gather": 0.35,
-    "flat": 0.4,
-    "scatter": 0.3,
+    "flat": 0.55,
+    "scatter": 0.4,
     "while": 0.25,
     "data": 0.25,
     "limits": 0.2,
@@ -58,6 +58,8 @@ def write_program(random: Random, portable: bool) -> Program:
 class _Writer:
     def __init__(self, random: Random, portable: bool) -> None:
         features = frozenset(name for name, share in FEATURES.items() if random.random() < share)
+        if portable and random.random() < 0.3:
+            features -= {"sweeps"}
         self.bottom, self.top = (random.choice((0, 1, 1, 1, 2, 3)) * ("intervals" in features) for _ in "bt")
         self.fewest = max(1, self.bottom + self.top + portable)
         double, single = DType.FLOAT64, DType.FLOAT32
@@ -83,7 +85,7 @@ class _Writer:
         draft = self.draft
         parameters = self._parameters()
         draft.scope.variables.update({v.name: v for v in parameters})
-        lines, wanted = self._declarations(), draft.random.randint(4, 12 if draft.portable else 24)
+        lines, wanted = self._declarations(), draft.random.randint(4, 12 if draft.portable else 20)
         while draft.statements < wanted:
             lines += self._computation(wanted)
         lines += self._collect()
@@ -290,7 +292,7 @@ class _Writer:
     def _collect(self) -> list[str]:
         """Adds every value that nothing has used to an output, on the levels where it exists."""
         draft, lines = self.draft, []
-        unread = list(dict.fromkeys(draft.scope.unread))
+        unread = [name for name in draft.scope.unread if not draft.scope.variables[name].is_argument]
         spans = list(itertools.pairwise(self._cuts()))
         if all(draft.scope.variables[name].levels >= draft.all_levels for name in unread):
             spans = [((False, 0), (True, 0))]
@@ -298,10 +300,10 @@ class _Writer:
             place = Place(self._levels(*span), wide=False)
             draft.scope.start_block()
             ready = self.statements.accesses.readable(place, lambda v: v.name in unread)
-            if ready or not draft.scope.assigned_outside_regions & {"out0", "out1", "out2"}:
-                target = draft.scope.variables[
-                    draft.pick(*(n for n in draft.scope.variables if n[:3] == "out"))
-                ]
+            outputs = [v for v in draft.scope.variables.values() if v.name.startswith("out")]
+            unwritten = [v for v in outputs if v.name not in draft.scope.assigned_outside_regions]
+            if ready or unwritten:
+                target = draft.pick(*unwritten or outputs)
                 lines += [f"with {self._interval(*span)}:"]
                 lines += indent(self.statements.reassignment(place, target, *ready))
         return ["with computation(PARALLEL):", *indent(lines)] if lines else []
