@@ -27,8 +27,11 @@ if __name__ == "__main__":
 
 
 def as_script(case: Case, backend: str, message: str, peer_python: str | None = None) -> str:
+    lines = message.splitlines()
     return _TEMPLATE.format(
-        comment="\n".join(f"# {line}" for line in message.splitlines()[:40]),
+        comment="\n".join(
+            f"# {line}" for line in (lines if len(lines) <= 30 else [*lines[:3], "...", *lines[-26:]])
+        ),
         root=str(Path(__file__).resolve().parents[2]),
         case=case,
         calls="".join(f"    {call},\n" for call in case.calls),
