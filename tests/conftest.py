@@ -76,7 +76,8 @@ def _run(stencil, *args, **kwargs):
         return cupy.ndarray(value.shape, value.dtype, device.data + start, value.strides)
 
     try:
-        return stencil(*map(upload, args), **{name: upload(value) for name, value in kwargs.items()})
+        keywords = {k: value if k in ("origin", "domain") else upload(value) for k, value in kwargs.items()}
+        return stencil(*map(upload, args), **keywords)
     finally:
         for host, device in blocks.values():
             if host.flags.writeable:

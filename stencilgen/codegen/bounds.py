@@ -41,7 +41,7 @@ def buffer_index(extent: Extent, axis: int, offset: int) -> str:
 def _clipped(start: str, stop: str, ranges: list[Range], size: str) -> tuple[str, str]:
     starts = [start, *(text.bound(each.start, size) for each in ranges if each.start)]
     stops = [stop, *(text.bound(each.stop, size) for each in ranges if each.stop)]
-    return _extreme("max", starts), _extreme("min", stops)
+    return _extreme("greater", starts), _extreme("lesser", stops)
 
 
 def _extreme(function: str, terms: list[str]) -> str:

@@ -14,6 +14,9 @@ from stencilgen.ir.traversal import uses
 from stencilgen.schedule.batches import Batch, find_batches
 from stencilgen.schedule.kernel import Buffer, GpuSchedule, Kernel, Loop, Place, Stage, Sweep, loops_of
 
+_KEEP_ROLLED = "#pragma unroll 1"
+"""The trip count for unrolling is a maximum of negated bounds, which can be miscompiled: see `sg::ordered`."""
+
 
 def write_gpu_function(kernel: Kernel, schedule: GpuSchedule, binding: Binding) -> Function:
     """The function takes four more arguments: shared memory, the block, the number of blocks, and the thread."""
@@ -93,6 +96,7 @@ class _KernelWriter:
                 f"const unsigned {count} = {'1' if span == f'n{name}' else f'(n{name} + {span} - 1) / {span}'};"
             )
         repeat = f"for (unsigned tile = worker; tile < {' * '.join(counts)}; tile += workers)"
+        out.add(*[_KEEP_ROLLED] * bool(schedule.most_blocks))
         with out.block(repeat if schedule.most_blocks else "if (const unsigned tile = worker; true)"):
             tile, thread = "tile", "unsigned(thread)"
             # Neighbouring blocks share halos, so they should run at about the same time.
@@ -103,7 +107,7 @@ class _KernelWriter:
                 within = f"Index({thread} % {schedule.threads[axis]})" if schedule.threads[axis] > 1 else "0"
                 if axis == K:
                     start = text.total(start, text.times(within, str(schedule.levels)))
-                stop = f"sg::min<Index>({name}0 + {schedule.levels or 'nk' if axis == K else spans[axis]}, n{name})"
+                stop = f"sg::lesser<Index>({name}0 + {schedule.levels or 'nk' if axis == K else spans[axis]}, n{name})"
                 out.add(f"const Index {name}0 = {start}, {name}1 = {stop};")
                 if axis != K and schedule.owns_column:
                     out.add(
@@ -159,7 +163,7 @@ class _KernelWriter:
             )
         else:
             chunks, steps = f"chunk = {first}; chunk < {last}; chunk += {count}", f"u = 0; u < {count}; ++u"
-        out.add("#pragma unroll 1")
+        out.add(_KEEP_ROLLED)
         with out.block(f"for (Index {chunks})"):
             fetched: set[str] = set()
             for batch, levels in sorted(batches, key=lambda pair: pair[0].loads[0].access.is_sideways):
@@ -222,12 +226,12 @@ class _KernelWriter:
             return
         (i0, i1), (j0, j1) = (bounds.loop_columns(loop, axis) for axis in (I, J))
         along, across = self.schedule.threads[:K]
-        with (
-            out.block(f"if ({bounds.stage_test(stage)})"),
-            out.block(f"for (Index j = {j0} + thread / {along}; j < {j1}; j += {across})"),
-            out.block(f"for (Index i = {i0} + thread % {along}; i < {i1}; i += {along})"),
-        ):
-            writer.loop_body(loop.body, out)
+        with out.block(f"if ({bounds.stage_test(stage)})"):
+            out.add(_KEEP_ROLLED)
+            with out.block(f"for (Index j = {j0} + thread / {along}; j < {j1}; j += {across})"):
+                out.add(_KEEP_ROLLED)
+                with out.block(f"for (Index i = {i0} + thread % {along}; i < {i1}; i += {along})"):
+                    writer.loop_body(loop.body, out)
 
     def element(self, access: Access, subscripts: Mapping[int, str]) -> str:
         return self._loaded.get(id(access)) or self._in_memory(access, subscripts)

@@ -49,6 +49,8 @@ def scalar_call(op: Op, args: list[str], operand: DType, result: DType) -> str:
     ctype = text.value_type(operand)
     if operand.is_int and op in _WRAPPING:
         return f"sg::{_WRAPPING[op]}<{ctype}>({args[0]}, {args[1]})"
+    if op in (Op.LT, Op.LE, Op.GT, Op.GE) and operand.is_int and operand.size < 8:
+        args = [f"sg::ordered({arg})" for arg in args]
     if op in INFIX or op in _LOGICAL:
         return f"({args[0]} {(INFIX | _LOGICAL)[op]} {args[1]})"
     match op:

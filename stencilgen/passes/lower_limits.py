@@ -51,8 +51,9 @@ def _lower(block: Block, temporaries: Temporaries) -> Iterator[Block]:
         inside = build.both(inside, build.binary(op, Level(DType.INT64, span=limit.span), limit))
     assert inside is not None
     rewrite = bottom_up(lambda expr: _clamped(expr) if isinstance(expr, Access) else expr)
-    guarded = map_targets(map_expressions(If(inside, block.body, span=block.span), rewrite), _clamped)
-    yield replace(block, body=(guarded,), limits=(None, None))
+    # One `if` for each statement, since those under one `if` share a halo.
+    guarded = (map_expressions(If(inside, (stmt,), span=stmt.span), rewrite) for stmt in block.body)
+    yield replace(block, body=tuple(map_targets(stmt, _clamped) for stmt in guarded), limits=(None, None))
 
 
 def _clamped(access: Access) -> Access:

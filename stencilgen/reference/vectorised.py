@@ -89,8 +89,10 @@ class _Machine:
             active = np.True_ if mask is None or not all(points) else mask.on(points)
             if isinstance(stmt, If):
                 holds = self.test(stmt.condition, points)
-                self.run(placed.body, _Mask(points, active & holds), boxes)
-                self.run(placed.otherwise, _Mask(points, active & ~holds), boxes)
+                # Both at once: `holds` may be a view of a field that the first branch changes.
+                taken, skipped = _Mask(points, active & holds), _Mask(points, active & ~holds)
+                self.run(placed.body, taken, boxes)
+                self.run(placed.otherwise, skipped, boxes)
             elif isinstance(stmt, While):
                 while (active := active & self.test(stmt.condition, points)).any():
                     self.run(placed.body, _Mask(points, active), boxes)

@@ -1,7 +1,6 @@
 """Loads compiled CPU code, and runs checked calls on it."""
 
 import ctypes
-import json
 import os
 import struct
 import weakref
@@ -9,16 +8,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from stencilgen.codegen.symbols import THREADS
 from stencilgen.analysis.footprint import Domain
-from stencilgen.runtime.interface import Interface
-from stencilgen.runtime.layout import Layout
+from stencilgen.codegen.symbols import THREADS
 from stencilgen.runtime.arguments import CheckedCall
 from stencilgen.runtime.arrays import address
 from stencilgen.runtime.compiled import CompiledRunner
+from stencilgen.runtime.interface import Interface
+from stencilgen.runtime.layout import Layout
 from stencilgen.runtime.overlap import spans_overlap
 from stencilgen.runtime.replay import Plans
-from stencilgen.toolchain.cache import MANIFEST
+from stencilgen.toolchain.cache import read_manifest
 from stencilgen.toolchain.cpu_build import LIBRARY
 from stencilgen.toolchain.machine import thread_count
 
@@ -47,7 +46,7 @@ class States:
 
 class CpuVariant:
     def __init__(self, entry: Path) -> None:
-        manifest = json.loads((entry / MANIFEST).read_text(encoding="utf-8"))
+        manifest = read_manifest(entry, LIBRARY)
         self.entry = entry
         self.arguments: list[str] = manifest["arguments"]
         self.in_place = frozenset((source, target) for source, target in manifest["in_place"])

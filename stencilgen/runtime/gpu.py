@@ -1,6 +1,5 @@
 """Loads compiled GPU kernels, and launches checked calls on CuPy's current device and stream."""
 
-import json
 import math
 import numbers
 from collections.abc import Callable
@@ -11,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from stencilgen.analysis.footprint import Domain
+from stencilgen.codegen.symbols import dimensions
 from stencilgen.errors import ArgumentError
 from stencilgen.runtime import cuda
-from stencilgen.codegen.symbols import dimensions
-from stencilgen.runtime.interface import Interface
-from stencilgen.runtime.layout import Layout, element_strides
 from stencilgen.runtime.arguments import CheckedCall
 from stencilgen.runtime.arrays import address, byte_span, unwrap
 from stencilgen.runtime.compiled import CompiledRunner
+from stencilgen.runtime.interface import Interface
+from stencilgen.runtime.layout import Layout, element_strides
 from stencilgen.runtime.runner import snapshot
-from stencilgen.toolchain.cache import MANIFEST
+from stencilgen.toolchain.cache import read_manifest
 from stencilgen.toolchain.nvrtc import CUBIN
 from stencilgen.toolchain.program import Launch
 
@@ -44,7 +43,7 @@ class _Start:
 
 class GpuVariant:
     def __init__(self, entry: Path) -> None:
-        manifest = json.loads((entry / MANIFEST).read_text(encoding="utf-8"))
+        manifest = read_manifest(entry, CUBIN)
         self.entry = entry
         self.in_place = frozenset((source, target) for source, target in manifest["in_place"])
         self.launches = [Launch(**launch) for launch in manifest["launches"]]

@@ -20,11 +20,12 @@ from stencilgen.ir.types import DType
 from stencilgen.runtime.arrays import address, byte_span
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.runner import Replay, snapshot
-from stencilgen.toolchain.cache import publish
+from stencilgen.toolchain.cache import publish, read_manifest, write_manifest
 from stencilgen.toolchain.compiler import Compiler
 from stencilgen.toolchain.machine import processor
 
 _SOURCE = Path(__file__).with_suffix(".cpp")
+_LIBRARY = "replay.so"
 _MOST_PLANS = 32
 _UNUSED, _INPUT, _OUTPUT, _REAL, _INTEGER, _TRUTH = range(6)
 
@@ -39,12 +40,15 @@ def load_helper(compiler: Compiler, cache: Path) -> ctypes.PyDLL | None:
 
     def build(folder: Path) -> None:
         flags = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-        compiler.build(Path(shutil.copy(_SOURCE, folder)), folder / "replay.so", ["-fno-exceptions", *flags])
+        compiler.build(Path(shutil.copy(_SOURCE, folder)), folder / _LIBRARY, ["-fno-exceptions", *flags])
+        write_manifest(folder, _LIBRARY, {})
 
     try:
-        if not entry.exists():
-            publish(entry, build)
-        helper = ctypes.PyDLL(str(entry / "replay.so"))
+        try:
+            read_manifest(entry, _LIBRARY)
+        except (OSError, ValueError):
+            publish(entry, build, replace=entry.exists())
+        helper = ctypes.PyDLL(str(entry / _LIBRARY))
     except (BuildError, OSError):
         return None
     helper.sg_make_replay.argtypes, helper.sg_make_replay.restype = [ctypes.py_object], ctypes.py_object

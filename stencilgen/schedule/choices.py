@@ -21,7 +21,7 @@ class CpuChoices:
 class GpuChoices:
     recompute_budget: int = 200
     threads: tuple[int, int] | None = None
-    levels: int = 16
+    levels: int | None = None
     unroll: int | None = None
     prefetch: int | None = None
     columns_on_chip: bool = True

@@ -59,12 +59,8 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
     )
     if leads is not None:
         if vector != K and fused.has_independent_levels:
-            is_deep = any(
-                use.access.is_vertical for _, _, loop in loops_of(sweeps) for use in uses(loop.body)
-            )
-            schedule = replace(
-                schedule, levels=choices.levels or (8 if is_deep or target.order[0] != K else 1)
-            )
+            is_deep = fused.reads_other_levels or target.order[0] != K
+            schedule = replace(schedule, levels=choices.levels or (8 if is_deep else 1))
         schedule = replace(schedule, width=choices.width or _width(schedule, stored, bytes_per_point, target))
     return fused.finish(
         sweeps, [_buffer(field, each, schedule) for field, each in stored.items()], schedule, target

@@ -43,6 +43,10 @@ class Fused:
         targets = written(body)
         return not self.has_sweeps and not any(a.name in targets and a.is_vertical for a, _, _ in uses(body))
 
+    @property
+    def reads_other_levels(self) -> bool:
+        return any(use.access.is_vertical for block in self.stencil.blocks for use in uses(block.body))
+
     def stages(self) -> list[Stage]:
         blocks = zip(self.stencil.blocks, self.loops, strict=True)
         return [Stage(block.interval, 0, tuple(loops)) for block, loops in blocks]

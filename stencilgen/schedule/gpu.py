@@ -55,7 +55,7 @@ def schedule_gpu(stencil: Stencil, target: Target) -> Lowered:
     )
     schedule = _tiled(along, across, reach, target, fused.can_tile)
     if fused.has_independent_levels:
-        schedule = replace(schedule, levels=choices.levels)
+        schedule = replace(schedule, levels=choices.levels or (16 if fused.reads_other_levels else 8))
         if target.order[-1] == K and not stored and not is_shared and schedule.owns_column:
             threads = tuple({target.order[1]: 8, K: 16}.get(axis, 1) for axis in (I, J, K))
             schedule = replace(schedule, threads=threads, tile=threads[:K], levels=1)
@@ -71,7 +71,11 @@ def schedule_gpu(stencil: Stencil, target: Target) -> Lowered:
         unrolls = tuple(
             _unroll(sweep, batched, most, 64 if is_on_chip or choices.unroll else 24) for sweep in sweeps
         )
-        prefetch = 16 * is_on_chip if choices.prefetch is None else choices.prefetch
+        # Few threads, or few levels at once, do not keep enough loads in flight by themselves.
+        prefetch = (
+            (8 if is_shared else 16) if is_on_chip else 2 * (max(unrolls) == 1 and not fused.has_sweeps)
+        )
+        prefetch = prefetch if choices.prefetch is None else choices.prefetch
         schedule = replace(schedule, unrolls=unrolls, prefetch=prefetch)
     lowered = fused.finish(sweeps, placed, schedule, target)
     if not is_on_chip:
@@ -102,10 +106,14 @@ def _block_shape(
 ) -> tuple[int, int]:
     """Threads along the faster horizontal axis and across it. `columns` is how many fit on chip, if they go there."""
     if not is_shared:
-        return (64, 4) if columns is None else (_WARP, 1)
+        return (64, 2) if columns is None else (_WARP, 1)
     low, high = reach[next(axis for axis in target.order if axis != K)]
     rows = 8 if high - low <= 2 else 16
-    return _WARP, rows if columns is None else min(rows, columns // _WARP)
+    if columns is None:
+        return _WARP, rows
+    # Two blocks on a multiprocessor, if the halo allows: one then runs while the other waits at a barrier.
+    fitting = columns // _WARP
+    return _WARP, min(rows, fitting // 2 if fitting // 2 > 3 * (high - low) else fitting)
 
 
 def _tiled(along: int, across: int, reach: list[Interval], target: Target, can_tile: bool) -> GpuSchedule:

@@ -41,7 +41,7 @@ def choose_recomputed(stencil: Stencil, budget: int) -> set[str]:
                 chosen |= cone(name, budget / max(copies - 1, 0.5)) or set()
             if name in chosen and copies > _MOST_COPIES:
                 chosen.remove(name)
-            places = wanted[name] if name in chosen else places
+            places = set(wanted[name]) if name in chosen else places
         for access, is_write, _ in uses([site.stmt]):
             if not is_write and access.name in defining:
                 wanted.setdefault(access.name, set()).update((n, plus(at, access.offset)) for n, at in places)

@@ -1,5 +1,7 @@
 """The folder of built code. An entry appears whole, by a rename, or not at all."""
 
+import hashlib
+import json
 import os
 import shutil
 import tempfile
@@ -9,7 +11,7 @@ from typing import Any
 
 from stencilgen.errors import BuildError
 
-MANIFEST = "manifest.json"
+_MANIFEST = "manifest.json"
 
 SETTINGS: dict[str, Any] = {"root_path": None, "dir_name": "stencilgen"}
 """The process's defaults. A `root_path` of None stands for the user's cache folder."""
@@ -22,6 +24,19 @@ def cache_folder(overrides: Mapping[str, Any]) -> Path:
         return Path(chosen).absolute()
     root = settings["root_path"] or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(root, settings["dir_name"]).absolute()
+
+
+def write_manifest(folder: Path, binary: str, content: Mapping[str, Any]) -> None:
+    manifest = {**content, "sha256": hashlib.sha256((folder / binary).read_bytes()).hexdigest()}
+    (folder / _MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
+
+
+def read_manifest(entry: Path, binary: str) -> dict[str, Any]:
+    """Raises ValueError or OSError if the entry is damaged: loading a truncated library would crash."""
+    manifest: dict[str, Any] = json.loads((entry / _MANIFEST).read_text(encoding="utf-8"))
+    if manifest.get("sha256") != hashlib.sha256((entry / binary).read_bytes()).hexdigest():
+        raise ValueError(f"{entry / binary} is damaged")
+    return manifest
 
 
 def publish(entry: Path, fill: Callable[[Path], None], replace: bool = False) -> None:

@@ -1,11 +1,10 @@
 """Compiles DaCe's output into a cache entry: `library.so`, its source and a manifest."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from stencilgen.codegen.text import INCLUDE_FOLDER
-from stencilgen.toolchain.cache import MANIFEST
+from stencilgen.toolchain.cache import write_manifest
 from stencilgen.toolchain.compiler import Compiler
 from stencilgen.toolchain.program import CpuProgram
 
@@ -21,4 +20,4 @@ def build_cpu_program(
     flags = [*compiler.kernel_flags(strict), *compiler.openmp_flags, f"-I{_STAND_INS}", f"-I{INCLUDE_FOLDER}"]
     compiler.build(folder / SOURCE, folder / LIBRARY, flags)
     manifest = {"arguments": [name for name, _ in program.arguments], "state_symbols": program.state_symbols}
-    (folder / MANIFEST).write_text(json.dumps(manifest | extra), encoding="utf-8")
+    write_manifest(folder, LIBRARY, manifest | extra)

@@ -1,13 +1,12 @@
 """Compiles a GPU kernel with NVRTC, which needs neither nvcc nor a C++ compiler."""
 
 import dataclasses
-import json
 from pathlib import Path
 from typing import Any
 
 from stencilgen.codegen.text import INCLUDE_FOLDER
 from stencilgen.errors import BuildError
-from stencilgen.toolchain.cache import MANIFEST
+from stencilgen.toolchain.cache import write_manifest
 from stencilgen.toolchain.program import GpuProgram
 
 CUBIN, SOURCE = "kernel.cubin", "kernel.cu"
@@ -48,7 +47,7 @@ def build_gpu_program(
     handle = nvrtc.createProgram(program.source, SOURCE, [], [])
     try:
         nvrtc.compileProgram(handle, compile_options(architecture, strict))
-        (folder / CUBIN).write_bytes(nvrtc.getCUBIN(handle))
+        (folder / CUBIN).write_bytes(nvrtc.getCUBIN(handle) + b"\0")  # CuPy drops the last byte
     except nvrtc.NVRTCError as problem:
         hint = "If CUDA is not older than the GPU, this is a fault in stencilgen."
         raise BuildError(
@@ -57,4 +56,4 @@ def build_gpu_program(
     finally:
         nvrtc.destroyProgram(handle)
     launches = [dataclasses.asdict(launch) for launch in program.launches]
-    (folder / MANIFEST).write_text(json.dumps({"launches": launches} | extra), encoding="utf-8")
+    write_manifest(folder, CUBIN, {"launches": launches} | extra)

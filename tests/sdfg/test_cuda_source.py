@@ -5,8 +5,8 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-
 import workloads
+
 from stencilgen import Device, gtscript, pipeline
 from stencilgen.analysis.footprint import ANY_DOMAIN
 from stencilgen.runtime.layout import Layout

@@ -9,7 +9,7 @@ template <class Index> struct Levels {
   Index start = 1 << 30, stop = -(1 << 30);
 
   __device__ Levels with(Index first, Index last, Index offset) const {
-    return first < last ? Levels{min(start, first + offset), max(stop, last + offset)} : *this;
+    return first < last ? Levels{lesser(start, first + offset), greater(stop, last + offset)} : *this;
   }
   __device__ bool has(Index k) const { return k >= start && k < stop; }
 };

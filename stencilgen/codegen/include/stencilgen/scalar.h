@@ -62,16 +62,45 @@ template <class T> SG_INLINE T nan() { return T(__builtin_nanf("")); }
 #endif
 
 // Integers wrap round. Signed overflow is undefined in C++, so they compute as unsigned ones.
-template <class T> SG_INLINE T add(T a, T b) { return T(uint64_t(a) + uint64_t(b)); }
-template <class T> SG_INLINE T sub(T a, T b) { return T(uint64_t(a) - uint64_t(b)); }
-template <class T> SG_INLINE T mul(T a, T b) { return T(uint64_t(a) * uint64_t(b)); }
-template <class T> SG_INLINE T abs(T x) { return x < 0 ? sub(T(0), x) : x; }
+template <class T> SG_INLINE T wrap(uint64_t x) {
+#ifdef __CUDA_ARCH__
+  // CUDA 13.0 negates a 16-bit integer in 32 bits and forgets to wrap it, unless it cannot see the operation.
+  if constexpr (sizeof(T) < 4) {
+    int word = int(x);
+    asm("" : "+r"(word));
+    return T(word);
+  }
+#endif
+  return T(x);
+}
+template <class T> SG_INLINE T add(T a, T b) { return wrap<T>(uint64_t(a) + uint64_t(b)); }
+template <class T> SG_INLINE T sub(T a, T b) { return wrap<T>(uint64_t(a) - uint64_t(b)); }
+template <class T> SG_INLINE T mul(T a, T b) { return wrap<T>(uint64_t(a) * uint64_t(b)); }
+
+// An operand of a comparison. NVIDIA's assembler can lose a negation when it fuses two 32-bit minima or
+// maxima (https://github.com/pytorch/pytorch/issues/190973), so users' integers are compared in 64 bits.
+template <class T> SG_INLINE auto ordered(T x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) < 8 && T(0.5) == 0) {
+    int64_t wide = x;
+    asm("" : "+l"(wide));
+    return wide;
+  } else
+#endif
+    return x;
+}
+
+template <class T> SG_INLINE T abs(T x) { return ordered(x) < 0 ? sub(T(0), x) : x; }
 
 template <class T> SG_INLINE bool isnan(T x) { return x != x; }
 
 // NaN wins.
-template <class T> SG_INLINE T min(T a, T b) { return b < a || b != b ? b : a; }
-template <class T> SG_INLINE T max(T a, T b) { return b > a || b != b ? b : a; }
+template <class T> SG_INLINE T min(T a, T b) { return ordered(b) < ordered(a) || b != b ? b : a; }
+template <class T> SG_INLINE T max(T a, T b) { return ordered(b) > ordered(a) || b != b ? b : a; }
+
+// For bounds and indices.
+template <class T> SG_INLINE T lesser(T a, T b) { return b < a ? b : a; }
+template <class T> SG_INLINE T greater(T a, T b) { return b > a ? b : a; }
 template <class T> SG_INLINE T clamp(T x, T low, T high) { return x < low ? low : x > high ? high : x; }
 
 // The remainder has the sign of the divisor.

@@ -1,0 +1,110 @@
+# ruff: noqa: F821, F841
+"""What the passes and schedulers make of small stencils. Random stencils check that they keep the results."""
+
+import textwrap
+
+import pytest
+import workloads
+
+from stencilgen import Device, gtscript, pipeline
+from stencilgen.analysis.footprint import ANY_DOMAIN
+from stencilgen.ir.printer import format_statements, format_stencil
+from stencilgen.schedule.kernel import loops_of
+
+F3 = gtscript.Field[float]
+
+
+def checked(definition):
+    return gtscript.stencil("numpy", definition)._interface.stencil
+
+
+def optimised(definition, strict=False):
+    lines = format_stencil(pipeline.optimise(checked(definition), strict)).splitlines()[1:]
+    return textwrap.dedent(
+        "\n".join(line for line in lines if not line.startswith("  temporary"))
+    ).splitlines()
+
+
+def kernel(definition, order=(2, 1, 0)):
+    (only,) = pipeline.lower(
+        checked(definition), pipeline.make_target(Device.CPU, order, False, ANY_DOMAIN)
+    ).kernels
+    return only
+
+
+def test_constants_fold_invariants_move_out_and_dead_code_goes():
+    def stencil(a: F3, out: F3, dt: float):
+        with computation(PARALLEL), interval(...):
+            half = 1.0 / 2.0
+            step = dt * (half + 1.0)
+            unused = exp(a)
+            out = step * a[1, 0, 0]
+
+    assert optimised(stencil) == ["invariant #1 = dt * 1.5", "parallel [0:end]:", "  out = #1 * a[1, 0, 0]"]
+
+
+def test_algebra_keeps_ieee_results():
+    def stencil(a: F3, x: F3, y: F3):
+        with computation(PARALLEL), interval(...):
+            x = (a * 1.0 - 0.0) / 4.0
+            y = (a + 0.0) * 0.0 / 3.0
+
+    assert optimised(stencil)[1:] == ["  x = a * 0.25", "  y = ((a + 0.0) * 0.0) / 3.0"]
+
+
+@pytest.mark.parametrize(("strict", "cube"), [(False, "(a * a) * a"), (True, "a ** 3.0")])
+def test_powers_unfold(strict, cube):
+    def stencil(a: F3, x: F3, y: F3):
+        with computation(PARALLEL), interval(...):
+            x = a**2
+            y = a**3
+
+    assert optimised(stencil, strict)[1:] == ["  x = a * a", f"  y = {cube}"]
+
+
+def test_branches_become_selects_without_reading_the_output():
+    def stencil(a: F3, out: F3):
+        with computation(PARALLEL), interval(...):
+            if a > 0.0:
+                out = a
+            else:
+                out = 2.0
+
+    assert optimised(stencil)[1:] == [
+        "  mask#1 = a > 0.0",
+        "  out#3 = select(mask#1, a, 2.0)",
+        "  out = out#3",
+    ]
+
+
+def test_subexpressions_are_shared_until_an_operand_changes():
+    def stencil(a: F3, b: F3, x: F3, y: F3):
+        with computation(PARALLEL), interval(...):
+            x = (a + b) * (a + b)
+            b = (a + b) * 3.0
+            y = a + b
+
+    ((_, _, loop),) = loops_of(kernel(stencil).sweeps)
+    text = "\n".join(format_statements(loop.body))
+    assert text.startswith("shared#1 = a + b\nx = shared#1 * shared#1\nb#1 = shared#1 * 3.0")
+    assert text.endswith("y = a + b#1")
+
+
+def test_a_region_is_a_loop_of_its_own():
+    def stencil(a: F3, out: F3):
+        with computation(PARALLEL), interval(...):
+            out = 2.0 * a
+            with horizontal(region[I[0], :]):
+                out = 0.0
+
+    assert [bool(loop.boxes) for _, _, loop in loops_of(kernel(stencil).sweeps)] == [False, True]
+
+
+@pytest.mark.parametrize("order", [(2, 1, 0), (0, 1, 2)])
+@pytest.mark.parametrize("name", workloads.WORKLOADS)
+def test_no_workload_stores_a_temporary_of_the_domains_size(name, order):
+    scheduled = kernel(workloads.WORKLOADS[name].definition, order)
+    assert scheduled.schedule.width is not None
+    for buffer in scheduled.buffers:
+        assert buffer.extents[scheduled.schedule.march].size.offset <= 3
+        assert not any(extent.size.from_end for extent in buffer.extents[:2])

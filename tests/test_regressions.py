@@ -1,0 +1,104 @@
+# ruff: noqa: F821, F841
+"""Faults that random stencils found, each with the right value."""
+
+import numpy as np
+import pytest
+
+from stencilgen import gtscript
+from stencilgen.gtscript import Field
+
+
+@pytest.mark.parametrize("backend", ["debug", "numpy"])
+def test_temporary_is_written_further_out_than_it_is_read(backend):
+    @gtscript.stencil(backend=backend)
+    def stencil(a: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            wide = 0.0
+            narrow = 0.0
+            if a > 2.0:
+                wide = a
+                narrow = 10.0 * a
+            out = wide[-1, 0, 0] + wide[1, 0, 0] + narrow
+
+    a, out = np.arange(1.0, 6.0).reshape(5, 1, 1), np.zeros((5, 1, 1))
+    stencil(a, out, origin=(1, 0, 0), domain=(3, 1, 1))
+    assert out.ravel().tolist() == [0, 3, 34, 48, 0]
+
+
+def test_run_time_interval_keeps_the_halo_of_each_statement(backend, run):
+    @gtscript.stencil(backend=backend)
+    def stencil(a: Field[float], b: Field[float], copy: Field[float], out: Field[float], n: int):
+        with computation(PARALLEL), interval(...):
+            t = 0.0
+        with computation(PARALLEL), interval(0, n):
+            t = a
+            u = b
+            copy = u
+        with computation(PARALLEL), interval(...):
+            out = t[1, 0, 0]
+
+    a, b = np.arange(4.0).reshape(4, 1, 1), np.ones((3, 1, 1))
+    copy, out = np.zeros_like(b), np.zeros_like(b)
+    run(stencil, a, b, copy, out, 1)
+    assert (copy.ravel().tolist(), out.ravel().tolist()) == ([1, 1, 1], [1, 2, 3])
+
+
+def test_a_branch_that_changes_its_condition_does_not_start_the_other(backend, run):
+    @gtscript.stencil(backend=backend)
+    def stencil(flag: Field[bool], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            if flag:
+                flag = False
+            else:
+                out = 1.0
+
+    flag, out = np.array([True, False]).reshape(2, 1, 1), np.zeros((2, 1, 1))
+    run(stencil, flag, out)
+    assert (flag.ravel().tolist(), out.ravel().tolist()) == ([False, False], [0, 1])
+
+
+def test_a_sweeps_only_assignment_reads_its_own_target(backend, run):
+    @gtscript.stencil(backend=backend)
+    def stencil(a: Field[float], out: Field[float]):
+        with computation(FORWARD), interval(1, None):
+            t = a
+            t += t[0, 0, -1] if K > 1 else 0.0
+            out = t[1, 0, 0]
+
+    a, out = np.arange(8.0).reshape(2, 1, 4), np.zeros((1, 1, 4))
+    run(stencil, a, out)
+    assert out.ravel().tolist() == [0, 5, 11, 18]
+
+
+def test_a_region_in_a_tile_with_a_wide_halo(backend, run):
+    """A GPU's threads share out such a tile in loops, whose trip counts CUDA's assembler got wrong."""
+
+    @gtscript.stencil(backend=backend)
+    def stencil(a: Field[float], out: Field[float]):
+        with computation(FORWARD):
+            with interval(0, 1):
+                t = a
+            with interval(1, None):
+                t = t[0, 0, -1] + a
+        with computation(PARALLEL), interval(...):
+            out = t[0, -15, 0]
+        with computation(PARALLEL), interval(1, None), horizontal(region[I[-1] - 1, J[0] :]):
+            out /= 2.0
+
+    a, out = np.random.default_rng(1).random((5, 40, 3)), np.zeros((5, 40, 3))
+    run(stencil, a, out, origin=(0, 15, 0), domain=(5, 2, 3))
+    expected = np.zeros_like(out)
+    expected[:, 15:17] = np.cumsum(a, axis=2)[:, :2]
+    expected[3, :, 1:] /= 2
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_a_chain_of_integer_maxima_keeps_its_negation(backend, run):
+    @gtscript.stencil(backend=backend, literal_int_precision=32)
+    def stencil(a: Field[np.int32], out: Field[np.int32], n: np.int32):
+        with computation(PARALLEL), interval(...):
+            out = max(max(a, -n), -n - 1) + max(max(a, -a), n - 9)
+
+    a, out = np.array([-7, 0, 7], np.int32).reshape(3, 1, 1), np.zeros((3, 1, 1), np.int32)
+    run(stencil, a, out, np.int32(5))
+    assert out.ravel().tolist() == [2, 0, 14]
