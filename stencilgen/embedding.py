@@ -138,6 +138,6 @@ def _check_aliases(
         ):
             if (other, output) not in lowered.in_place or origins[other] != origins[output]:
                 raise ArgumentError(
-                    f"Fields '{other}' and '{output}' are one array, and writing it would change what is read",
+                    f"Fields '{other}' and '{output}' are one array, and writes would change what is read",
                     hint="Pass a copy.",
                 )

@@ -1,4 +1,4 @@
-"""Lets a `@dace.program` call a stencil. DaCe finds these methods by name, so it need not be imported here."""
+"""Lets a `@dace.program` call a stencil. DaCe finds these methods by name, so it is not imported here."""
 
 import inspect
 from collections.abc import Mapping, Sequence

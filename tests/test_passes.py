@@ -1,4 +1,4 @@
-# ruff: noqa: F821, F841
+# ruff: noqa: F821, F841, SIM108
 """What the passes and schedulers make of small stencils. Random stencils check that they keep the results."""
 
 import textwrap

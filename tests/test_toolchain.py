@@ -1,4 +1,4 @@
-# ruff: noqa: F821, F841
+# ruff: noqa: F821
 """Finding compilers, the cache, and what a warm start costs."""
 
 import os

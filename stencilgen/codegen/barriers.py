@@ -17,7 +17,7 @@ class _Touch(NamedTuple):
 def find_barriers(sweep: Sweep, has_levels: set[str]) -> set[int]:
     """The numbers of the loops that a barrier precedes, in every step.
 
-    With one barrier in a step, no thread is more than a step ahead of another, so two steps show every conflict.
+    With a barrier in each step no thread gets more than a step ahead, so two steps show every conflict.
     """
     loops = [
         {

@@ -15,11 +15,11 @@ from stencilgen.schedule.batches import Batch, find_batches
 from stencilgen.schedule.kernel import Buffer, GpuSchedule, Kernel, Loop, Place, Stage, Sweep, loops_of
 
 _KEEP_ROLLED = "#pragma unroll 1"
-"""The trip count for unrolling is a maximum of negated bounds, which can be miscompiled: see `sg::ordered`."""
+"""A trip count is a maximum of negated bounds, which can be miscompiled: see `sg::ordered`."""
 
 
 def write_gpu_function(kernel: Kernel, schedule: GpuSchedule, binding: Binding) -> Function:
-    """The function takes four more arguments: shared memory, the block, the number of blocks, and the thread."""
+    """The function's last arguments are shared memory, the block, the number of blocks and the thread."""
     return _KernelWriter(kernel, schedule, binding).function()
 
 
@@ -89,32 +89,35 @@ class _KernelWriter:
 
     def _tiles(self) -> None:
         out, schedule = self.out, self.schedule
-        spans = [*(map(str, schedule.tile) if schedule.tile else ("ni", "nj")), str(schedule.depth or "nk")]
-        counts = [f"tiles_{name}" for name in "ijk"]
-        for count, name, span in zip(counts, "ijk", spans, strict=True):
-            out.add(
-                f"const unsigned {count} = {'1' if span == f'n{name}' else f'(n{name} + {span} - 1) / {span}'};"
-            )
-        repeat = f"for (unsigned tile = worker; tile < {' * '.join(counts)}; tile += workers)"
-        out.add(*[_KEEP_ROLLED] * bool(schedule.most_blocks))
-        with out.block(repeat if schedule.most_blocks else "if (const unsigned tile = worker; true)"):
+        for name, span in zip("ijk", schedule.spans, strict=True):
+            out.add(f"const unsigned tiles_{name} = {f'(n{name} + {span - 1}) / {span}' if span else 1};")
+        header = "if (const unsigned tile = worker; true)"
+        if schedule.most_blocks:
+            out.add(_KEEP_ROLLED)
+            header = "for (unsigned tile = worker; tile < tiles_i * tiles_j * tiles_k; tile += workers)"
+        with out.block(header):
             tile, thread = "tile", "unsigned(thread)"
-            # Neighbouring blocks share halos, so they should run at about the same time.
-            for axis in reversed(
-                schedule.order if schedule.threads[K] > 1 else sorted(schedule.order, key=lambda a: a != K)
-            ):
-                name, start = "ijk"[axis], f"Index({tile} % {counts[axis]}) * {spans[axis]}"
-                within = f"Index({thread} % {schedule.threads[axis]})" if schedule.threads[axis] > 1 else "0"
-                if axis == K:
-                    start = text.total(start, text.times(within, str(schedule.levels)))
-                stop = f"sg::lesser<Index>({name}0 + {schedule.levels or 'nk' if axis == K else spans[axis]}, n{name})"
-                out.add(f"const Index {name}0 = {start}, {name}1 = {stop};")
-                if axis != K and schedule.owns_column:
-                    out.add(
-                        f"const Index {name} = {text.plus(text.total(f'{name}0', within), schedule.low[axis])};"
-                    )
-                tile, thread = f"{tile} / {counts[axis]}", f"{thread} / {schedule.threads[axis]}"
+            # Blocks that share halos should run at about the same time, so K counts slowest.
+            for axis in reversed(schedule.order if schedule.threads[K] > 1 else schedule.buffer_order):
+                self._position(axis, tile, thread)
+                tile, thread = f"{tile} / tiles_{'ijk'[axis]}", f"{thread} / {schedule.threads[axis]}"
             self._column()
+
+    def _position(self, axis: int, tile: str, thread: str) -> None:
+        """Declares the tile's bounds along an axis, and the thread's point. Along K they are the thread's."""
+        schedule, name = self.schedule, "ijk"[axis]
+        span, count = schedule.spans[axis], schedule.threads[axis]
+        within = f"Index({thread} % {count})" if count > 1 else "0"
+        start, stop = "0", f"n{name}"
+        if span:
+            start = f"Index({tile} % tiles_{name}) * {span}"
+            start = text.total(start, text.times(within, str(schedule.levels))) if axis == K else start
+            stop = f"sg::lesser<Index>({name}0 + {schedule.levels if axis == K else span}, n{name})"
+        self.out.add(f"const Index {name}0 = {start}, {name}1 = {stop};")
+        if axis != K and schedule.owns_column:
+            self.out.add(
+                f"const Index {name} = {text.plus(text.total(f'{name}0', within), schedule.low[axis])};"
+            )
 
     def _column(self) -> None:
         out, schedule = self.out, self.schedule
@@ -124,9 +127,8 @@ class _KernelWriter:
                     self._tests[test] = self.names.fresh("is_inside")
                     out.add(f"const bool {self._tests[test]} = {test};")
             if not self.is_shared:
-                out.add(
-                    f"if (!({' || '.join(self._tests.values())})) {'continue' if schedule.most_blocks else 'return'};"
-                )
+                leave = "continue" if schedule.most_blocks else "return"
+                out.add(f"if (!({' || '.join(self._tests.values())})) {leave};")
         for buffer in self._private():
             size = buffer.extents[K].size.offset * math.prod(buffer.field.data_dims)
             out.add(f"{text.memory_type(buffer.field.dtype)} {self.names[buffer.field.name]}[{size}] = {{}};")
@@ -186,7 +188,7 @@ class _KernelWriter:
         out, sample = self.out, batch.loads[0].access
         values, size = self.names.fresh(f"{source_name(sample.name)}_ahead"), count + batch.spread
         element = self._in_memory(
-            Access(sample.name, sample.dtype, (*sample.offset[:K], 0), index=sample.index), {}
+            Access(sample.name, sample.dtype, (sample.offset[I], sample.offset[J], 0), index=sample.index), {}
         )
         test = f"{self._tests[self._test(batch.loop)]} && {levels}.has(k)"
         out.add(f"{text.memory_type(sample.dtype)} {values}[{size}];", "#pragma unroll")
@@ -251,4 +253,5 @@ class _KernelWriter:
             n: str(index.value) for n, index in enumerate(access.index, 3) if isinstance(index, Literal)
         }
         strides = {n: self.parameters.stride(access, n) for n in sorted(indices)}
-        return f"{self.names[access.name]}[{text.total(*(text.times(indices[n], s) for n, s in strides.items() if s != '0'))}]"
+        terms = (text.times(indices[n], stride) for n, stride in strides.items() if stride != "0")
+        return f"{self.names[access.name]}[{text.total(*terms)}]"

@@ -17,7 +17,7 @@ _LIBRARIES = """
 int8_t uint8_t int16_t int32_t int64_t uint64_t size_t errno assert stdin stdout stderr linux unix i386 main
 sg std dace simd self threadIdx blockIdx blockDim gridDim warpSize dim3 None True False Min Max min max
 """
-RESERVED = frozenset(_CPP.split() + _LIBRARIES.split() + keyword.kwlist)
+RESERVED = frozenset([*_CPP.split(), *_LIBRARIES.split(), *keyword.kwlist])
 _MAY_BE_MACRO = re.compile(
     r"NULL|NAN|INFINITY|BUFSIZ|WEOF|E[A-Z2]{2,}|SIG[A-Z]+|S?NAN[FL]\d*|HUGE\w*[A-Z]|MAXFLOAT"
     r"|(M|SG|FP|FLT|DBL|LDBL|DACE|CUDA|CLOCK|LC|SEEK|EXIT|MATH)_\w*[A-Za-z0-9]"

@@ -34,15 +34,21 @@ class Memory(Protocol):
     """Says where a field's elements are."""
 
     def element(self, access: Access, subscripts: Mapping[int, str]) -> str:
-        """An lvalue. `subscripts` has the run-time ones, in bounds: 2 is K, and 3 the first data dimension."""
+        """An lvalue. `subscripts` has the run-time ones, in bounds: 2 is K, and data dimensions follow."""
 
     def limits(self, access: Access, dimension: int) -> tuple[str, str]:
         """The first and last valid value of a run-time subscript."""
 
 
 def run_time_subscripts(access: Access) -> dict[int, Expr]:
-    found = {3 + n: index for n, index in enumerate(access.index) if not isinstance(index, Literal)}
+    found: dict[int, Expr] = {
+        3 + n: index for n, index in enumerate(access.index) if not isinstance(index, Literal)
+    }
     return found if access.level is None else {2: access.level, **found}
+
+
+def clamped(index: str, limits: tuple[str, str]) -> str:
+    return f"sg::clamp<int64_t>({index}, {', '.join(limits)})"
 
 
 def scalar_call(op: Op, args: list[str], operand: DType, result: DType) -> str:
@@ -100,7 +106,7 @@ class ScalarWriter:
                 return self.names[name]
             case Access():
                 subscripts = {
-                    n: f"sg::clamp<int64_t>({self.expression(index)}, {', '.join(self.memory.limits(expr, n))})"
+                    n: clamped(self.expression(index), self.memory.limits(expr, n))
                     for n, index in run_time_subscripts(expr).items()
                 }
                 element = self.memory.element(expr, subscripts)

@@ -6,7 +6,15 @@ from typing import NamedTuple, Protocol
 from stencilgen.analysis.cost import holds_dear, is_dear
 from stencilgen.codegen import text
 from stencilgen.codegen.names import Names
-from stencilgen.codegen.scalar import FUNCTIONS, INFIX, Memory, ScalarWriter, run_time_subscripts, scalar_call
+from stencilgen.codegen.scalar import (
+    FUNCTIONS,
+    INFIX,
+    Memory,
+    ScalarWriter,
+    clamped,
+    run_time_subscripts,
+    scalar_call,
+)
 from stencilgen.ir.nodes import Access, Assign, Call, Expr, Level, source_name
 from stencilgen.ir.types import COMPARISONS, LIBRARY_FUNCTIONS, DType, Op
 
@@ -22,7 +30,7 @@ class Code(NamedTuple):
 
 
 class VectorWriter:
-    """Needs `W`, `Mask` and `lanes` in scope. `streams` maps outputs to the flag that lets them bypass the cache.
+    """Needs `W`, `Mask` and `lanes` in scope. `streams` has the flags that let outputs bypass the cache.
 
     Every value is a constant of its own, so a loaded or assigned one is simply remembered.
     """
@@ -95,7 +103,7 @@ class VectorWriter:
         uniform, offsets = {}, []
         for n, index in run_time_subscripts(access).items():
             value, limits = self.expression(index, needed), self.memory.limits(access, n)
-            uniform[n] = "0" if value.varies else f"sg::clamp<int64_t>({value.text}, {', '.join(limits)})"
+            uniform[n] = "0" if value.varies else clamped(value.text, limits)
             if value.varies:
                 ends = ", ".join(f"simd::splat<W, int64_t>({end})" for end in limits)
                 offsets.append(

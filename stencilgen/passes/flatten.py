@@ -93,7 +93,7 @@ class _Flattener:
     def merge(
         self, body: Iterable[Stmt], outer: dict[Access, Expr], mask: Expr | None, boxes: tuple[Box, ...]
     ) -> dict[Access, Expr]:
-        """Computes both branches into new temporaries. Returns the value that each assigned name ends with."""
+        """Computes both branches into new temporaries. Returns the last value of each assigned name."""
         values: dict[Access, Expr] = {}
         known = dict(outer)
         substitute = bottom_up(lambda expr: known.get(expr, expr) if isinstance(expr, Access) else expr)

@@ -15,10 +15,11 @@ def propagate_copies(stencil: Stencil, tidy: Rewrite) -> Stencil:
 
     def rewritten(site: Site) -> Stmt:
         def substitute(expr: Expr) -> Expr:
-            if isinstance(expr, Access) and expr.name in copies:
-                if definitions.may_replace(expr, site, copies[expr.name]):
-                    return definitions.moved(copies[expr.name], expr.offset)
-            return expr
+            if not isinstance(expr, Access) or (value := copies.get(expr.name)) is None:
+                return expr
+            return (
+                definitions.moved(value, expr.offset) if definitions.may_replace(expr, site, value) else expr
+            )
 
         return map_expressions(site.stmt, lambda expr: tidy(bottom_up(substitute)(expr)))
 

@@ -31,10 +31,10 @@ def with_temporaries(
             if use.is_write:
                 halos[use.access.name] = join(halo, halos.get(use.access.name, NO_HALO))
     for field in stencil.temporaries:
-        halo = (*halos.get(field.name, NO_HALO), (0, 0))
-        shape = [domain[axis] + halo[axis][1] - halo[axis][0] for axis in field.axes]
+        margins = (*halos.get(field.name, NO_HALO), (0, 0))
+        shape = [domain[axis] + margins[axis][1] - margins[axis][0] for axis in field.axes]
         array = np.full((*shape, *field.data_dims), np.nan if field.dtype.is_float else 0, field.dtype.numpy)
-        memory[field.name] = Located(field, array, tuple(-halo[axis][0] for axis in field.axes))
+        memory[field.name] = Located(field, array, tuple(-margins[axis][0] for axis in field.axes))
     return memory
 
 

@@ -153,7 +153,7 @@ class GpuRunner(CompiledRunner[GpuVariant]):
         return start
 
     def _launch(self, starts: list[_Start], scalars: dict[str, Any]) -> None:
-        """Scratch comes from CuPy's pool, which keeps each stream's apart and reuses it in that stream's order."""
+        """Scratch comes from CuPy's pool, which keeps each stream's memory apart from the others'."""
         allocate = cuda.cupy().cuda.alloc
         for start in starts:
             values = start.values.copy()

@@ -74,7 +74,7 @@ class Plans:
         overlaps: bool,
         owner: object,
     ) -> None:
-        """`launch` is the entry point, its idle states and its words; `places` says which word each argument fills.
+        """`launch` is the entry point, its idle states and its words; `places` has each argument's word.
 
         If arrays overlap, the plan holds only for their present addresses. `owner` keeps the code loaded.
         """

@@ -53,7 +53,7 @@ def with_copies(call: CheckedCall, names: Iterable[str]) -> CheckedCall:
 
 
 def snapshot(value: Any) -> Any:
-    """An origin or domain as it is now, to compare later ones with. What might change unseen equals nothing."""
+    """An origin or domain as it is now, to compare with. What might change unseen equals nothing."""
     if type(value) is dict:
         return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

@@ -21,7 +21,7 @@ from stencilgen.schedule.sweeps import fuse_sweeps
 class Fused:
     """`loops` has a list for each block.
 
-    `can_tile` is false where a region reads an output beside its own point, which another tile may be writing.
+    `can_tile` is false where a region reads an output beside its own point, which another tile may write.
     """
 
     stencil: Stencil

@@ -1,4 +1,4 @@
-"""The GPU's scheduler. A whole stencil becomes one kernel, in which a block takes a tile and a thread a column."""
+"""The GPU's scheduler. A stencil becomes one kernel, where a block takes a tile and a thread a column."""
 
 import math
 from dataclasses import replace
@@ -104,7 +104,7 @@ def _levels(field: Field, visits: list[buffers.Visit]) -> Extent:
 def _block_shape(
     reach: list[Interval], target: Target, is_shared: bool, columns: int | None
 ) -> tuple[int, int]:
-    """Threads along the faster horizontal axis and across it. `columns` is how many fit on chip, if they go there."""
+    """Threads along the faster horizontal axis, and across it. So many `columns` fit on chip, if any."""
     if not is_shared:
         return (64, 2) if columns is None else (_WARP, 1)
     low, high = reach[next(axis for axis in target.order if axis != K)]

@@ -47,7 +47,7 @@ class Sweep:
 
 @dataclass(frozen=True, slots=True)
 class Extent:
-    """One axis of a buffer. Point n is at index `n - low`, counted from the tile, and modulo `size` in a ring."""
+    """One axis of a buffer. Point n of the tile is at index `n - low`, modulo `size` in a ring."""
 
     low: int
     size: Bound
@@ -65,7 +65,7 @@ class Place(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class Buffer:
-    """A temporary that belongs to one worker, a CPU's thread or a GPU's block. It has extents for I, J and K."""
+    """A temporary of one worker, a CPU's thread or a GPU's block. It has extents for I, J and K."""
 
     field: Field
     extents: tuple[Extent, Extent, Extent]
@@ -119,7 +119,7 @@ class GpuSchedule:
 
     If `owns_column`, the threads lie over the tile and its halo, starting at `low`. Otherwise they share out
     each loop's points anew. A thread does `levels` levels, or all. For each sweep, `unrolls` says how many
-    levels' operands are loaded at once, and these are asked for `prefetch` levels earlier. With `most_blocks`,
+    levels' operands are loaded at once, and they are fetched `prefetch` levels ahead. With `most_blocks`,
     so many take the tiles in turn. `order` lists the axes from the largest stride down.
     """
 

@@ -1,4 +1,4 @@
-"""Kernels as JSON, for the library nodes of a saved graph. A change of any record here is a change of format."""
+"""Kernels as JSON, for library nodes. A change to any record in them is a change of format."""
 
 import dataclasses
 import enum
@@ -29,7 +29,7 @@ def dump_kernel(scheduled: kernel.Kernel, connectors: dict[str, str]) -> str:
 def load_kernel(text: str) -> tuple[kernel.Kernel, dict[str, str]]:
     document = json.loads(text)
     if document["version"] > FORMAT_VERSION:
-        message = f"the graph holds a kernel of format {document['version']}; this release reads up to {FORMAT_VERSION}"
+        message = f"the kernel has format {document['version']}; this release reads up to {FORMAT_VERSION}"
         raise BuildError(message, hint="Upgrade stencilgen.")
     return _decode(document["kernel"]), document["connectors"]
 

@@ -110,7 +110,11 @@ class _Builder:
         return bound.offset + (self.domain[axis] if bound.from_end else 0)
 
     def _add_kernel(self, kernel: Kernel, label: str, state: dace.SDFGState) -> None:
-        used = [*(o.field for o in kernel.operands), *kernel.scalars, *(b.field for b in kernel.buffers)]
+        used: list[Field | Scalar] = [
+            *(o.field for o in kernel.operands),
+            *kernel.scalars,
+            *(b.field for b in kernel.buffers),
+        ]
         node = StencilKernel(label)
         node.kernel = dump_kernel(kernel, {item.name: self.names[item.name] for item in used})
         node.device, node.domain = DEVICE[self.device], tuple(self.domain)

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import itertools
 import math
 from typing import Any
 
@@ -173,7 +174,7 @@ class Expansion:
             inner = dace.subsets.Range([(worker, worker, 1), *whole[1:]]) if connector in private else whole
             is_output, access = connector.startswith(OUT_PREFIX), located(state.add_access(connector), info)
             path = [tasklet, *exits, access] if is_output else [access, *entries, tasklet]
-            for source, target in zip(path, path[1:], strict=False):
+            for source, target in itertools.pairwise(path):
                 subset = copy.deepcopy(inner if tasklet in (source, target) else whole)
                 ends = [
                     _TASKLET_PREFIX + connector

@@ -15,7 +15,7 @@ from stencilgen.sdfg.debuginfo import located
 def freeze_origin_domain_sdfg(
     sdfg: dace.SDFG, *, origin: Mapping[str, Sequence[Any]], domain: Sequence[Any]
 ) -> dace.SDFG:
-    """A new graph that runs `sdfg`, from `to_sdfg()`, with an origin for each array and the domain as constants.
+    """A new graph that runs `sdfg`, from `to_sdfg()`, with the origins and the domain as constants.
 
     Sizes and strides stay symbols. Transients keep their lifetimes.
     """

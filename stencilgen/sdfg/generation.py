@@ -48,7 +48,7 @@ def generate_cpu_program(sdfg: dace.SDFG) -> CpuProgram:
 
 
 def generate_gpu_program(sdfg: dace.SDFG) -> GpuProgram:
-    """Expands `sdfg` in place. Of DaCe's CUDA file only the device code is kept; CuPy does the host's part."""
+    """Expands `sdfg` in place. Only the device code is kept; CuPy does the host's part."""
     kernels = [load_kernel(n.kernel) for n, _ in sdfg.all_nodes_recursive() if isinstance(n, StencilKernel)]
     text = "".join(code.clean_code for code in _generate(sdfg) if code.language == "cu")
     parts = _DEVICE_CODE.findall(text)

@@ -62,7 +62,7 @@ class StencilKernel(dace.nodes.LibraryNode):  # type: ignore[misc]
     has_scratch = properties.Property(dtype=bool, default=False, desc="Some outputs are its own scratch")
 
     def has_side_effects(self, sdfg: dace.SDFG) -> bool:
-        """Nothing else reads the scratch, so DaCe would otherwise take it for a dead output, and cut it off."""
+        """Nothing else reads the scratch, so DaCe would otherwise cut it off as a dead output."""
         return bool(self.has_scratch)
 
     @property

@@ -11,7 +11,7 @@ class Argument(NamedTuple):
 
 @dataclass(frozen=True)
 class CpuProgram:
-    """DaCe's C++ for one graph. A state, made by its `init`, serves all calls that agree in `state_symbols`."""
+    """DaCe's C++ for one graph. One of its states serves all calls that agree in `state_symbols`."""
 
     name: str
     source: str

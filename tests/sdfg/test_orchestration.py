@@ -1,4 +1,4 @@
-# ruff: noqa: F821, F841
+# ruff: noqa: F821
 """Stencils called from a `@dace.program`."""
 
 import dace
