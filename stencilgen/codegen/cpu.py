@@ -245,17 +245,20 @@ def _streamable(kernel: Kernel, schedule: CpuSchedule) -> list[str]:
 
 
 def _first_touches(kernel: Kernel, schedule: CpuSchedule) -> dict[int, list[Access]]:
-    """By loop, the accesses that bring a row of an operand into the cache: those that run furthest ahead."""
-    full = {operand.field.name for operand in kernel.operands if operand.field.axes == (I, J, K)}
-    best: dict[tuple[object, ...], tuple[int, Stage, Loop, Access]] = {}
-    for _, stage, loop in loops_of(kernel.sweeps):
+    """By loop, the accesses that bring a row into the nearest caches."""
+    far = {operand.field.name for operand in kernel.operands if operand.field.axes == (I, J, K)}
+    if schedule.refetch:
+        far |= {buffer.field.name for buffer in kernel.buffers if buffer.extents[K].size.from_end}
+    best: dict[tuple[object, ...], tuple[int, Loop, Access]] = {}
+    for sweep, stage, loop in loops_of(kernel.sweeps):
         for access, _, _ in uses(loop.body):
-            if access.name in full and access.is_static and not loop.boxes and not is_thin(stage.interval):
-                key, lead = (access.name, access.index), loop.lead + access.offset[schedule.march]
+            if access.name in far and access.is_static and not loop.boxes and not is_thin(stage.interval):
+                lead = loop.lead + access.offset[schedule.march]
+                key = (access.name, access.index, (id(sweep), lead) if schedule.refetch else None)
                 if key not in best or lead > best[key][0]:
-                    best[key] = (lead, stage, loop, access)
+                    best[key] = (lead, loop, access)
     fetches: dict[int, list[Access]] = {}
-    for _, _, loop, access in best.values():
-        offset = tuple(n if axis == schedule.march else 0 for axis, n in enumerate(access.offset))
-        fetches.setdefault(id(loop), []).append(replace(access, offset=(offset[0], offset[1], offset[2])))
+    for _, loop, access in best.values():
+        i, j = (access.offset[axis] * (axis == schedule.march) for axis in (I, J))
+        fetches.setdefault(id(loop), []).append(replace(access, offset=(i, j, 0)))
     return fetches

@@ -56,6 +56,7 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
         prefetch=choices.prefetch,
         stream_above=choices.stream_above or target.shared_cache_bytes // max(bytes_per_point, 1),
         parallel_above=choices.parallel_work // work,
+        refetch=target.order[-1] != K and not fused.has_independent_levels,
     )
     if leads is not None:
         if vector != K and fused.has_independent_levels:

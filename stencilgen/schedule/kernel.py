@@ -92,7 +92,8 @@ class CpuSchedule:
     """Workers take tiles `width` wide and `levels` deep, and march along the other horizontal axis.
 
     With `width` None there is one tile and no march: each loop covers the whole domain before the next.
-    `levels` None means whole columns. Outputs bypass the cache on domains above `stream_above` points.
+    `levels` None means whole columns. Outputs bypass the cache on domains above `stream_above` points,
+    and threads start above `parallel_above`.
     """
 
     march: int
@@ -102,6 +103,8 @@ class CpuSchedule:
     prefetch: bool
     stream_above: int
     parallel_above: int
+    refetch: bool = False
+    """The tile is too large to stay in a core's own cache, so each sweep prefetches all that it uses."""
 
     @property
     def cross(self) -> int:
