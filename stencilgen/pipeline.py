@@ -92,13 +92,17 @@ def lower(stencil: Stencil, target: Target) -> Lowered:
 
 
 def build_graph(
-    lowered: Lowered, mode: Mode, known: Mapping[str, Any], placement: Placement | None
+    lowered: Lowered,
+    mode: Mode,
+    known: Mapping[str, Any],
+    placement: Placement | None,
+    is_guarded: bool = True,
 ) -> "SDFG":
     """Kernels to an unexpanded graph. `known` gives values to symbols."""
     from stencilgen.sdfg.builder import build_sdfg
     from stencilgen.sdfg.freezing import freeze_origin_domain_sdfg
 
-    sdfg = build_sdfg(lowered, mode, known)
+    sdfg = build_sdfg(lowered, mode, known, is_guarded)
     if placement is None:
         return sdfg
     names = symbols.graph_names(lowered.stencil)
@@ -110,7 +114,7 @@ def to_runtime_sdfg(lowered: Lowered, layout: Layout, placement: Placement | Non
     """The graph that a call runs: it knows the unit strides, and leaves the number of threads open."""
     names = symbols.graph_names(lowered.stencil)
     known = {symbols.symbol(names[name], "stride", dimension): n for name, dimension, n in layout.strides}
-    return build_graph(lowered, Mode.STENCIL, known, placement)
+    return build_graph(lowered, Mode.STENCIL, known, placement, is_guarded=False)
 
 
 def to_sdfg(

@@ -7,6 +7,7 @@ from typing import Any
 import dace
 import sympy
 
+from stencilgen.analysis.footprint import Domain
 from stencilgen.codegen import symbols
 from stencilgen.codegen.names import identifier
 from stencilgen.ir.nodes import Bound, Field, K, Range, Scalar
@@ -26,9 +27,12 @@ BUFFER_PADDING = 128
 """Bytes between the parts of a transient, which keep workers off each other's cache lines."""
 
 
-def build_sdfg(lowered: Lowered, mode: Mode, known: Mapping[str, Any]) -> dace.SDFG:
-    """`known` gives values for symbols, such as the unit strides; all others stay free."""
-    return _Builder(lowered, mode, known).build()
+def build_sdfg(lowered: Lowered, mode: Mode, known: Mapping[str, Any], is_guarded: bool) -> dace.SDFG:
+    """`known` gives values for symbols, such as the unit strides; all others stay free.
+
+    A guarded graph refuses a domain that it is not valid on. Our own calls have checked that already.
+    """
+    return _Builder(lowered, mode, known, lowered.smallest_domain() if is_guarded else (0, 0, 0)).build()
 
 
 def dace_type(dtype: DType) -> dace.typeclass:
@@ -36,8 +40,8 @@ def dace_type(dtype: DType) -> dace.typeclass:
 
 
 class _Builder:
-    def __init__(self, lowered: Lowered, mode: Mode, known: Mapping[str, Any]) -> None:
-        self.lowered, self.mode, self.known = lowered, mode, known
+    def __init__(self, lowered: Lowered, mode: Mode, known: Mapping[str, Any], smallest: Domain) -> None:
+        self.lowered, self.mode, self.known, self.smallest = lowered, mode, known, smallest
         self.device = lowered.target.device
         self.names = symbols.graph_names(lowered.stencil)
         self.sdfg = dace.SDFG(identifier(lowered.stencil.name)[:60])
@@ -117,7 +121,7 @@ class _Builder:
         ]
         node = StencilKernel(label)
         node.kernel = dump_kernel(kernel, {item.name: self.names[item.name] for item in used})
-        node.device, node.domain = DEVICE[self.device], tuple(self.domain)
+        node.device, node.domain, node.smallest = DEVICE[self.device], tuple(self.domain), self.smallest
         state.add_node(located(node, debug_info(kernel.span)))
         first_use: dict[tuple[str, bool], Any] = {}
         for _, _, loop in loops_of(kernel.sweeps):

@@ -148,7 +148,15 @@ class Expansion:
         self, state: dace.SDFGState, code: str, maps: list[tuple[dict[str, Any], Any]], worker: Any
     ) -> tuple[Any, list[Any]]:
         """`maps` gives the sizes and the schedule of each enclosing map, outermost first."""
-        info = self.node.debuginfo
+        info, domain, smallest = self.node.debuginfo, self.node.domain, tuple(map(int, self.node.smallest))
+        tests = [
+            f"({sym2cpp(size)} == 0 || {sym2cpp(size)} >= {n})"
+            for size, n in zip(domain, smallest, strict=True)
+            if n > 1
+        ]
+        if tests:
+            message = f"{self.node.label} needs a domain of at least {smallest}"
+            code = f'SG_REQUIRE({" && ".join(tests)}, "{message}");\n{code}'
         kinds: dict[bool, dict[str, Any]] = {False: {}, True: {}}
         for connector in self.memlets:
             descriptor = self.sdfg.arrays[connector]

@@ -39,6 +39,15 @@ def _constants(sdfg: dace.SDFG, origin: Mapping[str, Sequence[Any]], domain: Seq
         raise ArgumentError(
             f"Compute domain is invalid: {tuple(domain)}", hint="Give three sizes, none negative."
         )
+    for node, _ in sdfg.all_nodes_recursive():
+        sizes = zip(domain, getattr(node, "smallest", ()), strict=False)
+        if 0 not in domain and any(
+            not dace.symbolic.issymbolic(size) and size < least for size, least in sizes
+        ):
+            raise ArgumentError(
+                f"Compute domain too small: this graph needs at least {tuple(node.smallest)}",
+                hint="If regions are the cause, use `stencil.freeze(...).to_sdfg()`.",
+            )
     constants = dict(zip(symbols.DOMAIN, domain, strict=True))
     used = {node.data for state in sdfg.states() for node in state.data_nodes()}
     for name in sdfg.arg_names:

@@ -56,6 +56,7 @@ class StencilKernel(dace.nodes.LibraryNode):  # type: ignore[misc]
     starts = properties.ShapeProperty(
         default=(), desc="For each axis of each operand, where its memlet starts, counted from the domain"
     )
+    smallest = properties.ShapeProperty(default=(0, 0, 0), desc="The least domain that it is valid on")
     workers = properties.SymbolicProperty(
         default=1, desc="CPU threads or GPU blocks, each with its own scratch"
     )

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import workloads
 
@@ -36,3 +37,14 @@ def test_nvcc_compiles_the_workloads(order, tmp_path):
     command = ["nvcc", "--cubin", *compile_options("90", strict=False), "all.cu", "-o", "all.cubin"]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert b"pressure_gradient" in (tmp_path / "all.cubin").read_bytes()
+
+
+def test_float32_stays_float32():
+    def decay(q: gtscript.Field[np.float32], out: gtscript.Field[np.float32], dt: np.float32):
+        with computation(PARALLEL), interval(...):  # noqa: F821
+            out = 0.5 * q**1.5 * exp(-dt * q) + sqrt(K + 1)  # noqa: F821, F841
+
+    stencil = gtscript.stencil("dace:gpu", decay, literal_float_precision=32)
+    source = generate_gpu_program(stencil.to_sdfg()).source
+    assert "double" not in source
+    assert "0.5f" in source

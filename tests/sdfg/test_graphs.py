@@ -123,6 +123,30 @@ def test_freezing_refuses_a_missing_origin():
         freeze_origin_domain_sdfg(graph(), origin={"src": (0, 1, 0)}, domain=DOMAIN)
 
 
+def test_a_graph_refuses_a_domain_on_which_its_regions_reach_past_the_other_edge(tmp_path):
+    @gtscript.stencil
+    def wall(src: F3, out: F3):
+        with computation(PARALLEL), interval(...):
+            with horizontal(region[: I[0] + 4, :]):
+                near = sqrt(src) / (1.0 + src) / (2.0 + src)
+            with horizontal(region[I[0], :]):
+                out = near[2, 0, 0] + near[3, 0, 0]
+
+    with pytest.raises(ValueError, match=r"at least \(4, 0, 0\)"):
+        freeze_origin_domain_sdfg(wall.to_sdfg(), origin=ORIGIN, domain=(3, 6, 5))
+    wall.freeze(origin=ORIGIN, domain=(3, 6, 5)).to_sdfg().validate()
+
+    wall.to_sdfg().save(str(tmp_path / "saved.sdfg"))
+    script = """
+import dace, numpy as np
+sdfg = dace.SDFG.from_file("saved.sdfg")
+sdfg(src=np.ones(9), out=np.ones(9), **dict.fromkeys(sdfg.free_symbols, 1))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "needs a domain of at least (4, 0, 0)" in done.stderr
+
+
 def test_dace_alone_runs_a_saved_graph_on_any_size(tmp_path):
     sdfg, (src, out) = graph(), arrays((70, 40, 30))
     sdfg.save(str(tmp_path / "saved.sdfg"))
