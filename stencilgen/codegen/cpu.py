@@ -86,10 +86,13 @@ class _KernelWriter:
         out, schedule = self.out, self.schedule
         m, c = "ij"[schedule.march], "ij"[schedule.cross]
         multiple = LANE_MULTIPLE if schedule.vector == schedule.cross else 1
-        shape = f"n{m}, n{c}, nk, {schedule.width or f'n{c}'}, {multiple}, {schedule.levels or 'nk'}"
+        # A whole plane counts as one row, so that no two workers share it.
+        plane = f"n{m}, n{c}, nk, {schedule.width}" if schedule.width else f"n{m} > 0, n{c}, nk, n{c}"
+        shape = f"{plane}, {multiple}, {schedule.levels or 'nk'}"
         with out.block(f"for (sg::Tiles tiles({shape}, worker, workers); tiles.next();)"):
             for axis, role in ((m, "march"), (c, "cross"), ("k", "k")):
-                out.add(f"const int64_t {axis}0 = tiles.{role}_start, {axis}1 = tiles.{role}_stop;")
+                stop = f"n{m}" if axis == m and not schedule.width else f"tiles.{role}_stop"
+                out.add(f"const int64_t {axis}0 = tiles.{role}_start, {axis}1 = {stop};")
             loops = [loop for _, _, loop in loops_of(self.kernel.sweeps)]
             first = text.plus(f"{m}0", min(loop.reach[schedule.march][0] - loop.lead for loop in loops))
             last = text.plus(f"{m}1", max(loop.reach[schedule.march][1] - loop.lead for loop in loops))

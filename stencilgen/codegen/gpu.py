@@ -35,10 +35,14 @@ class _KernelWriter:
             for f in (*(o.field for o in kernel.operands), *(b.field for b in kernel.buffers))
             if K in f.axes
         }
-        self.is_shared = not schedule.owns_column or any(
-            use.access.is_sideways and use.access.name in self.buffers
-            for _, _, loop in loops_of(kernel.sweeps)
-            for use in uses(loop.body)
+        self.is_shared = (
+            not schedule.owns_column
+            or schedule.splits_columns
+            or any(
+                use.access.is_sideways and use.access.name in self.buffers
+                for _, _, loop in loops_of(kernel.sweeps)
+                for use in uses(loop.body)
+            )
         )
         self.out = text.Lines()
         self.limits = self.parameters.limits
@@ -46,7 +50,7 @@ class _KernelWriter:
         self._tests: dict[str, str] = {}
         self._loaded: dict[int, str] = {}
         self._newest: dict[str, int] = {}
-        self._shift = self._direction = 0
+        self._current, self._shift = kernel.sweeps[0], 0
 
     def function(self) -> Function:
         out, parameters = self.out, self.parameters
@@ -98,7 +102,9 @@ class _KernelWriter:
         with out.block(header):
             tile, thread = "tile", "unsigned(thread)"
             # Blocks that share halos should run at about the same time, so K counts slowest.
-            for axis in reversed(schedule.order if schedule.threads[K] > 1 else schedule.buffer_order):
+            for axis in reversed(
+                schedule.order if schedule.levels and schedule.threads[K] > 1 else schedule.buffer_order
+            ):
                 self._position(axis, tile, thread)
                 tile, thread = f"{tile} / tiles_{'ijk'[axis]}", f"{thread} / {schedule.threads[axis]}"
             self._column()
@@ -114,6 +120,8 @@ class _KernelWriter:
             start = text.total(start, text.times(within, str(schedule.levels))) if axis == K else start
             stop = f"sg::lesser<Index>({name}0 + {schedule.levels if axis == K else span}, n{name})"
         self.out.add(f"const Index {name}0 = {start}, {name}1 = {stop};")
+        if axis == K and schedule.splits_columns:
+            self.out.add(f"const Index lane = {within};")
         if axis != K and schedule.owns_column:
             self.out.add(
                 f"const Index {name} = {text.plus(text.total(f'{name}0', within), schedule.low[axis])};"
@@ -122,7 +130,8 @@ class _KernelWriter:
     def _column(self) -> None:
         out, schedule = self.out, self.schedule
         if schedule.owns_column:
-            for _, _, loop in loops_of(self.kernel.sweeps):
+            for sweep, _, loop in loops_of(self.kernel.sweeps):
+                self._current = sweep
                 if (test := self._test(loop)) not in self._tests:
                     self._tests[test] = self.names.fresh("is_inside")
                     out.add(f"const bool {self._tests[test]} = {test};")
@@ -142,15 +151,25 @@ class _KernelWriter:
 
     def _test(self, loop: Loop) -> str:
         ends = [("ij"[axis], *bounds.loop_columns(loop, axis)) for axis in (I, J)]
-        return " && ".join(f"{name} >= {start} && {name} < {stop}" for name, start, stop in ends)
+        is_serial = self.schedule.splits_columns and self._current.order is not Order.PARALLEL
+        tests = [f"{name} >= {start} && {name} < {stop}" for name, start, stop in ends]
+        return " && ".join(tests + ["lane == 0"] * is_serial)
 
     def _sweep(self, sweep: Sweep, unroll: int) -> None:
         out, (first, last), count = self.out, bounds.sweep_steps(sweep), max(unroll, 1)
-        self._direction, self._loaded, self._newest = int(sweep.order), {}, {}
+        self._current, self._loaded, self._newest = sweep, {}, {}
         for _, stage, loop in loops_of((sweep,)):
             for access, _, _ in uses(loop.body):
                 ahead = (stage.shift + access.offset[K]) * sweep.order
                 self._newest[access.name] = max(ahead, self._newest.get(access.name, ahead))
+        if self.schedule.splits_columns and sweep.order is Order.PARALLEL:
+            out.add(_KEEP_ROLLED)
+            with out.block(
+                f"for (Index chunk = {first}; chunk < {last}; chunk += {self.schedule.threads[K]})"
+            ):
+                out.add("const Index step = chunk + lane;")
+                self._step(sweep)
+            return
         in_memory = {
             name for name, b in self.buffers.items() if b.place is Place.MEMORY and not b.extents[K].is_ring
         }
@@ -199,7 +218,7 @@ class _KernelWriter:
             )
         if self.schedule.prefetch and sample.name not in fetched:
             fetched.add(sample.name)
-            level = text.plus("chunk + u", batch.lowest + self.schedule.prefetch * self._direction)
+            level = text.plus("chunk + u", batch.lowest + self.schedule.prefetch * self._current.order)
             out.add("#pragma unroll")
             with out.block(f"for (int u = 0; u < {count}; ++u)"):
                 out.add(f"if (const Index k = {level}; {test}) sg::prefetch(&{element});")
@@ -245,7 +264,7 @@ class _KernelWriter:
                 indices[axis] = text.plus("ijk"[axis], access.offset[axis])
             elif axis == K and buffer.place is Place.PRIVATE and access.name in self.has_levels:
                 indices[K] = str(
-                    self._newest[access.name] - (self._shift + access.offset[K]) * self._direction
+                    self._newest[access.name] - (self._shift + access.offset[K]) * self._current.order
                 )
             else:
                 indices[axis] = bounds.buffer_index(buffer.extents[axis], axis, access.offset[axis])

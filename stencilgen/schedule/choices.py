@@ -22,6 +22,7 @@ class GpuChoices:
     recompute_budget: int = 200
     threads: tuple[int, int] | None = None
     levels: int | None = None
+    level_threads: int | None = None
     unroll: int | None = None
     prefetch: int | None = None
     columns_on_chip: bool = True

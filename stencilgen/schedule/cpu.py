@@ -58,7 +58,9 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
         parallel_above=choices.parallel_work // work,
         refetch=target.order[-1] != K and not fused.has_independent_levels,
     )
-    if leads is not None:
+    if leads is None and vector != K and fused.has_independent_levels:
+        schedule = replace(schedule, levels=1)
+    elif leads is not None:
         if vector != K and fused.has_independent_levels:
             is_deep = fused.reads_other_levels or target.order[0] != K
             schedule = replace(schedule, levels=choices.levels or (8 if is_deep else 1))

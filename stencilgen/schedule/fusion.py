@@ -1,15 +1,16 @@
 """The steps that both schedulers start with: recomputation, loops and sweeps."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 from stencilgen.analysis.extents import NO_HALO, find_extents
-from stencilgen.ir.nodes import Field, Order, Stencil
+from stencilgen.ir.nodes import Block, Field, Order, Stencil
 from stencilgen.ir.traversal import Temporaries, uses, written
 from stencilgen.passes.recompute import recompute
 from stencilgen.passes.remove_dead_code import remove_dead_code
 from stencilgen.passes.share_subexpressions import share_subexpressions
 from stencilgen.schedule.aliasing import find_in_place
-from stencilgen.schedule.kernel import Buffer, CpuSchedule, GpuSchedule, Kernel, Loop, Stage, Sweep
+from stencilgen.schedule.kernel import Buffer, CpuSchedule, GpuSchedule, Kernel, Loop, Stage, Sweep, is_thin
 from stencilgen.schedule.loops import fuse_loops
 from stencilgen.schedule.lowered import Lowered, Target
 from stencilgen.schedule.operands import find_operands, find_scalars
@@ -51,12 +52,22 @@ class Fused:
         blocks = zip(self.stencil.blocks, self.loops, strict=True)
         return [Stage(block.interval, 0, tuple(loops)) for block, loops in blocks]
 
-    def sweeps(self) -> tuple[Sweep, ...]:
-        stages = iter(self.stages())
-        return tuple(
-            Sweep(direction, tuple(replace(next(stages), shift=shift) for shift in shifts))
-            for direction, shifts in fuse_sweeps(self.stencil.blocks, self.fields, self.stencil.min_levels)
-        )
+    def sweeps(self, keep_parallel: bool = False) -> tuple[Sweep, ...]:
+        """With `keep_parallel`, a PARALLEL block of many levels is a sweep of its own, in no order."""
+
+        def is_kept(pair: tuple[Block, Stage]) -> bool:
+            return keep_parallel and pair[0].order is Order.PARALLEL and not is_thin(pair[0].interval)
+
+        sweeps = []
+        for kept, run in itertools.groupby(zip(self.stencil.blocks, self.stages(), strict=True), is_kept):
+            blocks, stages = zip(*run, strict=True)
+            if kept:
+                sweeps += [Sweep(Order.PARALLEL, (stage,)) for stage in stages]
+                continue
+            remaining = iter(stages)
+            for direction, shifts in fuse_sweeps(blocks, self.fields, self.stencil.min_levels):
+                sweeps.append(Sweep(direction, tuple(replace(next(remaining), shift=n) for n in shifts)))
+        return tuple(sweeps)
 
     def finish(
         self,

@@ -91,7 +91,7 @@ class Operand:
 class CpuSchedule:
     """Workers take tiles `width` wide and `levels` deep, and march along the other horizontal axis.
 
-    With `width` None there is one tile and no march: each loop covers the whole domain before the next.
+    With `width` None a tile is the whole plane, with no march: each loop covers it before the next.
     `levels` None means whole columns. Outputs bypass the cache on domains above `stream_above` points,
     and threads start above `parallel_above`.
     """
@@ -121,7 +121,8 @@ class GpuSchedule:
     """A block of `threads` along I, J and K takes a `tile` of columns; with None, one block takes all.
 
     If `owns_column`, the threads lie over the tile and its halo, starting at `low`. Otherwise they share out
-    each loop's points anew. A thread does `levels` levels, or all. For each sweep, `unrolls` says how many
+    each loop's points anew. A thread does `levels` levels. With None, the threads along K share out the
+    levels of each PARALLEL sweep, and the first does the others. For each sweep, `unrolls` says how many
     levels' operands are loaded at once, and they are fetched `prefetch` levels ahead. With `most_blocks`,
     so many take the tiles in turn. `order` lists the axes from the largest stride down.
     """
@@ -137,6 +138,10 @@ class GpuSchedule:
     most_blocks: int | None = None
     is_wide: bool = False
     """Indices need 64 bits."""
+
+    @property
+    def splits_columns(self) -> bool:
+        return self.levels is None and self.threads[K] > 1
 
     @property
     def depth(self) -> int | None:

@@ -104,7 +104,7 @@ class _Builder:
 
     def _workers(self, schedule: CpuSchedule | GpuSchedule) -> Any:
         if isinstance(schedule, CpuSchedule):
-            return self.value(symbols.THREADS) if schedule.width else 1
+            return self.value(symbols.THREADS) if schedule.width or schedule.levels else 1
         spans = zip(self.domain, schedule.spans, strict=True)
         tiles = math.prod(dace.symbolic.int_ceil(size, span) for size, span in spans if span)
         return sympy.Min(tiles, schedule.most_blocks) if schedule.most_blocks else tiles
