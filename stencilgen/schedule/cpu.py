@@ -17,6 +17,7 @@ LANE_MULTIPLE = 16
 """Tiles start on multiples of this along the vector axis, which keeps aligned rows aligned."""
 _CACHE_LINE = 64
 _LONG_ROW_BYTES = 2 * 1024 * 1024
+_SLAB_POINTS = 2560
 _WIDEST = 1024
 
 
@@ -75,6 +76,8 @@ def _width(
 ) -> int:
     """The widest tile whose rings, and the rows that are read twice, stay in cache."""
     depth = schedule.levels or (USUAL_LEVELS if target.domain[K] == LARGE else target.domain[K])
+    if target.order[-1] == K:  # a few columns are a long run of memory already
+        return min(_WIDEST, max(2, _SLAB_POINTS // depth // LANE_MULTIPLE) * LANE_MULTIPLE)
     column = bytes_per_point * depth
     for field, visits in stored.items():
         extents = _buffer(field, visits, replace(schedule, width=LANE_MULTIPLE)).extents
@@ -85,7 +88,7 @@ def _width(
             * extents[K].size.at(depth)
         )
     # The processor fetches ahead past the end of a row, so short rows waste more than the next cache costs.
-    budget = target.cache_bytes if target.order[-1] == K else max(target.cache_bytes, _LONG_ROW_BYTES)
+    budget = max(target.cache_bytes, _LONG_ROW_BYTES)
     return min(_WIDEST, max(1, budget // max(column, 1) // LANE_MULTIPLE) * LANE_MULTIPLE)
 
 

@@ -72,7 +72,7 @@ class _Scheduler:
         is_narrow = all(high - low <= 2 for low, high in self.reach)
         if fused.has_independent_levels or not (has_use and is_narrow and fused.can_tile):
             return 1
-        return self.choices.level_threads or (1 if ni * nj > _FEW_COLUMNS else 4 if self.has_halo else 8)
+        return self.choices.level_threads or (1 if ni * nj > _FEW_COLUMNS else 4 if self.has_halo else 16)
 
     def _live_levels(self, field: Field, visits: list[buffers.Visit]) -> Extent:
         if K not in field.axes:
