@@ -43,6 +43,7 @@ def embed(
     """Sizes that are numbers are checked as in any call. Symbolic ones are the program's to get right."""
     from stencilgen.sdfg import descriptors
 
+    names = symbols.graph_names(interface.stencil)
     arrays = {
         name: descriptors.array_descriptor(field, arguments.get(name))
         for name, field in interface.fields.items()
@@ -61,8 +62,10 @@ def embed(
         for name in (name for name, shape in shapes.items() if _are_numbers(shape)):
             check_size(interface, name, shapes[name], origins[name], sizes, validate=False)
 
-    names = symbols.graph_names(interface.stencil)
-    known: dict[str, Any] = {symbols.THREADS: thread_count()}
+    # The builder keeps the names of transients clear of all symbols in `known`.
+    known: dict[str, Any] = {symbols.THREADS: thread_count()} | {
+        f"domain {n}": size for n, size in enumerate(domain)
+    }
     samples = {}
     for name, field in interface.fields.items():
         for dimension, size, stride in zip(
@@ -74,6 +77,7 @@ def embed(
             [descriptors.sample(n) for n in shapes[name]],
             [descriptors.sample(n) for n in arrays[name].strides],
         )
+    descriptors.check_symbols(known.values(), {names[p.name] for p in interface.stencil.parameters})
     order = find_layout(samples, pipeline.axis_order(backend)).order
     i, j, k = (
         size if isinstance(size, int) and size else any_

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stencilgen.codegen.symbols import parameter_names
-from stencilgen.errors import GTError
+from stencilgen.errors import ArgumentTypeError, GTError
 
 if TYPE_CHECKING:
     from dace import SDFG
@@ -25,7 +25,11 @@ class Orchestrable:
         arguments = dict(zip(parameters, args, strict=False)) | {
             own_names.get(k, k): v for k, v in kwargs.items()
         }
+        unknown = sorted(arguments.keys() - parameters.keys() - {"validate_args", "exec_info"})
         try:
+            if unknown or len(args) > len(parameters):
+                problem = f"unexpected argument '{unknown[0]}'" if unknown else "too many arguments"
+                raise ArgumentTypeError(f"{problem} for a stencil of ({', '.join(parameters)})")
             return self._frozen_for_dace(arguments, origin, domain)
         except GTError as error:
             error.__noskipcall__ = True  # type: ignore[attr-defined]  # or DaCe would try a Python callback

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from stencilgen.analysis.extents import NO_HALO, find_extents, join
 from stencilgen.analysis.footprint import ANY_DOMAIN, Domain
 from stencilgen.analysis.initialisation import check_initialisation
-from stencilgen.analysis.races import check_races
+from stencilgen.analysis.races import check_output_halos, check_races
 from stencilgen.backends import Backend
 from stencilgen.codegen import symbols
-from stencilgen.errors import ArgumentError
+from stencilgen.errors import ArgumentError, BuildError
 from stencilgen.frontend.scope import Settings
 from stencilgen.frontend.stencils import Parsed, parse
 from stencilgen.ir.nodes import Expr, Stencil
@@ -65,6 +66,7 @@ def define(function: FunctionType, signature: inspect.Signature, options: Option
     )
     stencil = prune_regions(parsed.stencil)
     check_races(stencil)
+    check_output_halos(lower_limits(stencil))
     check_initialisation(stencil)
     return replace(parsed, stencil=stencil)
 
@@ -88,7 +90,19 @@ def optimise(stencil: Stencil, strict: bool) -> Stencil:
 def lower(stencil: Stencil, target: Target) -> Lowered:
     """Checked IR to scheduled kernels. The schedulers also recompute temporaries and share subexpressions."""
     schedule = schedule_gpu if target.device is Device.GPU else schedule_cpu
-    return schedule(optimise(stencil, target.strict), target)
+    lowered = schedule(optimise(stencil, target.strict), target)
+    _check_footprint(lower_limits(stencil), lowered)
+    return lowered
+
+
+def _check_footprint(source: Stencil, lowered: Lowered) -> None:
+    """Calls are checked against the source's halos, so no pass may widen one."""
+    allowed, needed = (find_extents(s, lowered.target.domain[:2]).needs for s in (source, lowered.stencil))
+    for name in source.arguments().keys() & needed.keys():
+        halo = join(allowed.get(name, NO_HALO), NO_HALO)
+        if join(halo, needed[name]) != halo:
+            message = f"compiled code would read `{name}` beyond its halo, which is a fault in stencilgen"
+            raise BuildError(message, source.span, 'Please report it. The "numpy" backend is not affected.')
 
 
 def build_graph(

@@ -9,7 +9,7 @@ from typing import Any
 
 from stencilgen.analysis.footprint import Domain
 from stencilgen.backends import Backend, Engine
-from stencilgen.ir.nodes import K, Stencil
+from stencilgen.ir.nodes import K
 from stencilgen.modes import Device
 from stencilgen.options import Options
 from stencilgen.passes.lower_limits import lower_limits
@@ -35,8 +35,8 @@ from stencilgen.variants import Variants
 class CpuVariants(Variants[CpuVariant]):
     device = Device.CPU
 
-    def __init__(self, stencil: Stencil, options: Options, compiler: Compiler) -> None:
-        super().__init__(stencil, options)
+    def __init__(self, interface: Interface, options: Options, compiler: Compiler) -> None:
+        super().__init__(interface, options)
         self.compiler = compiler
 
     def identity(self) -> object:
@@ -86,13 +86,13 @@ def runner_factory(
     """Makes the runners of one stencil, frozen or not. They share its compiled variants."""
     stencil, order = interface.stencil, axis_order(backend)
     if backend.device is Device.GPU:
-        on_gpu = GpuVariants(stencil, options)
+        on_gpu = GpuVariants(interface, options)
         return lambda at: GpuRunner(
             interface, order, functools.partial(on_gpu.find, at), at is not None, options.device_sync
         )
     if backend.engine is Engine.COMPILED:
         if compiler := find_compiler():
-            on_cpu = CpuVariants(stencil, options, compiler)
+            on_cpu = CpuVariants(interface, options, compiler)
             return lambda at: CpuRunner(interface, order, functools.partial(on_cpu.find, at), on_cpu.helper)
         warn_of_fallback()
     is_interpreted = backend.engine is Engine.INTERPRETER

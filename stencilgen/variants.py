@@ -11,11 +11,10 @@ from stencilgen import pipeline
 from stencilgen.analysis.footprint import ANY_DOMAIN, Domain
 from stencilgen.codegen.names import identifier
 from stencilgen.errors import BuildError
-from stencilgen.ir.nodes import Region, Stencil
-from stencilgen.ir.traversal import statements
 from stencilgen.modes import Device
 from stencilgen.options import Options
 from stencilgen.pipeline import Placement
+from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.layout import Layout
 from stencilgen.schedule.lowered import Lowered, Target
 from stencilgen.toolchain.cache import cache_folder, publish
@@ -30,14 +29,12 @@ class Variants(Generic[Variant]):
 
     device: Device
 
-    def __init__(self, stencil: Stencil, options: Options) -> None:
-        self.stencil, self.options = stencil, options
+    def __init__(self, interface: Interface, options: Options) -> None:
+        self.stencil, self.options = interface.stencil, options
         self._lock = threading.RLock()
         self._loaded: dict[object, Variant] = {}
         self._lowered: dict[Target, Lowered] = {}
-        self._has_regions = any(
-            isinstance(s, Region) for block in stencil.blocks for s in statements(block.body)
-        )
+        self._has_regions = interface.has_regions
 
     def identity(self) -> object:
         raise NotImplementedError

@@ -1,5 +1,5 @@
 # ruff: noqa: F821, F841
-"""Faults that random stencils found, each with the right value."""
+"""Faults that random stencils and reviews found, each with the right value."""
 
 import numpy as np
 import pytest
@@ -102,3 +102,74 @@ def test_a_chain_of_integer_maxima_keeps_its_negation(backend, run):
     a, out = np.array([-7, 0, 7], np.int32).reshape(3, 1, 1), np.zeros((3, 1, 1), np.int32)
     run(stencil, a, out, np.int32(5))
     assert out.ravel().tolist() == [2, 0, 14]
+
+
+def test_an_assignment_under_a_run_time_bound_widens_the_declared_halo(backend, run):
+    @gtscript.stencil(backend=backend)
+    def stencil(a: Field[float], b: Field[float], out: Field[float], n: int):
+        with computation(FORWARD), interval(0, n):
+            column: Field[IJ, np.float64] = a
+            t = column[1, 0]
+            column = b
+            out = column + t
+
+    a, b, out = np.arange(6.0).reshape(3, 1, 2), np.ones((3, 1, 2)), np.zeros((2, 1, 2))
+    with pytest.raises(ValueError, match="too large for field 'b'"):
+        run(stencil, a, b[:2], out, 1, domain=(2, 1, 2))
+    run(stencil, a, b, out, 1)
+    assert out.ravel().tolist() == [3, 0, 5, 0]
+
+
+def test_a_loop_that_writes_an_output_supplies_the_next_tile(backend, run):
+    @gtscript.stencil(backend=backend)
+    def stencil(a: Field[float], out: Field[float], shifted: Field[float]):
+        with computation(PARALLEL), interval(...):
+            with horizontal(region[I[0] :, :]):
+                t = a
+                while t < 2.0:
+                    t = t + 1.0
+                    out = t
+            with horizontal(region[:, : J[-1]]):
+                shifted = t[0, 1, 0]
+
+    a = np.random.default_rng(2).random((2, 1100, 2))
+    out, shifted = np.zeros_like(a), np.zeros_like(a)
+    run(stencil, a, out, shifted)
+    np.testing.assert_array_equal(out, a + 1.0 + 1.0)
+    np.testing.assert_array_equal(shifted[:, :-1], out[:, 1:])
+
+
+def test_a_domain_so_small_that_a_region_needs_an_output_outside_it_is_refused(backend, run):
+    @gtscript.stencil(backend=backend)
+    def stencil(a: Field[float], out: Field[float], edge: Field[float]):
+        with computation(PARALLEL), interval(...):
+            out = a
+            with horizontal(region[I[0] :, :]):
+                t = out
+            with horizontal(region[I[0], :]):
+                edge = t[1, 0, 0]
+
+    a, out, edge = np.arange(1.0, 4.0).reshape(3, 1, 1), np.zeros((3, 1, 1)), np.zeros((3, 1, 1))
+    with pytest.raises(ValueError, match="needs the output 'out' outside"):
+        run(stencil, a, out, edge, domain=(1, 1, 1))
+    assert not out.any()
+    run(stencil, a, out, edge)
+    assert edge.ravel().tolist() == [2, 0, 0]
+
+
+def test_two_outputs_in_one_unaligned_array():
+    @gtscript.stencil(backend="dace:cpu")
+    def stencil(first: Field[float], second: Field[float], value: float):
+        with computation(PARALLEL), interval(...):
+            first = value
+            second = 2.0
+
+    packed = np.zeros((2, 1, 1), [("tag", "i1"), ("x", "f8")])["x"]
+    origin = {"first": (0, 0, 0), "second": (1, 0, 0)}
+    stencil(packed, packed, 1.0, origin=origin, domain=(1, 1, 1))
+    assert packed.ravel().tolist() == [1, 2]
+
+    arrays = {"first": np.zeros((2, 1, 1)), "second": np.zeros((2, 1, 1))}
+    stencil.run((1, 1, 1), origin, value=np.array(1.0), **arrays)
+    with pytest.raises(TypeError, match="'value'"):
+        stencil.run((1, 1, 1), origin, value=np.array("2.5"), **arrays)

@@ -1,8 +1,8 @@
 """Refuses the stencils whose result would depend on the order in which points are visited."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from stencilgen.analysis.extents import ANY_SIZES, NO_HALO, Placed, clipped, find_extents, join, moved
+from stencilgen.analysis.extents import ANY_SIZES, NO_HALO, Placed, Sizes, clipped, find_extents, join, moved
 from stencilgen.analysis.footprint import all_uses
 from stencilgen.errors import GTScriptSyntaxError, IllegalStencilError
 from stencilgen.ir.nodes import Access, Assign, Block, Order, Stencil, Stmt, While, source_name
@@ -24,7 +24,6 @@ def check_races(stencil: Stencil) -> None:
             _check_levels(block, targets)
         older |= targets
     _check_regions(stencil)
-    _check_output_halos(stencil)
 
 
 def _reads(body: Iterable[Stmt]) -> Iterable[Access]:
@@ -82,36 +81,36 @@ def _check_regions(stencil: Stencil) -> None:
                 )
 
 
-def _check_output_halos(stencil: Stencil) -> None:
-    outputs = {name for block in stencil.blocks for name in written(block.body)} & set(stencil.arguments())
-    extents = find_extents(stencil)
+def check_output_halos(stencil: Stencil) -> None:
     find_extents(stencil, None)  # raises if the halo of a tile would grow without end
+    for access, _ in outputs_in_halo(stencil, ANY_SIZES):
+        raise IllegalStencilError(
+            f"Found non-zero read extent on written fields: `{access.name}` is written, "
+            "and needed in the halo",
+            access.span,
+            "One tile's halo is another's output. Write to a second field, or split the stencil in two.",
+        )
+
+
+def outputs_in_halo(stencil: Stencil, sizes: Sizes | None) -> Iterator[tuple[Access, bool]]:
+    """Uses of outputs beyond the domain, or with None beyond a tile, and whether a write precedes each."""
+    outputs = {name for block in stencil.blocks for name in written(block.body)} & set(stencil.arguments())
+    extents, changed = find_extents(stencil, sizes), set()
     for _, (access, is_write, boxes), halo in all_uses(stencil, extents):
-        inside = clipped(halo, boxes, ANY_SIZES)
-        if (
-            access.name in outputs
-            and not is_write
-            and inside
-            and join(moved(inside, access), NO_HALO) != NO_HALO
-        ):
-            raise _halo_error(access)
+        inside = clipped(halo, boxes, sizes) if sizes else halo
+        if is_write:
+            changed.add(access.name)
+        elif access.name in outputs and inside and join(moved(inside, access), NO_HALO) != NO_HALO:
+            yield access, access.name in changed
     for body in extents.blocks:
-        _check_loop_outputs(body, outputs)
+        yield from ((access, True) for access in _loop_outputs(body, outputs))
 
 
-def _check_loop_outputs(body: Iterable[Placed], outputs: set[str]) -> None:
+def _loop_outputs(body: Iterable[Placed], outputs: set[str]) -> Iterator[Access]:
     """A loop runs as one, so it cannot compute a temporary in the halo and leave an output alone there."""
     for placed in body:
         if isinstance(placed.stmt, While) and placed.halo != NO_HALO:
-            for access, is_write, _ in uses([placed.stmt]):
-                if is_write and access.name in outputs:
-                    raise _halo_error(access)
-        _check_loop_outputs(placed.body + placed.otherwise, outputs)
-
-
-def _halo_error(access: Access) -> IllegalStencilError:
-    return IllegalStencilError(
-        f"Found non-zero read extent on written fields: `{access.name}` is written, and needed in the halo",
-        access.span,
-        "One tile's halo is another's output. Write to a second field, or split the stencil in two.",
-    )
+            yield from (
+                use.access for use in uses([placed.stmt]) if use.is_write and use.access.name in outputs
+            )
+        yield from _loop_outputs(placed.body + placed.otherwise, outputs)

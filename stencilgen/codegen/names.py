@@ -44,6 +44,9 @@ class Names:
         self._given: dict[Hashable, str] = {}
         self._counts: dict[str, int] = {}
 
+    def reserve(self, names: Iterable[str]) -> None:
+        self._taken.update(names)
+
     def fresh(self, like: str) -> str:
         base = name = identifier(like)
         while name in self._taken:

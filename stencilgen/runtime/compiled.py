@@ -9,7 +9,7 @@ from stencilgen.runtime.arguments import CheckedCall
 from stencilgen.runtime.arrays import address
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.layout import Layout, element_strides, find_layout
-from stencilgen.runtime.overlap import are_same_points
+from stencilgen.runtime.overlap import are_same_points, window_slices
 from stencilgen.runtime.runner import Runner, with_copies
 
 
@@ -53,8 +53,10 @@ class CompiledRunner(Runner, Generic[Variant]):
         return find_layout(arrays, self._order)
 
     def write_back(self, call: CheckedCall, copied: CheckedCall, staged: set[str]) -> None:
-        for name in staged & self.interface.outputs:
-            call.fields[name].array[...] = copied.fields[name].array
+        footprint = self.interface.footprint(call.domain)
+        for name in staged & footprint.writes.keys():
+            part = window_slices(call.fields[name], footprint.writes[name], footprint)
+            call.fields[name].array[part] = copied.fields[name].array[part]
 
     def symbol_values(self, call: CheckedCall) -> dict[str, int]:
         values = dict(zip(symbols.DOMAIN, call.domain, strict=True))

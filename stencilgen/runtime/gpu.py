@@ -95,7 +95,11 @@ class GpuRunner(CompiledRunner[GpuVariant]):
                 done = library.cuda.get_current_stream().record()
                 library.cuda.runtime.streamWaitEvent(stream, done.ptr)
             self._finish()
-        if not staged and all(type(arguments[name]) is library.ndarray for name in call.fields):
+        if (
+            not staged
+            and all(type(arguments[name]) is library.ndarray for name in call.fields)
+            and all(isinstance(arguments.get(name, 0), numbers.Real | np.bool_) for name in call.scalars)
+        ):
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             plans = self._plans.setdefault(self._key(arguments), [])

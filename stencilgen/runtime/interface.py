@@ -9,9 +9,12 @@ from stencilgen.analysis.footprint import (
     find_footprint,
     levels_for_all_intervals,
 )
+from stencilgen.analysis.races import outputs_in_halo
+from stencilgen.errors import ArgumentError
 from stencilgen.info import AccessKind, Boundary, DomainInfo, FieldInfo, ParameterInfo
-from stencilgen.ir.nodes import Field, Scalar, Stencil
-from stencilgen.ir.traversal import block_uses, expressions, walk
+from stencilgen.ir.nodes import Field, I, J, K, Region, Scalar, Stencil
+from stencilgen.ir.traversal import block_uses, expressions, statements, walk
+from stencilgen.passes.lower_limits import lower_limits
 
 
 class Interface:
@@ -19,9 +22,19 @@ class Interface:
 
     def __init__(self, stencil: Stencil) -> None:
         self.stencil = stencil
+        self.has_regions = any(isinstance(s, Region) for b in stencil.blocks for s in statements(b.body))
         self.footprint = functools.lru_cache(maxsize=32)(self._footprint)
         access = _access_kinds(stencil)
+        # Under a run-time bound no assignment is sure to happen, which can widen horizontal halos.
+        self._lowered = lower_limits(stencil)
         boundaries = find_boundaries(stencil)
+        if any(block.limits != (None, None) for block in stencil.blocks):
+            widened = find_boundaries(self._lowered)
+            boundaries = {
+                name: (widened[name][I], widened[name][J], own[K])
+                for name, own in boundaries.items()
+                if name in widened
+            }
         self.field_info: dict[str, FieldInfo] = {}
         self.parameter_info: dict[str, ParameterInfo] = {}
         for parameter in stencil.parameters:
@@ -39,7 +52,13 @@ class Interface:
         self.outputs = {name for name in self.fields if access[name] & AccessKind.WRITE}
 
     def _footprint(self, domain: Domain) -> Footprint:
-        return find_footprint(self.stencil, domain)
+        for access, is_changed in outputs_in_halo(self._lowered, domain[:2]) if self.has_regions else ():
+            if is_changed:
+                raise ArgumentError(
+                    f"Compute domain too small: a region needs the output '{access.name}' outside {domain}",
+                    access.span,
+                )
+        return find_footprint(self._lowered, domain)
 
 
 def _access_kinds(stencil: Stencil) -> dict[str, AccessKind]:

@@ -76,15 +76,15 @@ def _view(located: Located, window: Window, footprint: Footprint) -> np.ndarray[
     whole = np.asarray(
         SimpleNamespace(__array_interface__=description | {"shape": array.shape, "strides": array.strides})
     )
+    return whole[window_slices(located, window, footprint)]
+
+
+def window_slices(located: Located, window: Window, footprint: Footprint) -> tuple[slice, ...]:
     is_clamped = located.field.name in footprint.clamped
-    return whole[
-        tuple(
-            slice(None)
-            if axis == K and is_clamped
-            else slice(origin + window[axis][0], origin + window[axis][1])
-            for axis, origin in zip(located.field.axes, located.origin, strict=True)
-        )
-    ]
+    return tuple(
+        slice(None) if axis == K and is_clamped else slice(origin + window[axis][0], origin + window[axis][1])
+        for axis, origin in zip(located.field.axes, located.origin, strict=True)
+    )
 
 
 def _share_memory(*views: np.ndarray[Any, Any]) -> bool:

@@ -115,7 +115,7 @@ class Plans:
             return [_UNUSED, *[0] * 6]
         dtype = interface.scalars[name].dtype
         if dtype.is_float:
-            return [_REAL, *[0] * 6]
+            return [_REAL, *[0] * 6] if isinstance(value, int | float | np.number | np.bool_) else None
         if dtype is DType.BOOL:
             return [_TRUTH, 0, 1, *[0] * 4] if isinstance(value, int | np.bool_ | np.integer) else None
         limits = np.iinfo(dtype.numpy)

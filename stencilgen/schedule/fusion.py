@@ -3,7 +3,8 @@
 import itertools
 from dataclasses import dataclass, replace
 
-from stencilgen.analysis.extents import NO_HALO, find_extents
+from stencilgen.analysis.extents import find_extents
+from stencilgen.analysis.races import outputs_in_halo
 from stencilgen.ir.nodes import Block, Field, Order, Stencil
 from stencilgen.ir.traversal import Temporaries, uses, written
 from stencilgen.passes.recompute import recompute
@@ -22,7 +23,7 @@ from stencilgen.schedule.sweeps import fuse_sweeps
 class Fused:
     """`loops` has a list for each block.
 
-    `can_tile` is false where a region reads an output beside its own point, which another tile may write.
+    `can_tile` is false where a region needs an output beside its own point, which another tile may write.
     """
 
     stencil: Stencil
@@ -104,5 +105,5 @@ def fuse(stencil: Stencil, target: Target, recompute_budget: int, split_dear: bo
         ]
         for placed in zip(halos.blocks, reaches.blocks, strict=True)
     ]
-    can_tile = all(reaches.needs.get(name, NO_HALO) == NO_HALO for name in outputs)
+    can_tile = next(outputs_in_halo(stencil, None), None) is None
     return Fused(stencil, loops, temporaries.declared(), can_tile)

@@ -45,6 +45,7 @@ class _Builder:
         self.device = lowered.target.device
         self.names = symbols.graph_names(lowered.stencil)
         self.sdfg = dace.SDFG(identifier(lowered.stencil.name)[:60])
+        self.names.reserve(str(s) for value in known.values() for s in getattr(value, "free_symbols", ()))
         self.origins: dict[str, list[Any]] = {}
         self.domain = [self.value(name) for name in symbols.DOMAIN]
 
@@ -60,6 +61,9 @@ class _Builder:
         for parameter in stencil.parameters:
             self._add_parameter(parameter)
         self.sdfg.arg_names = [self.names[parameter.name] for parameter in stencil.parameters]
+        # DaCe's header brings in the C library's macros, which may have the names of users' fields.
+        spelled = (self.names[item.name] for item in (*stencil.parameters, *stencil.temporaries))
+        self.sdfg.append_global_code("".join(f"#undef {name}\n" for name in spelled if name[0].isupper()))
         state = self.sdfg.add_state("kernel", is_start_block=True)
         for number, kernel in enumerate(self.lowered.kernels):
             state = self.sdfg.add_state_after(state, "kernel") if number else state
@@ -97,6 +101,7 @@ class _Builder:
             strides=[size, *(strides[dimension] for dimension in sizes)],
             total_size=workers * size,
             transient=True,
+            may_alias=self.device is Device.GPU,  # `restrict` would let loads pass a barrier
             storage=STORAGE[self.device],
             lifetime=LIFETIME[self.mode],
         )
@@ -159,7 +164,7 @@ class _Builder:
         node.workers = self._workers(kernel.schedule)
         for buffer in (buffer for buffer in kernel.buffers if buffer.place is Place.MEMORY):
             self._add_buffer(buffer, kernel.schedule.buffer_order, node.workers)
-            name, node.has_scratch = self.names[buffer.field.name], True
+            name = self.names[buffer.field.name]
             connect(buffer.field, dace.Memlet.from_array(name, self.sdfg.arrays[name]), True)
 
     def _memlet(self, operand: Operand, window: tuple[Range, ...], is_partial: bool) -> dace.Memlet:

@@ -1,5 +1,7 @@
 """Reads the arguments that DaCe's parser hands to a stencil."""
 
+import operator
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import dace
@@ -28,7 +30,21 @@ def array_descriptor(field: Field, value: Any) -> dace.data.Array:
 
 def plain(size: Any) -> Any:
     """An int, unless the size is symbolic."""
-    return size if dace.symbolic.issymbolic(size) else int(size)
+    if dace.symbolic.issymbolic(size):
+        return size
+    try:
+        return operator.index(size)
+    except TypeError:
+        message = f"{size!r} is not a size that is known when the program is parsed"
+        raise ArgumentError(message, hint="Use a number, or a `dace.symbol`.") from None
+
+
+def check_symbols(sizes: Iterable[Any], parameters: Collection[str]) -> None:
+    """DaCe keeps a graph's symbols and its data under one set of names."""
+    for symbol in (symbol for size in sizes for symbol in getattr(size, "free_symbols", ())):
+        if symbol.name in parameters:
+            message = f"the program's symbol '{symbol.name}' has the name of one of the stencil's parameters"
+            raise ArgumentError(message, hint="Rename the symbol.")
 
 
 def sample(size: Any) -> int:

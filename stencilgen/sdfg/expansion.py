@@ -16,7 +16,7 @@ from stencilgen.codegen.cpu import write_cpu_function
 from stencilgen.codegen.gpu import write_gpu_function
 from stencilgen.errors import BuildError
 from stencilgen.ir.nodes import K
-from stencilgen.schedule.kernel import CpuSchedule, GpuSchedule, Kernel, Place
+from stencilgen.schedule.kernel import CpuSchedule, GpuSchedule, Kernel, Operand, Place
 from stencilgen.sdfg.debuginfo import located
 
 IN_PREFIX = "__in_"
@@ -119,24 +119,53 @@ class Expansion:
         stem = self.connectors[name]
         return OUT_PREFIX + stem if OUT_PREFIX + stem in self.memlets else IN_PREFIX + stem
 
+    def _dimensions(self, operand: Operand) -> tuple[list[Any], list[Any]]:
+        """The strides and sizes of an operand's memlet.
+
+        DaCe may have put a slice of another array in its place, with steps or extra dimensions.
+        """
+        field, stem = operand.field, self.connectors[operand.field.name]
+        connector = self._connector(field.name)
+        memlet, other = self.memlets[connector], self.memlets.get(IN_PREFIX + stem)
+        sizes, rank = memlet.subset.size(), len(field.axes) + len(field.data_dims)
+        strides = [
+            a * b for a, b in zip(self.sdfg.arrays[connector].strides, memlet.subset.strides(), strict=True)
+        ]
+        choices = [
+            kept
+            for kept in itertools.combinations(range(len(sizes)), rank)
+            if all(size == 1 for n, size in enumerate(sizes) if n not in kept)
+        ]
+        # The field itself has a dimension of one point then, and only its window tells which.
+        if len(choices) > 1 and not (other and operand.writes) and not operand.clamped:
+            window = zip(field.axes, operand.writes or operand.reads or (), strict=True)
+            domain = self.node.domain
+            wanted = [r.stop.at(domain[a]) - r.start.at(domain[a]) for a, r in window if r.start and r.stop]
+            choices = [kept for kept in choices if [sizes[n] for n in kept] == [*wanted, *field.data_dims]][
+                :1
+            ]
+        if len(choices) != 1 or (other and other.data != memlet.data):
+            raise BuildError(
+                f"DaCe has connected '{field.name}' in a way that its kernel cannot follow", field.span
+            )
+        return [strides[n] for n in choices[0]], [sizes[n] for n in choices[0]]
+
     def _binding(self) -> Binding:
         arrays, starts = {}, iter(self.node.starts)
         for operand in self.kernel.operands:
             field, connector = operand.field, self._connector(operand.field.name)
-            strides, subset = self.sdfg.arrays[connector].strides, self.memlets[connector].subset
-            if len(strides) != len(field.axes) + len(field.data_dims):
-                raise BuildError(f"'{field.name}' is connected to an array of another rank", field.span)
+            strides, sizes = self._dimensions(operand)
             first = {axis: next(starts) for axis in field.axes}
             offset = sum(start * stride for start, stride in zip(first.values(), strides, strict=False))
             levels = None
             if operand.clamped and K in first:
-                levels = (sym2cpp(first[K]), sym2cpp(first[K] + subset.size()[field.axes.index(K)] - 1))
+                levels = (sym2cpp(first[K]), sym2cpp(first[K] + sizes[field.axes.index(K)] - 1))
             pointer = text.total(_TASKLET_PREFIX + connector, text.grouped(sym2cpp(-offset)))
             arrays[field.name] = Array(pointer, tuple(map(sym2cpp, strides)), levels)
         for buffer in self.buffers:
             connector = self._connector(buffer.field.name)
-            strides = tuple(map(sym2cpp, self.sdfg.arrays[connector].strides[1:]))
-            arrays[buffer.field.name] = Array(_TASKLET_PREFIX + connector, strides)
+            strides = self.sdfg.arrays[connector].strides[1:]
+            arrays[buffer.field.name] = Array(_TASKLET_PREFIX + connector, tuple(map(sym2cpp, strides)))
         scalars = {
             scalar.name: _TASKLET_PREFIX + self._connector(scalar.name) for scalar in self.kernel.scalars
         }

@@ -60,11 +60,10 @@ class StencilKernel(dace.nodes.LibraryNode):  # type: ignore[misc]
     workers = properties.SymbolicProperty(
         default=1, desc="CPU threads or GPU blocks, each with its own scratch"
     )
-    has_scratch = properties.Property(dtype=bool, default=False, desc="Some outputs are its own scratch")
 
     def has_side_effects(self, sdfg: dace.SDFG) -> bool:
-        """Nothing else reads the scratch, so DaCe would otherwise cut it off as a dead output."""
-        return bool(self.has_scratch)
+        """Or DaCe would cut off outputs that nothing reads, though the kernel still writes them."""
+        return True
 
     @property
     def free_symbols(self) -> set[str]:

@@ -1,4 +1,4 @@
-# ruff: noqa: F821
+# ruff: noqa: F821, F841
 """Stencils called from a `@dace.program`."""
 
 import dace
@@ -81,3 +81,66 @@ def test_bad_calls_are_refused_when_the_program_is_parsed(same, domain, message)
 
     with pytest.raises(ValueError, match=message):
         (together if same else apart).to_sdfg(*arrays())
+
+
+def split(src: F3, half: F3, TMP_MAX: F3, N: int):
+    with computation(PARALLEL), interval(...):
+        half = 0.5 * src + N
+        TMP_MAX = 2.0 * src
+
+
+def test_outputs_that_dace_redirects_or_never_reads():
+    """DaCe drops each local array, and has the stencil write straight into the slice."""
+    stencil = gtscript.stencil("dace:cpu", split)
+
+    @dace.program
+    def step(src: dace.float64[3, 1, 2], stepped: dace.float64[5, 1, 2], stacked: dace.float64[2, 3, 1, 2]):
+        first, second, unread = np.empty_like(src), np.empty_like(src), np.empty_like(src)
+        stencil(src, first, unread, 0)
+        stepped[::2] = first
+        stencil(src, unread, second, 0)
+        stacked[1] = second
+
+    src, stepped, stacked = arrays((3, 1, 2))[0], np.zeros((5, 1, 2)), np.zeros((2, 3, 1, 2))
+    step(src, stepped, stacked)
+    np.testing.assert_array_equal(stepped[::2], 0.5 * src)
+    np.testing.assert_array_equal(stacked[1], 2.0 * src)
+    assert not stepped[1::2].any() and not stacked[0].any()
+
+
+def test_symbols_named_like_temporaries_and_parameters():
+    halve, plain = gtscript.stencil("dace:cpu", split), gtscript.stencil("dace:cpu", layered)
+    total = dace.symbol("total")
+
+    @dace.program
+    def step(src: dace.float64[total, 7, 5], half: dace.float64[total, 7, 5], out: dace.float64[total, 7, 5]):
+        halve(src, half, out, total)
+        plain(half, out, 1.0, origin=(0, 1, 0))
+
+    @dace.program
+    def clash(src: dace.float64[N, 7, 5], half: dace.float64[N, 7, 5], out: dace.float64[N, 7, 5]):
+        halve(src, half, out, N)
+
+    src, half = arrays()
+    out = half.copy()
+    step(src, half, out)
+    np.testing.assert_allclose(out, layered_by_numpy(0.5 * src + 9, 2.0 * src, 1.0), rtol=1e-10, atol=1e-10)
+    with pytest.raises(ValueError, match="symbol 'N' has the name of one of the stencil's parameters"):
+        clash.to_sdfg()
+
+
+def test_a_misspelt_keyword_and_a_run_time_domain_are_refused():
+    stencil = gtscript.stencil("dace:cpu", blend)
+
+    @dace.program
+    def misspelt(src, out):
+        stencil(src, None, out, wieght=2.0)
+
+    @dace.program
+    def unknown(src, out, n):
+        stencil(src, None, out, domain=(n, 2, 2))
+
+    with pytest.raises(TypeError, match="unexpected argument 'wieght'"):
+        misspelt.to_sdfg(*arrays())
+    with pytest.raises(ValueError, match="known when the program is parsed"):
+        unknown.to_sdfg(*arrays(), 2)
