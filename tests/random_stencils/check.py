@@ -15,7 +15,9 @@ from typing import Any
 import numpy as np
 
 from stencilgen import StencilObject, gtscript
+from stencilgen.analysis.races import outputs_in_halo
 from stencilgen.errors import GTError
+from stencilgen.passes.lower_limits import lower_limits
 from tests.random_stencils import probes
 from tests.random_stencils.arrays import Guarded, Inputs, layout_of, make_inputs
 from tests.random_stencils.case import Call, Case, is_interpreted
@@ -52,7 +54,8 @@ def check(case: Case, backend: str) -> Outcome:
             with varied_schedule(case.seed, backend):
                 stencil = build(backend=backend, strict=case.strict)
                 for call in case.calls:
-                    _check_call(case, call, stencil, interpreter, vectorised)
+                    if not _is_too_narrow(interpreter, call):
+                        _check_call(case, call, stencil, interpreter, vectorised)
         except UndefinedError as problem:
             return Outcome("undefined", str(problem))
         except MismatchError as mismatch:
@@ -60,6 +63,14 @@ def check(case: Case, backend: str) -> Outcome:
         except Exception as error:
             return Outcome("failed", f"{type(error).__name__}: {error}\n{traceback.format_exc()}")
     return Outcome("passed")
+
+
+def _is_too_narrow(stencil: StencilObject, call: Call) -> bool:
+    """On a tiny domain a region may need an output beyond the other edge, which every backend refuses."""
+    return all(call.domain) and any(
+        is_written
+        for _, is_written in outputs_in_halo(lower_limits(stencil._interface.stencil), call.domain[:2])
+    )
 
 
 @contextlib.contextmanager
