@@ -17,7 +17,7 @@ from stencilgen.codegen import symbols
 from stencilgen.errors import ArgumentError, BuildError
 from stencilgen.frontend.scope import Settings
 from stencilgen.frontend.stencils import Parsed, parse
-from stencilgen.ir.nodes import Expr, Stencil
+from stencilgen.ir.nodes import Expr, K, Stencil
 from stencilgen.ir.printer import format_stencil
 from stencilgen.ir.traversal import bottom_up
 from stencilgen.ir.types import DType
@@ -98,9 +98,10 @@ def lower(stencil: Stencil, target: Target) -> Lowered:
 def _check_footprint(source: Stencil, lowered: Lowered) -> None:
     """Calls are checked against the source's halos, so no pass may widen one."""
     allowed, needed = (find_extents(s, lowered.target.domain[:2]).needs for s in (source, lowered.stencil))
-    for name in source.arguments().keys() & needed.keys():
+    for name, field in source.arguments().items():
         halo = join(allowed.get(name, NO_HALO), NO_HALO)
-        if join(halo, needed[name]) != halo:
+        widest = join(halo, needed.get(name, NO_HALO))
+        if any(widest[axis] != halo[axis] for axis in field.axes if axis != K):
             message = f"compiled code would read `{name}` beyond its halo, which is a fault in stencilgen"
             raise BuildError(message, source.span, 'Please report it. The "numpy" backend is not affected.')
 

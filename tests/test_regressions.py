@@ -173,3 +173,15 @@ def test_two_outputs_in_one_unaligned_array():
     stencil.run((1, 1, 1), origin, value=np.array(1.0), **arrays)
     with pytest.raises(TypeError, match="'value'"):
         stencil.run((1, 1, 1), origin, value=np.array("2.5"), **arrays)
+
+
+def test_a_column_that_is_read_sideways_needs_no_halo(backend, run):
+    @gtscript.stencil(backend=backend)
+    def stencil(profile: Field[gtscript.K, float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            t = profile
+            out = t[1, 0, 0] + t[0, -2, 0]
+
+    out = np.zeros((1, 1, 3))
+    run(stencil, np.arange(3.0), out)
+    assert out.ravel().tolist() == [0, 2, 4]
