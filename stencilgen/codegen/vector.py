@@ -169,6 +169,7 @@ class VectorWriter:
                 f"simd::mask<Mask>(simd::abs({args[0]}) {'==' if op is Op.ISINF else '<'} {infinity})", True
             )
         function = f"{self.library if op in LIBRARY_FUNCTIONS or op is Op.POW else 'simd'}::{FUNCTIONS[op]}"
+        args = [f"simd::padded({arg}, lanes)" for arg in args] if is_dear(expr) else args
         if needed and is_dear(expr):
             call = f"[](auto... x) SG_LAMBDA {{ return {function}(x...); }}"
             return Code(f"simd::only_where({needed}, {call}, {', '.join(args)})", True)

@@ -87,9 +87,13 @@ def _width(
             * extents[schedule.march].size.offset
             * extents[K].size.at(depth)
         )
-    # The processor fetches ahead past the end of a row, so short rows waste more than the next cache costs.
-    budget = max(target.cache_bytes, _LONG_ROW_BYTES)
-    return min(_WIDEST, max(1, budget // max(column, 1) // LANE_MULTIPLE) * LANE_MULTIPLE)
+    # Short rows waste more than the next cache costs, so a core's own cache counts only if it is large.
+    is_large = target.cache_bytes >= _LONG_ROW_BYTES
+    budget = target.cache_bytes * 3 // 4 if is_large else _LONG_ROW_BYTES
+    widest = min(_WIDEST, max(1, budget // max(column, 1) // LANE_MULTIPLE) * LANE_MULTIPLE)
+    columns = target.domain[schedule.cross]
+    tiles = -(-columns // widest)
+    return -(-columns // (tiles * LANE_MULTIPLE)) * LANE_MULTIPLE
 
 
 def _buffer(field: Field, visits: list[buffers.Visit], schedule: CpuSchedule) -> Buffer:

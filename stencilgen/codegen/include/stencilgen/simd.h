@@ -82,6 +82,12 @@ template <int W, class Body> SG_INLINE void for_lanes(int64_t start, int64_t sto
   if (start < stop) body(start, int(stop - start));
 }
 
+// An argument for a math library, with 1 in the lanes that are not in use.
+template <class V> SG_INLINE V padded(V x, all) { return x; }
+template <class V> SG_INLINE V padded(V x, int count) {
+  return count_from<width<V>>(element<V>(0)) < element<V>(count) ? x : V{} + 1;
+}
+
 template <int W, class T> SG_INLINE vec<T, W> load(const T* p, int64_t stride, all) {
   if (stride != 1) return generate<vec<T, W>>([&](int n) SG_LAMBDA { return p[n * stride]; });
   vec<T, W> x;
