@@ -21,6 +21,8 @@ _FEWEST_THREADS = 96
 _RING_BYTES = 40 * 1024
 _PRIVATE_ELEMENTS = 32
 _LONGEST_BODY = 1500
+_LONGEST_KERNEL, _LOOP_LENGTH = 1200, 10
+"""In statements; a loop's bounds and branches count as several."""
 _FEW_COLUMNS = 128 * 128
 """On so small a domain, one thread a column leaves most of a GPU idle."""
 
@@ -151,6 +153,9 @@ class _Scheduler:
         # Few threads, or few levels at once, do not keep enough loads in flight by themselves.
         is_sparse = Place.SHARED in columns.values()
         most = min(self.choices.unroll or 8, schedule.levels or LARGE)
+        # Compile time grows faster than a kernel's length, so a long one is not unrolled.
+        length = sum(_LOOP_LENGTH + len(loop.body) for _, _, loop in loops_of(self.sweeps))
+        most = min(most, max(1, _LONGEST_KERNEL // length))
         registers = 64 if is_sparse or self.choices.unroll else 24
         unrolls = tuple(
             0 if sweep.order is Order.PARALLEL else _unroll(sweep, batched, most, registers)
