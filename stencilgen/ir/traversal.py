@@ -15,6 +15,7 @@ from stencilgen.ir.nodes import (
     If,
     Literal,
     Region,
+    Scalar,
     Stencil,
     Stmt,
     Unmasked,
@@ -169,6 +170,15 @@ def block_uses(block: Block) -> Iterator[Use]:
 
 def written(body: Iterable[Stmt]) -> set[str]:
     return {stmt.target.name for stmt in statements(body) if isinstance(stmt, Assign)}
+
+
+def needed_scalars(body: Iterable[Stmt], stencil: Stencil) -> set[str]:
+    """The scalars that the statements use, directly or through the stencil's invariants."""
+    names = {expr.name for expr in expressions(body) if isinstance(expr, Scalar)}
+    for name, value in reversed(stencil.invariants):
+        if name in names:
+            names |= {expr.name for expr in walk(value) if isinstance(expr, Scalar)}
+    return names
 
 
 def peel_regions(stmt: Stmt) -> tuple[tuple[Box, ...], Stmt]:

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
 from stencilgen.analysis.definitions import Site, sites
-from stencilgen.ir.nodes import Scalar, Stencil, Stmt
-from stencilgen.ir.traversal import expressions, in_regions, uses, walk, written
+from stencilgen.ir.nodes import Stencil, Stmt
+from stencilgen.ir.traversal import in_regions, needed_scalars, uses, written
 
 
 def remove_dead_code(stencil: Stencil) -> Stencil:
@@ -33,12 +33,7 @@ def remove_dead_code(stencil: Stencil) -> Stencil:
         replace(b, body=tuple(body)) for b, body in zip(stencil.blocks, bodies, strict=True) if body
     )
     kept = [stmt for body in bodies for stmt in body]
-    names = {use.access.name for use in uses(kept)} | {
-        e.name for e in expressions(kept) if isinstance(e, Scalar)
-    }
-    for name, value in reversed(stencil.invariants):
-        if name in names:
-            names |= {expr.name for expr in walk(value) if isinstance(expr, Scalar)}
+    names = {use.access.name for use in uses(kept)} | needed_scalars(kept, stencil)
     return replace(
         stencil,
         blocks=blocks,

@@ -47,7 +47,6 @@ class States:
 class CpuVariant:
     def __init__(self, entry: Path) -> None:
         manifest = read_manifest(entry, LIBRARY)
-        self.entry = entry
         self.arguments: list[str] = manifest["arguments"]
         self.in_place = frozenset((source, target) for source, target in manifest["in_place"])
         self.library = ctypes.CDLL(str(entry / LIBRARY))

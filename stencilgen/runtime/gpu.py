@@ -44,7 +44,6 @@ class _Start:
 class GpuVariant:
     def __init__(self, entry: Path) -> None:
         manifest = read_manifest(entry, CUBIN)
-        self.entry = entry
         self.in_place = frozenset((source, target) for source, target in manifest["in_place"])
         self.launches = [Launch(**launch) for launch in manifest["launches"]]
         library = cuda.cupy()

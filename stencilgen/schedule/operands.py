@@ -6,7 +6,7 @@ from stencilgen.analysis.extents import NO_HALO
 from stencilgen.analysis.footprint import Domain, Footprint, use_window
 from stencilgen.analysis.ranges import Interval, as_range
 from stencilgen.ir.nodes import Assign, Block, Expr, Field, K, Scalar, Stencil
-from stencilgen.ir.traversal import expressions, uses, walk
+from stencilgen.ir.traversal import needed_scalars, uses
 from stencilgen.schedule.kernel import Operand, Sweep, loops_of
 
 
@@ -62,9 +62,6 @@ def find_scalars(
 ) -> tuple[tuple[Scalar, ...], tuple[tuple[str, Expr], ...]]:
     """The scalar parameters and the invariants that the sweeps need."""
     body = [stmt for _, _, loop in loops_of(sweeps) for stmt in loop.body]
-    names = {expr.name for expr in expressions(body) if isinstance(expr, Scalar)}
-    for name, value in reversed(stencil.invariants):
-        if name in names:
-            names |= {expr.name for expr in walk(value) if isinstance(expr, Scalar)}
+    names = needed_scalars(body, stencil)
     scalars = tuple(p for p in stencil.parameters if isinstance(p, Scalar) and p.name in names)
     return scalars, tuple(pair for pair in stencil.invariants if pair[0] in names)

@@ -102,10 +102,6 @@ def _identify(command: list[str], path: str | None) -> Compiler | None:
     return None if done.returncode else Compiler(tuple(command), done.stdout)
 
 
-def missing_compiler() -> BuildError:
-    return BuildError("no C++ compiler was found", hint=_HOW_TO_GET_ONE)
-
-
 @functools.cache
 def warn_of_fallback() -> None:
     message = f"No C++ compiler was found, so stencils run on NumPy, which is much slower. {_HOW_TO_GET_ONE}"
