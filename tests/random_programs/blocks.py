@@ -1,0 +1,144 @@
+"""Random blocks of statements: loops, branches and calls of the model's own functions."""
+
+from tests.random_programs import array_statements, changes, scalars, stencil_calls
+
+_SIMPLE = {
+    stencil_calls.single: 24,
+    stencil_calls.chain: 24,
+    stencil_calls.update_of_copy: 6,
+    stencil_calls.ping_pong: 2,
+    stencil_calls.varying_domain: 1,
+    stencil_calls.exact_sum: 1,
+    array_statements.copy_box: 5,
+    array_statements.copy_rearranged: 4,
+    array_statements.copy_in_pieces: 2,
+    array_statements.fill_halos: 2,
+    array_statements.copy_across_kinds: 2,
+    array_statements.fill: 3,
+    array_statements.assign_expression: 4,
+    array_statements.augment: 4,
+    array_statements.rebind_to_result: 2,
+    array_statements.local_array: 7,
+    array_statements.swap: 5,
+    scalars.assign_number: 5,
+    scalars.advance_clock: 2,
+    scalars.reduce_array: 5,
+}
+_IN_LOOPS = {stencil_calls.ping_pong: 12, array_statements.swap: 10, array_statements.rebind_to_result: 5}
+
+
+def indented(lines):
+    return [f"    {line}" for line in lines]
+
+
+def block(scope, most):
+    lines = _statement(scope)
+    for _ in range(most - 1):
+        if scope.draft.statements_left > 0:
+            lines += _statement(scope)
+    return lines
+
+
+def _statement(scope):
+    scope.draft.statements_left -= 1
+    weights = _SIMPLE | {changes.callback: 22 * scope.draft.callbacks, _leave: 1}
+    if scope.in_loop:
+        weights |= _IN_LOOPS | {_leave: 8}
+    if scope.depth < 2 and scope.draft.statements_left > 0:
+        weights |= {_for_range: 12, _for_each: 4, _while: 4, _branch: 9, _call_function: 7}
+    return scope.rng.choices(list(weights), list(weights.values()))[0](scope)
+
+
+def _body(scope):
+    return indented(block(scope, scope.pick(1, 2, 2, 3, 4)))
+
+
+def _for_range(scope):
+    counter, trips = scope.draft.name("n"), scope.pick("self.steps", "self.steps", *scope.counters)
+    bounds = scope.pick(trips, trips, trips, "2", "3", f"1, {trips}", f"{trips}, 0, -1", f"0, {trips}, 2")
+    inner = scope.nested(in_loop=True, counters=[*scope.counters, counter])
+    loop = [f"for {counter} in range({bounds}):", *_body(inner)]
+    return [f"{counter} = -1", *loop, f"self.offset = {counter}"] if scope.chance(0.1) else loop
+
+
+def _for_each(scope):
+    inner, each, other = scope.nested(in_loop=True), scope.draft.name("q"), scope.draft.name("item")
+    arrays = f"({', '.join(scope.shareable(2))})"
+    head, first = scope.pick(
+        (f"{each} in {arrays}", []),
+        (f"{each} in self.tracers", []),
+        (f"{each} in self.named.values()", []),
+        (f"{other}, {each} in enumerate({arrays})", []),
+        (f"{each}, {other} in zip({arrays}, (0.25, 0.5))", []),
+        (f"{other} in ('u', 'v')", [f"{each} = getattr(self.now, {other})"]),
+    )
+    if head.startswith((f"{other},", f"{each},")):
+        (inner.counters if "enumerate" in head else inner.numbers).append(other)
+    inner.record_write(each, scope.whole)
+    return [f"for {head}:", *indented(first + block(inner, scope.pick(1, 2)))]
+
+
+def _while(scope):
+    if scope.draft.exact and scope.chance(0.15):
+        array = scope.record_write(scope.source(), scope.whole)
+        return [f"while abs({array}).max() > 0.4:", f"    {array}[...] *= 0.5"]
+    turn = scope.draft.name("turn")
+    tests = [f"{turn} < self.steps", f"{turn} * 0.25 < self.dt"]
+    if scope.draft.exact:
+        tests += [f"{turn} < 3 and {scalars.reduction(scope, ['max'])} > {scope.pick(0.5, 0.75)}"] * 2
+    inner = scope.nested(in_loop=True, counters=[*scope.counters, turn])
+    return [f"{turn} = 0", f"while {scope.pick(*tests)}:", f"    {turn} += 1", *_body(inner)]
+
+
+def _branch(scope):
+    lines = [f"if {scalars.condition(scope)}:", *_body(scope.nested())]
+    if scope.chance(0.1):
+        lines += [f"elif {scalars.condition(scope)}:", *indented(block(scope.nested(), 1))]
+    if scope.chance(0.45):
+        lines += ["else:", *indented(block(scope.nested(), 2))]
+    return lines
+
+
+def _leave(scope):
+    exits = ["break", "continue"] * 3 * scope.in_loop + ["raise ArithmeticError('unstable')"]
+    exits += [f"return {result(scope)}"] * 3 * scope.may_return
+    return [f"if {scalars.condition(scope)}:", f"    {scope.pick(*exits)}"]
+
+
+def _call_function(scope):
+    name, arguments = scope.draft.name("part"), scope.shareable(2)
+    attributes = {each: box for each, box in scope.defined.items() if each.startswith("self.")}
+    returns_array = scope.chance(0.3)
+    inner = scope.nested(
+        defined=attributes | dict.fromkeys(("first", "second"), scope.whole),
+        numbers=["amount"],
+        counters=[],
+        written=["second", "first"],
+        read=["second"],
+        in_loop=False,
+        may_return=not returns_array,
+    )
+    body = _body(inner) + [f"    return {inner.shareable(1)[0]}"] * returns_array
+    is_method, decorators = scope.chance(0.6), ["@program"] * scope.chance(0.1)
+    definitions = scope.draft.methods if is_method else scope.draft.functions
+    definitions += [*decorators, f"def {name}(self, first, second, amount=0.25):", *body]
+    scope.written += arguments
+    lines = []
+    for first, second in [arguments, arguments[::-1]][: scope.pick(1, 1, 1, 2)]:
+        amount = scope.pick("", f", amount={scalars.weight(scope)}")
+        callee = f"self.{name}(" if is_method else f"{name}(self, "
+        lines.append(f"{callee}{first}, {second}{amount})")
+    if returns_array:
+        lines[-1] = f"{scope.record_write(scope.draft.name('local'), scope.whole)} = {lines[-1]}"
+    return lines
+
+
+def result(scope):
+    choices = [
+        scalars.number(scope, 1),
+        scalars.reduction(scope),
+        scope.shareable(1)[0],
+        scope.shareable(1)[0] + "[1:-1, ::2]",
+        array_statements.expression(scope, scope.whole),
+    ]
+    return scope.pick("None", *choices, f"({', '.join(scope.rng.sample(choices, 2))})")

@@ -1,0 +1,105 @@
+"""Runs a case as a program and undecorated, and compares all that either leaves after each call."""
+
+import contextlib
+import tempfile
+import traceback
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import stencilgen
+from tests.random_programs.world import World
+from tests.random_stencils.check import Outcome
+
+_TOLERANCE = 1e-9
+_SUMS = "scalar: self.total"
+
+
+def check(case, backend, wrap=None, mark_scratch=None):
+    """`wrap` stands in for `stencilgen.program`. The message ends with the program's reports.
+
+    A case is `undefined` if it is at fault itself, as a reduced one may be.
+    """
+    if wrap is None:
+        wrap, mark_scratch = stencilgen.program, stencilgen.scratch
+    reference = backend if "gpu" in backend else "numpy"
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's scalars divide by zero
+        path = Path(folder, f"case_{case.seed}.py")
+        path.write_text(case.source)
+        try:
+            expected = _undecorated(World(case, reference), path)
+            repeated = _undecorated(World(case, reference, poison=55.5), path)
+        except Exception:
+            return Outcome("undefined", _last_exception())
+        for (want, _), (again, _) in zip(expected, repeated, strict=True):
+            if difference := _difference(want, again, case.exact):
+                return Outcome("undefined", f"the case reads undefined values: {difference}")
+        try:
+            return _compare(expected, World(case, backend, wrap, mark_scratch), path)
+        except Exception:
+            return Outcome("failed", _last_exception())
+
+
+def _last_exception():
+    text = traceback.format_exc()
+    return f"error: {text.splitlines()[-1]}\n{text}"
+
+
+def _run(world, path):
+    """Yields what each call leaves, its exception, and the callable."""
+    try:
+        for step, arguments in world.load(path):
+            try:
+                result, error = step(*arguments), None
+            except Exception as raised:
+                result, error = None, raised
+            facts = {"exception: class": type(error).__name__, "exception: message": str(error)}
+            yield facts | world.observe(result), error, step
+    finally:
+        world.unload()
+
+
+def _undecorated(world, path):
+    calls = [(facts, error) for facts, error, _ in _run(world, path)]
+    for _, error in calls:
+        if isinstance(error, NameError | AttributeError | LookupError):
+            raise error
+    return calls
+
+
+def _compare(expected, world, path):
+    reports = {}
+    with contextlib.closing(_run(world, path)) as calls:
+        for number, ((want, _), (got, error, step)) in enumerate(zip(expected, calls, strict=True), 1):
+            difference = _difference(want, got, world.case.exact)
+            report = step.report() if hasattr(step, "report") else ""
+            if difference:
+                trace = "".join(traceback.format_exception(error)) if error else ""
+                return Outcome("failed", f"{difference}, after call {number}\n{trace}{report}")
+            reports[report] = None
+    return Outcome("passed", "\n".join(reports))
+
+
+def _difference(want, got, exact):
+    for path in want | got:
+        a, b = want.get(path, "nothing"), got.get(path, "nothing")
+        if isinstance(a, str) or isinstance(b, str):
+            if type(a) is not type(b) or a != b:
+                return f"{path} is {b}, not {a}"
+        elif (a.shape, a.dtype) != (b.shape, b.dtype):
+            return f"{path} is {b.dtype}{list(b.shape)}, not {a.dtype}{list(a.shape)}"
+        elif (wrong := _disagreement(a, b, exact and path != _SUMS)).any():
+            at = tuple(np.argwhere(wrong)[0].tolist())
+            where = f" at {at} and {wrong.sum() - 1} more points" if at else ""
+            return f"{path} is {b[at]}, not {a[at]}{where}"
+    return None
+
+
+def _disagreement(a, b, exact):
+    if a.dtype.kind != "f":
+        return np.asarray(a != b)
+    tolerance = 0 if exact else _TOLERANCE
+    scale = 1 + np.abs(a, where=np.isfinite(a), out=np.zeros_like(a)).max(initial=0)
+    return ~np.isclose(b, a, rtol=0, atol=tolerance * scale, equal_nan=True)
