@@ -91,6 +91,10 @@ class ArgumentTypeError(GTError, TypeError):
     """An argument of the wrong type or dtype. No array was changed."""
 
 
+class CaptureError(GTError, ValueError):
+    """A function that cannot be a program, or a line that is in the way of its plan or graph."""
+
+
 class BuildError(GTError, RuntimeError):
     """Code could not be compiled, stored or loaded on this machine."""
 

@@ -17,8 +17,9 @@ from stencilgen.codegen import symbols
 from stencilgen.errors import ArgumentError, BuildError
 from stencilgen.frontend.scope import Settings
 from stencilgen.frontend.stencils import Parsed, parse
-from stencilgen.ir.nodes import Expr, K, Stencil
+from stencilgen.ir.nodes import Expr, I, J, K, Stencil
 from stencilgen.ir.printer import format_stencil
+from stencilgen.ir.program import Program
 from stencilgen.ir.traversal import bottom_up
 from stencilgen.ir.types import DType
 from stencilgen.modes import Device, Mode
@@ -35,7 +36,16 @@ from stencilgen.passes.remove_dead_code import remove_dead_code
 from stencilgen.passes.simplify_algebra import simplify_algebra
 from stencilgen.passes.split_versions import split_versions
 from stencilgen.passes.unfold_powers import unfold_powers
-from stencilgen.runtime.layout import Layout
+from stencilgen.planning.compose import compose
+from stencilgen.planning.forward_copies import forward_copies
+from stencilgen.planning.fuse_calls import fuse_calls
+from stencilgen.planning.graphs import make_plan
+from stencilgen.planning.plan import LaunchPlan
+from stencilgen.planning.remove_dead_work import remove_dead_work
+from stencilgen.planning.share_memory import share_memory
+from stencilgen.planning.validation import validate
+from stencilgen.planning.work import Recipe
+from stencilgen.runtime.layout import Layout, find_layout
 from stencilgen.schedule import choices
 from stencilgen.schedule.cpu import schedule_cpu
 from stencilgen.schedule.gpu import schedule_gpu
@@ -106,6 +116,38 @@ def _check_footprint(source: Stencil, lowered: Lowered) -> None:
             raise BuildError(message, source.span, 'Please report it. The "numpy" backend is not affected.')
 
 
+def plan_program(program: Program) -> LaunchPlan:
+    """A captured program to a checked plan. Its kernels are recipes, which `lower_recipe` takes further."""
+    program = forward_copies(program)
+    program = remove_dead_work(program)
+    program = fuse_calls(program)
+    program = share_memory(program)
+    validate(plan := make_plan(program))
+    return plan
+
+
+def lower_recipe(recipe: Recipe, device: Device, shared_bytes: int = 0) -> Lowered:
+    """`shared_bytes` is what a GPU's block may have of shared memory."""
+    arrays = {field: (shape, strides) for field, shape, strides, _ in recipe.arguments}
+    is_huge = any(sum(n * abs(s) for n, s in zip(*each, strict=True)) >= 2**31 for each in arrays.values())
+    target = make_target(device, find_layout(arrays, (K, J, I)).order, recipe.strict, recipe.domain)
+    stencil, target = compose(recipe), replace(target, is_huge=is_huge)
+    if shared_bytes:
+        on_chip = lower(stencil, replace(target, cache_bytes=shared_bytes))
+        if recipe.domain[K] <= on_chip.most_levels:
+            return on_chip
+    return lower(stencil, target)
+
+
+def recipe_graph(recipe: Recipe, lowered: Lowered) -> "SDFG":
+    """The graph that a launch runs. It knows all but the number of threads, and strides that are not positive."""
+    known = dict(zip(symbols.DOMAIN, recipe.domain, strict=True))
+    for field, shape, strides, origin in recipe.arguments:
+        known |= symbols.values(field.name, field, size=shape, origin=origin)
+        known |= {name: n for name, n in symbols.values(field.name, field, stride=strides).items() if n > 0}
+    return build_graph(lowered, Mode.ORCHESTRATED, known, None, is_guarded=False)
+
+
 def build_graph(
     lowered: Lowered,
     mode: Mode,
@@ -142,6 +184,14 @@ def to_sdfg(
     lowered = lower(stencil, make_target(backend.device, axis_order(backend), strict, domain))
     with DACE_LOCK:
         return build_graph(lowered, mode, {symbols.THREADS: machine.thread_count()}, placement)
+
+
+def program_to_sdfg(plan: LaunchPlan) -> "SDFG":
+    from stencilgen.sdfg.programs import build_program_sdfg
+
+    kernels = {recipe: lower_recipe(recipe, plan.program.device) for recipe in plan.recipes()}
+    with DACE_LOCK:
+        return build_program_sdfg(plan, kernels, machine.thread_count())
 
 
 def make_target(device: Device, order: tuple[int, ...], strict: bool, domain: Domain) -> Target:

@@ -12,7 +12,6 @@ from stencilgen.backends import Backend, Engine
 from stencilgen.ir.nodes import K
 from stencilgen.modes import Device
 from stencilgen.options import Options
-from stencilgen.passes.lower_limits import lower_limits
 from stencilgen.pipeline import Placement, axis_order
 from stencilgen.reference.interpreter import interpret
 from stencilgen.reference.vectorised import VectorisedStencil
@@ -97,6 +96,6 @@ def runner_factory(
         warn_of_fallback()
     is_interpreted = backend.engine is Engine.INTERPRETER
     execute = (
-        functools.partial(interpret, stencil) if is_interpreted else VectorisedStencil(lower_limits(stencil))
+        functools.partial(interpret, stencil) if is_interpreted else VectorisedStencil(interface.lowered)
     )
     return lambda _: ReferenceRunner(interface, execute)

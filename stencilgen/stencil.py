@@ -1,6 +1,7 @@
 """The objects that the decorator returns."""
 
 import dataclasses
+import functools
 import inspect
 import time
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from stencilgen.backends import Backend
 from stencilgen.embedding import embed
 from stencilgen.errors import ArgumentError, ArgumentTypeError, GTScriptDefinitionError
 from stencilgen.frontend.stencils import Parsed
+from stencilgen.ir.program import Routine
 from stencilgen.modes import Mode
 from stencilgen.options import Options
 from stencilgen.orchestration import Orchestrable
@@ -61,6 +63,17 @@ class StencilObject(Orchestrable):
         }
 
     _gt_id_: str
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        """Equal for stencils that no call can tell apart."""
+        parameters = [(p.name, p.kind, p.default) for p in self._signature.parameters.values()]
+        return repr((self._gt_id_, parameters, self._options.device_sync))
+
+    @functools.cached_property
+    def _routine(self) -> Routine:
+        stencil = self._interface.lowered
+        return Routine(pipeline.fingerprint(stencil), self._options.strict, stencil)
 
     def __repr__(self) -> str:
         return f"<stencil {self._options.name}({', '.join(self._signature.parameters)}) on {self.backend}>"
@@ -197,6 +210,10 @@ class FrozenStencil(Orchestrable):
         }
         self._domain = self.domain
         self._runner = stencil_object._factory(pipeline.Placement(self._origins, self.domain))
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        return repr((self.stencil_object._identity, self._origins, self._domain))
 
     def __repr__(self) -> str:
         return f"<{repr(self.stencil_object)[1:-1]}, frozen on {self.domain}>"

@@ -17,7 +17,7 @@ from stencilgen.pipeline import Placement
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.layout import Layout
 from stencilgen.schedule.lowered import Lowered, Target
-from stencilgen.toolchain.cache import cache_folder, publish
+from stencilgen.toolchain.cache import cache_folder, find, load_new, publish
 from stencilgen.toolchain.versions import generator_identity
 
 Variant = TypeVar("Variant")
@@ -78,11 +78,8 @@ class Variants(Generic[Variant]):
         digest = pipeline.fingerprint(self.stencil, key, generator_identity())
         entry = cache_folder(options.cache_settings) / f"{identifier(self.stencil.name)[:60]}-{digest[:24]}"
         is_present = entry.exists()
-        if is_present and not options.rebuild:
-            try:
-                return self._timed("load_time", lambda: self.load(entry))
-            except (OSError, ValueError, KeyError):
-                pass  # damaged, so it is built again
+        if not options.rebuild and (found := self._timed("load_time", lambda: find(entry, self.load))):
+            return found
         if options.raise_if_not_cached:
             raise BuildError(
                 f"`{self.stencil.name}` is not in the cache for this call, and `raise_if_not_cached` is set"
@@ -90,11 +87,7 @@ class Variants(Generic[Variant]):
         lowered = self.lower(target)
         compile_into = self._timed("codegen_time", lambda: self._generate(lowered, layout, placement))
         self._timed("build_time", lambda: publish(entry, compile_into, replace=is_present))
-        try:
-            return self._timed("load_time", lambda: self.load(entry))
-        except OSError as problem:
-            hint = "If that file system does not allow programs to run, set STENCILGEN_CACHE to another."
-            raise BuildError(f"cannot load the code in {entry}: {problem}", hint=hint) from problem
+        return self._timed("load_time", lambda: load_new(entry, self.load))
 
     def _generate(
         self, lowered: Lowered, layout: Layout, placement: Placement | None

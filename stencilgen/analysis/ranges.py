@@ -15,6 +15,21 @@ def hull(intervals: Iterable[Interval]) -> Interval:
     return min(starts), max(stops)
 
 
+def merged(intervals: Iterable[Interval]) -> list[Interval]:
+    """The same points, in rising intervals that do not touch."""
+    joined: list[Interval] = []
+    for start, stop in sorted(intervals):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(stop, joined[-1][1])
+        else:
+            joined.append((start, stop))
+    return joined
+
+
+def covered(whole: Interval, parts: Iterable[Interval]) -> bool:
+    return whole[0] >= whole[1] or any(a <= whole[0] and whole[1] <= b for a, b in merged(parts))
+
+
 def as_range(interval: Interval, size: int) -> Range:
     """Turns positions on an axis of size LARGE back into bounds. Those on other axes are plain numbers."""
     start, stop = (Bound(n - LARGE, True) if size == LARGE and n > LARGE // 2 else Bound(n) for n in interval)

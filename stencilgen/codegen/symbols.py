@@ -33,3 +33,12 @@ def dimensions(field: Field) -> list[str]:
 def symbol(array: str, quantity: str, dimension: str) -> str:
     """`quantity` is "size", "stride" (in elements) or "origin"."""
     return f"__{array}_{quantity}_{dimension}"
+
+
+def values(array: str, field: Field, **quantities: Sequence[int]) -> dict[str, int]:
+    """The symbols of one array, from its sizes, strides or origin."""
+    return {
+        symbol(array, quantity, dimension): number
+        for quantity, numbers in quantities.items()
+        for dimension, number in zip(dimensions(field), numbers, strict=False)
+    }

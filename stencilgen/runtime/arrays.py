@@ -18,6 +18,11 @@ def unwrap(value: Any) -> Any:
     return value.data if xarray and isinstance(value, xarray.DataArray | xarray.Variable) else value
 
 
+def is_plain_array(value: Any) -> bool:
+    cupy = sys.modules.get("cupy")
+    return type(value) is np.ndarray or (cupy is not None and type(value) is cupy.ndarray)
+
+
 def is_on_gpu(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return False

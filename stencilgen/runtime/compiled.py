@@ -61,14 +61,10 @@ class CompiledRunner(Runner, Generic[Variant]):
     def symbol_values(self, call: CheckedCall) -> dict[str, int]:
         values = dict(zip(symbols.DOMAIN, call.domain, strict=True))
         for name, located in call.fields.items():
-            quantities = {
-                "size": located.array.shape,
-                "stride": element_strides(located.array),
-                "origin": located.origin,
-            }
-            for quantity, numbers in quantities.items():
-                for dimension, number in zip(symbols.dimensions(located.field), numbers, strict=False):
-                    values[symbols.symbol(self.names[name], quantity, dimension)] = number
+            array, strides = located.array, element_strides(located.array)
+            values |= symbols.values(
+                self.names[name], located.field, size=array.shape, stride=strides, origin=located.origin
+            )
         return values
 
 

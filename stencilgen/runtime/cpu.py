@@ -36,6 +36,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_stop_threads)
 
 
+def pause_at_fork(library: ctypes.CDLL) -> None:
+    if pause := getattr(library, "omp_pause_resource_all", None):
+        _pause_openmp[ctypes.cast(pause, ctypes.c_void_p).value] = pause
+
+
 class States:
     """The scratch for calls of one size, freed when nothing refers to it."""
 
@@ -50,11 +55,13 @@ class CpuVariant:
         self.arguments: list[str] = manifest["arguments"]
         self.in_place = frozenset((source, target) for source, target in manifest["in_place"])
         self.library = ctypes.CDLL(str(entry / LIBRARY))
+        self.entry_point = ctypes.cast(self.library.sg_run, ctypes.c_void_p).value or 0
+        self.scratch: dict[str, tuple[int, int]] = manifest.get("scratch", {})
+        """The arrays that a plan must lend it."""
         self._state_symbols: list[str] = manifest["state_symbols"]
         self._states: weakref.WeakValueDictionary[tuple[int, ...], States] = weakref.WeakValueDictionary()
         self._latest: States | None = None
-        if pause := getattr(self.library, "omp_pause_resource_all", None):
-            _pause_openmp[ctypes.cast(pause, ctypes.c_void_p).value] = pause
+        pause_at_fork(self.library)
 
     def states(self, values: dict[str, int]) -> States:
         key = tuple(values[name] for name in self._state_symbols)
@@ -108,7 +115,6 @@ class CpuRunner(CompiledRunner[CpuVariant]):
             self.replay = self._plans.replay
         order = {name: n for n, name in enumerate(variant.arguments)}
         places = {name: order[self.names[name]] for name in arguments if self.names[name] in order}
-        entry_point = ctypes.cast(variant.library.sg_run, ctypes.c_void_p).value or 0
-        launch = (entry_point, ctypes.addressof(states.idle), words)
+        launch = (variant.entry_point, ctypes.addressof(states.idle), words)
         overlaps = bool(spans_overlap(call, self.interface.outputs))
         self._plans.remember(arguments, origin, domain, launch, places, overlaps, (variant, states))

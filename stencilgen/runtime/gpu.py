@@ -46,6 +46,8 @@ class GpuVariant:
         manifest = read_manifest(entry, CUBIN)
         self.in_place = frozenset((source, target) for source, target in manifest["in_place"])
         self.launches = [Launch(**launch) for launch in manifest["launches"]]
+        self.scratch: dict[str, tuple[int, int]] = manifest.get("scratch", {})
+        """The arrays that a plan must lend it."""
         library = cuda.cupy()
         try:
             self._module = library.cuda.function.Module()
@@ -55,13 +57,20 @@ class GpuVariant:
             raise OSError(str(problem)) from problem
         self._granted = [_DEFAULT_SHARED_BYTES] * len(self.launches)
 
-    def grant(self, number: int, shared_bytes: int) -> None:
-        """A kernel must ask for more shared memory than the default."""
+    def function(self, name: str) -> Any:
+        return self._module.get_function(name)
+
+    def prepare(self, number: int, domain: Domain) -> tuple[int, int]:
+        """The blocks and the shared memory of a launch. A kernel must ask for more than the default of that."""
+        launch = self.launches[number]
+        blocks = math.prod(-(-size // (span or size)) for size, span in zip(domain, launch.tile, strict=True))
+        shared_bytes = launch.shared_bytes[0] + launch.shared_bytes[1] * domain[2]
         if shared_bytes > self._granted[number]:
             driver = cuda.cupy().cuda.driver
             attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             driver.funcSetAttribute(self.functions[number].ptr, attribute, shared_bytes)
             self._granted[number] = shared_bytes
+        return min(blocks, launch.most_blocks or blocks), shared_bytes
 
 
 class GpuRunner(CompiledRunner[GpuVariant]):
@@ -135,12 +144,7 @@ class GpuRunner(CompiledRunner[GpuVariant]):
 
     def _start(self, variant: GpuVariant, number: int, call: CheckedCall) -> _Start:
         launch, sizes = variant.launches[number], self.symbol_values(call)
-        blocks = math.prod(
-            -(-size // (span or size)) for size, span in zip(call.domain, launch.tile, strict=True)
-        )
-        blocks = min(blocks, launch.most_blocks or blocks)
-        shared_bytes = launch.shared_bytes[0] + launch.shared_bytes[1] * call.domain[2]
-        variant.grant(number, shared_bytes)
+        blocks, shared_bytes = variant.prepare(number, call.domain)
         start = _Start(variant.functions[number], (blocks,), (launch.threads,), shared_bytes, [], [], [])
         own = {self.names[name]: name for name in (*call.fields, *call.scalars)}
         for place, (name, _) in enumerate(launch.arguments):

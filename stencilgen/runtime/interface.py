@@ -26,10 +26,10 @@ class Interface:
         self.footprint = functools.lru_cache(maxsize=32)(self._footprint)
         access = _access_kinds(stencil)
         # Under a run-time bound no assignment is sure to happen, which can widen horizontal halos.
-        self._lowered = lower_limits(stencil)
+        self.lowered = lower_limits(stencil)
         boundaries = find_boundaries(stencil)
         if any(block.limits != (None, None) for block in stencil.blocks):
-            widened = find_boundaries(self._lowered)
+            widened = find_boundaries(self.lowered)
             boundaries = {
                 name: (widened[name][I], widened[name][J], own[K])
                 for name, own in boundaries.items()
@@ -52,13 +52,13 @@ class Interface:
         self.outputs = {name for name in self.fields if access[name] & AccessKind.WRITE}
 
     def _footprint(self, domain: Domain) -> Footprint:
-        for access, is_changed in outputs_in_halo(self._lowered, domain[:2]) if self.has_regions else ():
+        for access, is_changed in outputs_in_halo(self.lowered, domain[:2]) if self.has_regions else ():
             if is_changed:
                 raise ArgumentError(
                     f"Compute domain too small: a region needs the output '{access.name}' outside {domain}",
                     access.span,
                 )
-        return find_footprint(self._lowered, domain)
+        return find_footprint(self.lowered, domain)
 
 
 def _access_kinds(stencil: Stencil) -> dict[str, AccessKind]:

@@ -1,19 +1,17 @@
 """Finds arguments that share memory, so that a call gives the result of separate arrays or is refused."""
 
 import itertools
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from stencilgen.analysis.boxes import phantom, share_memory
 from stencilgen.analysis.footprint import Footprint, Window
 from stencilgen.errors import ArgumentError
 from stencilgen.ir.nodes import K
 from stencilgen.reference.memory import Located
 from stencilgen.runtime.arguments import CheckedCall
 from stencilgen.runtime.arrays import address, byte_span
-
-_EFFORT = 100_000
 
 
 def spans_overlap(call: CheckedCall, outputs: set[str]) -> list[tuple[str, str]]:
@@ -32,7 +30,7 @@ def spans_overlap(call: CheckedCall, outputs: set[str]) -> list[tuple[str, str]]
 def shared_inputs(call: CheckedCall, outputs: set[str], footprint: Footprint) -> list[tuple[str, str]]:
     """Pairs (input, output) where the output's writes would land on what the input reads."""
     for name in outputs & set(footprint.writes):
-        if _overlaps_itself(call.fields[name].array):
+        if overlaps_itself(call.fields[name].array):
             raise ArgumentError(
                 f"Field '{name}' is written, but some of its elements share memory",
                 hint="A broadcast array cannot be an output. Pass a copy.",
@@ -46,7 +44,7 @@ def shared_inputs(call: CheckedCall, outputs: set[str], footprint: Footprint) ->
             _view(call.fields[name], window, footprint)
             for name, window in ((other, touched), (output, changed))
         )
-        if _share_memory(*views):
+        if share_memory(*views):
             if other in outputs:
                 raise ArgumentError(
                     f"Fields '{other}' and '{output}' share memory, and the stencil writes both",
@@ -72,10 +70,7 @@ def are_same_points(first: Located, second: Located) -> bool:
 def _view(located: Located, window: Window, footprint: Footprint) -> np.ndarray[Any, Any]:
     """The window as a NumPy array that is never read, so it may describe a GPU's memory too."""
     array = located.array
-    description = {"version": 3, "typestr": f"|V{array.itemsize}", "data": (address(array), True)}
-    whole = np.asarray(
-        SimpleNamespace(__array_interface__=description | {"shape": array.shape, "strides": array.strides})
-    )
+    whole = phantom(address(array), array.itemsize, array.shape, array.strides)
     return whole[window_slices(located, window, footprint)]
 
 
@@ -87,12 +82,7 @@ def window_slices(located: Located, window: Window, footprint: Footprint) -> tup
     )
 
 
-def _share_memory(*views: np.ndarray[Any, Any]) -> bool:
-    """Where the exact answer is too dear to find, assumes that they do."""
-    return bool(np.may_share_memory(views[0], views[1], max_work=_EFFORT))  # type: ignore[call-arg, arg-type, unused-ignore]
-
-
-def _overlaps_itself(array: Any) -> bool:
+def overlaps_itself(array: Any) -> bool:
     steps = sorted(
         (abs(stride), size) for stride, size in zip(array.strides, array.shape, strict=True) if size > 1
     )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from stencilgen.analysis.extents import NO_HALO
 from stencilgen.analysis.footprint import Domain, Footprint, use_window
-from stencilgen.analysis.ranges import Interval, as_range
+from stencilgen.analysis.ranges import Interval, as_range, covered
 from stencilgen.ir.nodes import Assign, Block, Expr, Field, K, Scalar, Stencil
 from stencilgen.ir.traversal import needed_scalars, uses
 from stencilgen.schedule.kernel import Operand, Sweep, loops_of
@@ -45,16 +45,9 @@ def find_operands(
         is_clamped = name in footprint.clamped
         fills = windows[1][:2] == ((0, domain[0]), (0, domain[1])) and not is_clamped
         levels = filled.get(name, [])
-        fills &= _covers(levels, windows[1][K]) if K in field.axes else bool(levels)
+        fills &= covered(windows[1][K], levels) if K in field.axes else bool(levels)
         operands.append(Operand(field, reads, writes, is_clamped, fills))
     return tuple(operands)
-
-
-def _covers(parts: list[Interval], whole: Interval) -> bool:
-    reached = whole[0]
-    for start, stop in sorted(parts):
-        reached = max(reached, stop) if start <= reached else reached
-    return reached >= whole[1]
 
 
 def find_scalars(

@@ -8,6 +8,7 @@ from typing import Any
 import dace
 from dace.codegen.codegen import generate_code
 
+from stencilgen.codegen.symbols import THREADS
 from stencilgen.schedule.kernel import GpuSchedule, Kernel, Place
 from stencilgen.schedule.serialization import load_kernel
 from stencilgen.sdfg.builder import BUFFER_PADDING
@@ -32,6 +33,17 @@ def _generate(sdfg: dace.SDFG) -> Sequence[Any]:
         for key, value in _SETTINGS.items():
             dace.Config.set(*key, value=value)
         return list(generate_code(sdfg, validate=False))
+
+
+def lend_scratch(sdfg: dace.SDFG) -> dict[str, tuple[int, int]]:
+    """Makes the transients arguments, so that a plan can place them. Returns their bytes: in all, and a thread."""
+    sizes = {}
+    for name, array in sdfg.arrays.items():
+        if array.transient:
+            array.transient, size = False, array.total_size * array.dtype.bytes
+            fixed, one = (int(dace.symbolic.evaluate(size, {THREADS: count})) for count in (0, 1))
+            sizes[name] = fixed, one - fixed
+    return sizes
 
 
 def generate_cpu_program(sdfg: dace.SDFG) -> CpuProgram:

@@ -7,9 +7,11 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from stencilgen.errors import BuildError
+
+Loaded = TypeVar("Loaded")
 
 _MANIFEST = "manifest.json"
 
@@ -37,6 +39,29 @@ def read_manifest(entry: Path, binary: str) -> dict[str, Any]:
     if manifest.get("sha256") != hashlib.sha256((entry / binary).read_bytes()).hexdigest():
         raise ValueError(f"{entry / binary} is damaged")
     return manifest
+
+
+def fetch(entry: Path, load: Callable[[Path], Loaded], fill: Callable[[Path], None]) -> Loaded:
+    """Loads an entry, which is built first if it is missing or damaged."""
+    found = find(entry, load)
+    if found is None:
+        publish(entry, fill, replace=entry.exists())
+    return load_new(entry, load) if found is None else found
+
+
+def find(entry: Path, load: Callable[[Path], Loaded]) -> Loaded | None:
+    try:
+        return load(entry)
+    except (OSError, ValueError, KeyError):
+        return None
+
+
+def load_new(entry: Path, load: Callable[[Path], Loaded]) -> Loaded:
+    try:
+        return load(entry)
+    except OSError as problem:
+        hint = "If that file system does not allow programs to run, set STENCILGEN_CACHE to another."
+        raise BuildError(f"cannot load the code in {entry}: {problem}", hint=hint) from problem
 
 
 def publish(entry: Path, fill: Callable[[Path], None], replace: bool = False) -> None:

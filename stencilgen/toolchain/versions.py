@@ -14,7 +14,7 @@ _PACKAGE = Path(__file__).parent.parent
 def generator_identity() -> str:
     """Our own files by content, so that a change counts even without a new version number."""
     digest = hashlib.sha256(np.__version__.encode())  # NumPy folds the constants
-    for path in sorted(path for path in _PACKAGE.rglob("*") if path.suffix in (".py", ".h", ".cpp")):
+    for path in sorted(path for path in _PACKAGE.rglob("*") if path.suffix in (".py", ".h", ".cpp", ".cu")):
         digest.update(path.read_bytes())
     dace = importlib.util.find_spec("dace")  # which finds it without importing it
     if dace and dace.origin and (version := Path(dace.origin).with_name("version.py")).exists():

@@ -1,0 +1,192 @@
+"""New arrays, views, copies and reductions."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stencilgen.analysis.boxes import overlap
+from stencilgen.analysis.usage import make_run
+from stencilgen.capture import heap, scalars
+from stencilgen.capture.trace import Origin, Trace, is_current
+from stencilgen.capture.values import Array, Flavour, Number, Unsupported, Value
+from stencilgen.ir import views
+from stencilgen.ir.elementwise import RESULT, assignment
+from stencilgen.ir.nodes import Field, I, J, K
+from stencilgen.ir.program import Copy, Reduce, Run, View
+from stencilgen.ir.types import DType, Op
+from stencilgen.modes import Device
+from stencilgen.runtime.overlap import overlaps_itself
+
+_LARGEST_SIZE = 2**29
+
+
+def dtype_of(trace: Trace, array: Array) -> DType:
+    return trace.buffers[array.view.slot].dtype
+
+
+def device_of(trace: Trace, array: Array) -> Device:
+    return trace.origins[array.view.slot].device
+
+
+def order_of(trace: Trace, view: View) -> tuple[int, ...]:
+    """Its axes, from the largest stride down."""
+    strides = views.strides_of(view, trace.buffers[view.slot])
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    strides, size = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis], size = size, size * max(shape[axis], 1)
+    return tuple(strides)
+
+
+def allocate(
+    trace: Trace, like: str, dtype: DType, shape: tuple[int, ...], order: Sequence[int], device: Device
+) -> Array:
+    array = trace.add_buffer(like, dtype, shape, dense_strides(shape, order), Origin(device))
+    trace.view(array)
+    return array
+
+
+def copy_of(trace: Trace, array: Array, order: Sequence[int] | None = None) -> Array:
+    view = trace.view(array)
+    name, order = f"{trace.buffers[view.slot].name}_copy", order_of(trace, view) if order is None else order
+    made = allocate(trace, name, dtype_of(trace, array), view.shape, order, device_of(trace, array))
+    if view.size:
+        trace.emit(Copy(made.view, view, span=trace.span))
+    return made
+
+
+def index(trace: Trace, array: Array, key: Value) -> tuple[Array, bool]:
+    """Basic indexing. Also says whether NumPy would give a number for it."""
+    parts = heap.plain(trace, key)
+    parts = list(parts) if type(parts) is tuple else [parts]
+    for part in parts:
+        if not (part is None or part is ... or isinstance(part, slice | int | np.integer)) or isinstance(
+            part, bool
+        ):
+            raise Unsupported(f"a `{type(part).__name__}` is the index of an array")
+    shape, dots = array.view.shape, [n for n, part in enumerate(parts) if part is ...]
+    missing = len(shape) - sum(part is not None and part is not ... for part in parts)
+    if missing < 0 or len(dots) > 1:
+        raise Unsupported("it raises IndexError")
+    at = dots[0] if dots else len(parts)
+    parts[at : at + 1] = [slice(None)] * missing
+    taken = [part for part in parts if part is not None]
+    chosen = [
+        heap.constant_call(operator.getitem, range(size), p) for size, p in zip(shape, taken, strict=True)
+    ]
+    kept = iter(range(len(shape)))
+    axes = [None if part is None else next(kept) for part in parts if part is None or isinstance(part, slice)]
+    view = views.rearranged(views.select(array.view, chosen), axes)
+    return Array(view, array.version, is_whole=False), not view.shape and not dots
+
+
+def get_item(trace: Trace, array: Array, key: Value) -> Value:
+    found, is_element = index(trace, array, key)
+    return element(trace, found) if is_element and device_of(trace, array) is Device.CPU else found
+
+
+def element(trace: Trace, array: Array) -> Value:
+    """The number in an array of one element. The guards read it, if the program cannot have changed it."""
+    view, origin = array.view, trace.origins[array.view.slot]
+    if view.shape:
+        raise Unsupported("an array with dimensions stands for a number")
+    if origin.given and origin.device is Device.CPU and array.version == 0 and is_current(array, trace.store):
+        part = views.part_of(view)
+        is_changed = any(overlap(trace.buffers, part, other) for other in trace.written)
+        if trace.device is Device.GPU or not (is_changed or trace.loop_depth):
+            starts = tuple(dim.start for dim in view.dims)
+            return trace.guards.read("{}[" + repr(starts) + "]", origin.given, name=origin.given.name)
+    return reduce(trace, Op.MAX, array)
+
+
+def reduce(trace: Trace, op: Op, array: Array) -> Number:
+    view, dtype, absolute = trace.view(array), dtype_of(trace, array), False
+    if not view.size:
+        raise Unsupported("it reduces an empty array")
+    last = trace.steps[-1] if trace.steps else None
+    if isinstance(last, Run) and last.routine.stencil.name == "absolute" and dtype.is_float:
+        source, result = last.operands[0], last.operands[-1]
+        is_result = trace.origins[view.slot].is_expression and result.writes == views.part_of(view)
+        if is_result and source.field.dtype is dtype and source.view.size == view.size:
+            view, absolute = source.view, True
+    total = trace.variable(
+        "total" if op is Op.ADD else op.value, max(dtype, DType.INT64) if op is Op.ADD else dtype
+    )
+    trace.emit(Reduce(total, op, view, absolute, span=trace.span))
+    return scalars.number(total, Flavour.NUMPY if device_of(trace, array) is Device.CPU else Flavour.CUPY)
+
+
+def writable(trace: Trace, array: Array) -> View:
+    view, origin = trace.view(array), trace.origins[array.view.slot]
+    if origin.given:
+        require_writable(trace, view.slot)
+    trace.written.add(views.part_of(view))
+    trace.changes += 1
+    return view
+
+
+def require_writable(trace: Trace, slot: int) -> None:
+    origin = trace.origins[slot]
+    assert origin.given
+    if origin.device is Device.CPU:
+        trace.guards.require("{}.flags.writeable", origin.given, otherwise="the array is read-only")
+    if overlaps_itself(origin.given.value):
+        raise Unsupported("elements of the array share memory")
+
+
+def assign(trace: Trace, target: Array, value: Value) -> None:
+    """`target[...] = value`"""
+    view, dtype = writable(trace, target), dtype_of(trace, target)
+    if not isinstance(value, Array):
+        if (
+            scalars.is_number(value)
+            and Flavour.CUPY in scalars.kind_of(value)[1]
+            and trace.device is Device.CPU
+        ):
+            raise Unsupported("it copies from the GPU")
+        atom = scalars.converted(trace, value, dtype)
+        trace.emit(*[Copy(view, atom, span=trace.span)] * bool(view.size))
+        return
+    source, own = trace.view(value), dtype_of(trace, value)
+    if heap.constant_call(np.broadcast_shapes, source.shape, view.shape) != view.shape:
+        raise Unsupported("the shapes do not fit")
+    if source == view or not view.size:
+        return
+    if overlap(trace.buffers, views.part_of(source), views.part_of(view)):
+        source = copy_of(trace, value).view
+    if own is dtype and not (trace.origins[source.slot].is_expression and can_be_field(view.shape)):
+        trace.emit(Copy(view, views.broadcast(source, view.shape), span=trace.span))
+        return
+    if own.is_float and dtype.is_int:
+        raise Unsupported("it stores floats in integers")
+    # As a stencil, the assignment can fuse with what computes its value.
+    field, operand = as_field("source", own, source, view.shape)
+    arrays: dict[str, Any] = {field.name: operand, RESULT: as_field(RESULT, dtype, view, view.shape)[1]}
+    trace.emit(make_run(assignment(field, dtype), domain_of(view.shape), arrays, {}, trace.span))
+
+
+def can_be_field(shape: tuple[int, ...]) -> bool:
+    return len(shape) <= 3 and max(shape, default=1) <= _LARGEST_SIZE
+
+
+def domain_of(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    if not can_be_field(shape):
+        raise Unsupported("arithmetic is captured only on arrays of up to three dimensions")
+    i, j, k = (*shape, 1, 1, 1)[:3]
+    return i, j, k
+
+
+def as_field(
+    name: str, dtype: DType, view: View, shape: tuple[int, ...]
+) -> tuple[Field, tuple[View, tuple[int, ...]]]:
+    """An operand of an operation whose result has `shape`. It lacks the axes along which it repeats."""
+    domain = domain_of(shape)
+    view = views.broadcast(view, shape)._replace(shape=domain)
+    followed = {dim.axis for dim in view.dims}
+    axes = tuple(axis for axis in (I, J, K) if axis in followed or domain[axis] == 1) or (I, J, K)
+    return Field(name, dtype, axes), (views.rearranged(view, axes), (0,) * len(axes))

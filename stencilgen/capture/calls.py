@@ -1,0 +1,126 @@
+"""Calls: of stencils, of functions that are inlined, and of those that the library knows."""
+
+import functools
+import inspect
+import types
+from collections.abc import Callable
+
+from stencilgen.capture import attributes, heap, library
+from stencilgen.capture.frames import Frame
+from stencilgen.capture.source import Definition, definition_of, is_library_code
+from stencilgen.capture.stencils import call_stencil
+from stencilgen.capture.values import Bound, Closure, Method, Object, Unsupported, Value, Wrapper
+from stencilgen.lazy import LazyStencil
+from stencilgen.stencil import FrozenStencil, StencilObject
+
+_DEEPEST = 40
+
+
+def call(
+    run_body: Callable[[Frame], Value],
+    frame: Frame,
+    callee: Value,
+    arguments: list[Value],
+    keywords: dict[str, Value],
+) -> Value:
+    trace, guards = frame.trace, frame.trace.guards
+    again = functools.partial(call, run_body, frame)
+
+    def member(name: str) -> Value:
+        return heap.adopt(trace, guards.attribute(callee, name))
+
+    if isinstance(callee, Method):
+        return library.call_method(trace, callee, arguments, keywords)
+    if isinstance(callee, Bound):
+        return again(callee.function, [callee.owner, *arguments], keywords)
+    if isinstance(callee, Closure):
+        inner = _frame(frame, callee.definition, callee.frame.function)
+        inner.places = dict(callee.places)
+        inner.declare(callee.definition.names)
+        inner.bind(arguments, keywords, lambda name: heap.constant_call(callee.defaults.__getitem__, name))
+        return run_body(inner)
+    if callee is getattr or callee is hasattr or callee is setattr:
+        return _reflect(
+            frame, callee, arguments, lambda function, given: again(function, given, {}), bool(keywords)
+        )
+    found = callee.value if isinstance(callee, Object) else callee
+    if isinstance(found, types.FunctionType) and not is_library_code(found):
+        return run_body(_enter(frame, guards.read("{}", callee), arguments, keywords))
+    if isinstance(callee, Object):
+        if type(found) is FrozenStencil or type(found).__base__ is StencilObject:
+            return call_stencil(trace, callee, arguments, keywords, is_run=False)
+        if type(found) is LazyStencil:
+            return again(member("implementation"), arguments, keywords)
+        if isinstance(found, Wrapper):
+            return again(member("__wrapped__"), arguments, keywords)
+        if type(found) is functools.partial:
+            named = heap.entries(trace, member("keywords")) | keywords
+            return again(member("func"), [*heap.items(trace, member("args")), *arguments], named)
+        if isinstance(found, types.MethodType) and found.__func__ is StencilObject.run:
+            guards.require("{}.__func__ is {}", callee, StencilObject.run)
+            return call_stencil(trace, member("__self__"), arguments, keywords, is_run=True)
+        if isinstance(found, types.MethodType) and not _is_library_method(found):
+            return again(member("__func__"), [member("__self__"), *arguments], keywords)
+        if not heap.is_library(type(found)) and (
+            method := attributes.special_method(trace, callee, "__call__")
+        ):
+            return again(method, arguments, keywords)
+        if inspect.isroutine(found) and not isinstance(
+            getattr(found, "__self__", None), types.ModuleType | None
+        ):
+            raise Unsupported(f"it calls `{getattr(found, '__qualname__', type(found).__name__)}`")
+    return library.call_function(trace, heap.plain(trace, callee), arguments, keywords)
+
+
+def _is_library_method(method: types.MethodType) -> bool:
+    return isinstance(method.__func__, types.FunctionType) and is_library_code(method.__func__)
+
+
+def _frame(outer: Frame, definition: Definition, function: Object) -> Frame:
+    span = outer.trace.span
+    if span and len(span.callers()) > _DEEPEST:
+        raise Unsupported("its calls nest too deeply")
+    return Frame(outer.trace, definition, function, span)
+
+
+def _enter(outer: Frame, function: Object, arguments: list[Value], keywords: dict[str, Value]) -> Frame:
+    trace, code = outer.trace, function.value.__code__
+    trace.guards.require("{}.__code__ is {}", function, code)
+    if isinstance(definition := definition_of(function.value), str):
+        raise Unsupported(f"it calls `{code.co_name}`, and {definition}")
+    frame = _frame(outer, definition, function)
+    frame.bind_cells(code.co_freevars, "{}.__closure__[{}]", function)
+    frame.declare(definition.names)
+    signature = definition.source.tree.args
+    positional = [each.arg for each in (*signature.posonlyargs, *signature.args)]
+
+    def default(name: str) -> Value:
+        if name not in positional:
+            return heap.get_item(trace, trace.guards.attribute(function, "__kwdefaults__"), name)
+        from_end = positional.index(name) - len(positional)
+        return heap.adopt(trace, trace.guards.read("{}.__defaults__[{}]", function, from_end, name=name))
+
+    frame.bind(arguments, keywords, default)
+    return frame
+
+
+def _reflect(
+    frame: Frame, function: object, arguments: list[Value], call: attributes.Caller, has_keywords: bool
+) -> Value:
+    trace = frame.trace
+    counts = {getattr: (2, 3), hasattr: (2,), setattr: (3,)}[function]  # type: ignore[index]
+    if (
+        has_keywords
+        or len(arguments) not in counts
+        or type(name := heap.plain(trace, arguments[1])) is not str
+    ):
+        raise Unsupported("it raises TypeError")
+    owner, _, *rest = arguments
+    if function is setattr:
+        return attributes.set_attribute(trace, owner, name, rest[0], call)
+    if library.has_methods(owner) and function is getattr:
+        return library.attribute(trace, owner, name)
+    if function is getattr:
+        return attributes.get_attribute(trace, owner, name, call, *rest)
+    missing = object()
+    return attributes.get_attribute(trace, owner, name, call, missing) is not missing

@@ -1,0 +1,150 @@
+"""What a captured stretch leaves behind in Python: attributes, items, variables and its result."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from stencilgen.capture import heap, scalars
+from stencilgen.capture.trace import Trace, is_current
+from stencilgen.capture.values import (
+    LOST,
+    STAND_INS,
+    Array,
+    Flavour,
+    Fresh,
+    Kind,
+    Number,
+    Object,
+    Place,
+    Store,
+    Unsupported,
+    Value,
+)
+from stencilgen.errors import CaptureError
+from stencilgen.ir.nodes import Literal, Scalar
+from stencilgen.ir.program import Atom, View
+from stencilgen.runtime import cuda
+from stencilgen.span import Span
+
+
+class State(Protocol):
+    """A call, once its plan has run."""
+
+    values: Sequence[Any]
+    """What the guards read."""
+    made: dict[object, Any]
+
+    def array(self, slot: int) -> Any: ...
+
+    def number(self, variable: Scalar) -> Any: ...
+
+
+Maker = Callable[[State], Any]
+
+
+class Exit(NamedTuple):
+    writes: list[tuple[Callable[[Any, Any, Any], None], int, Any, Maker]]
+    result: Maker
+
+    def take(self, state: State) -> Any:
+        for write, owner, key, make in self.writes:
+            write(state.values[owner], key, make(state))
+        return self.result(state)
+
+
+class Exits:
+    """Makes exits, and notes what they need. They hold none of the objects that the capture saw."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.wanted: dict[Object, int] = {}
+        self.slots: set[int] = set()
+        self.variables: dict[Scalar, None] = {}
+
+    def index(self, found: Object) -> int:
+        return self.wanted.setdefault(found, len(self.wanted))
+
+    def exit(self, store: Store, skipped: set[Place], result: Maker) -> Exit:
+        writes = []
+        for place, value in store.items():
+            if place.is_outside and place not in skipped:
+                write = setattr if place.kind is Kind.ATTRIBUTE else type(place.owner.value).__setitem__
+                writes.append((write, self.index(place.owner), place.key, self.maker(value, store)))
+        return Exit(writes, result)
+
+    def failure(self, function: Any, arguments: Sequence[Value], store: Store, span: Span | None) -> Maker:
+        makers = [self.maker(each, store) for each in arguments]
+
+        def fail(state: State) -> None:
+            result = function(*(make(state) for make in makers))
+            message = f"a program cannot go on with the result {result!r}"
+            raise CaptureError(
+                message, span, "Its integers stay within 2**52, and it has no complex numbers."
+            )
+
+        return fail
+
+    def maker(self, value: Value, store: Store) -> Maker:
+        if isinstance(value, Object):
+            index = self.index(value)
+            return lambda state: state.values[index]
+        if isinstance(value, Array):
+            return self._array(value, store)
+        if isinstance(value, Number):
+            return self._number(value)
+        if isinstance(value, Fresh):
+            return _once(value, value.kind, self.maker(store.get(Place(Kind.CONTENT, value), LOST), store))
+        if type(value) is tuple:
+            parts = [self.maker(each, store) for each in value]
+            return lambda state: tuple(make(state) for make in parts)
+        if value is LOST:
+            raise Unsupported(
+                "what it leaves in a variable or an attribute differs between trips or branches"
+            )
+        if isinstance(value, STAND_INS):
+            raise Unsupported(f"it leaves {heap.described(value)} to the lines after it")
+        return lambda state: value
+
+    def _array(self, array: Array, store: Store) -> Maker:
+        slot, given = array.view.slot, self.trace.origins[array.view.slot].given
+        if not is_current(array, store) and not (given and array.version == 0):
+            raise Unsupported("it leaves an array that a swap in a loop or a branch has moved")
+        self.slots.add(slot)
+        whole = self.maker(given, store) if given and array.version == 0 else lambda state: state.array(slot)
+        return whole if array.is_whole else _once(array, lambda base: _slice(base, array.view), whole)
+
+    def _number(self, number: Number) -> Maker:
+        read, read_flavour, dtype = self._atom(number.atom), self._atom(number.flavour), number.dtype
+
+        def make(state: State) -> Any:
+            flavour = Flavour(read_flavour(state))
+            value = scalars.python_type(dtype, flavour)(read(state))
+            return cuda.cupy().asarray(value) if flavour is Flavour.CUPY else value
+
+        return _once(number, lambda value: value, make)
+
+    def _atom(self, atom: Atom) -> Maker:
+        if isinstance(atom, Literal):
+            return lambda state: atom.value
+        self.variables[atom] = None
+        return lambda state: state.number(atom)
+
+
+def _once(key: object, finish: Callable[[Any], Any], make: Maker) -> Maker:
+    """Two places that held one object still do."""
+    return lambda state: (
+        state.made[key] if key in state.made else state.made.setdefault(key, finish(make(state)))
+    )
+
+
+def _slice(array: Any, view: View) -> Any:
+    def index(start: int, step: int, axis: int | None) -> int | slice:
+        if axis is None:
+            return start
+        stop = start + view.shape[axis] * step
+        return slice(start, stop if stop >= 0 else None, step) if view.shape[axis] else slice(0, 0)
+
+    axes = [dim.axis for dim in view.dims if dim.axis is not None]
+    added = [axis for axis in range(len(view.shape)) if axis not in axes]
+    part = array[(*(index(*dim) for dim in view.dims), ..., *[None] * len(added))]
+    part = part.transpose([(axes + added).index(axis) for axis in range(len(view.shape))])
+    return part[(*map(slice, view.shape), ...)]

@@ -1,0 +1,94 @@
+"""Where the names of a function that is being captured are kept."""
+
+import ast
+import builtins
+import functools
+from collections.abc import Callable, Sequence
+
+from stencilgen.capture import heap
+from stencilgen.capture.source import Definition
+from stencilgen.capture.trace import Trace
+from stencilgen.capture.values import LOST, Kind, Object, Place, Unsupported, Value
+from stencilgen.capture.variables import global_names, parameters
+from stencilgen.span import Span
+
+
+class Frame:
+    """`function` is the Python function that this code, or the code round it, belongs to."""
+
+    def __init__(self, trace: Trace, definition: Definition, function: Object, caller: Span | None) -> None:
+        self.trace, self.definition, self.function, self.caller = trace, definition, function, caller
+        self.places: dict[str, Callable[[], Place]] = {}
+        self.own: dict[str, Place] = {}
+        """The function's own variables, as far as they have been used."""
+
+    def declare(self, names: set[str]) -> None:
+        for name in global_names(self.definition.source.tree):
+            self.places.pop(name, None)
+        for name in names:
+            self.places[name] = functools.partial(Place, Kind.LOCAL, object(), name)
+
+    def bind_cells(self, names: Sequence[str], template: str, owner: Object) -> None:
+        def place(number: int, name: str) -> Place:
+            return Place(
+                Kind.ATTRIBUTE, self.trace.guards.read(template, owner, number, name=name), "cell_contents"
+            )
+
+        self.places |= {name: functools.partial(place, number, name) for number, name in enumerate(names)}
+
+    def place(self, name: str) -> Place:
+        if name not in self.places:
+            return Place(Kind.ITEM, self.trace.guards.read("{}.__globals__", self.function), name)
+        place = self.places[name]()
+        if name in self.definition.names:
+            self.own[name] = place
+        return place
+
+    def load(self, name: str) -> Value:
+        place = self.place(name)
+        if (
+            place.kind is Kind.ITEM
+            and name not in place.owner.value
+            and not heap.has_key(self.trace, place.owner, name)
+        ):
+            if not hasattr(builtins, name):
+                raise Unsupported("it raises NameError")
+            return getattr(builtins, name)
+        return heap.load(self.trace, place, name)
+
+    def store(self, name: str, value: Value) -> None:
+        heap.keep(self.trace, self.place(name), value)
+        self.trace.name(value, name)
+
+    def forget(self, live: set[str]) -> None:
+        """Dead variables would only make paths differ."""
+        for name, place in self.own.items():
+            if name not in live and name not in self.definition.liveness.always and place in self.trace.store:
+                self.trace.store[place] = LOST
+
+    def span(self, node: ast.AST) -> Span:
+        return self.definition.source.span(node, self.caller)
+
+    def bind(
+        self, arguments: list[Value], keywords: dict[str, Value], default: Callable[[str], Value]
+    ) -> None:
+        """As Python matches a call to the parameters."""
+        signature = self.definition.source.tree.args
+        positional = [each.arg for each in (*signature.posonlyargs, *signature.args)]
+        named = {each.arg for each in (*signature.args, *signature.kwonlyargs)}
+        values = dict(zip(positional, arguments, strict=False))
+        rest, others = (
+            tuple(arguments[len(positional) :]),
+            {k: v for k, v in keywords.items() if k not in named},
+        )
+        if (
+            (rest and not signature.vararg)
+            or (others and not signature.kwarg)
+            or values.keys() & named & keywords.keys()
+        ):
+            raise Unsupported("it raises TypeError")
+        values |= {name: value for name, value in keywords.items() if name in named}
+        values |= {signature.vararg.arg: tuple(map(heap.kept, rest))} if signature.vararg else {}
+        values |= {signature.kwarg.arg: heap.new_dict(self.trace, others)} if signature.kwarg else {}
+        for name in parameters(signature):
+            heap.keep(self.trace, self.place(name), values[name] if name in values else default(name))

@@ -1,0 +1,160 @@
+"""The syntax tree of a function, but only if it is the one that Python has compiled."""
+
+import __future__
+
+import ast
+import contextlib
+import copy
+import functools
+import inspect
+import itertools
+import linecache
+import sys
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+
+from stencilgen.capture.variables import Liveness, local_names
+from stencilgen.frontend.source import Source
+
+FUTURE_FLAGS = __future__.annotations.compiler_flag
+_SUSPENDING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_INTROSPECTION = frozenset({"locals", "eval", "exec", "dir", "_getframe", "currentframe", "breakpoint"})
+_LIBRARIES = sys.stdlib_module_names | {
+    *("stencilgen", "numpy", "cupy", "cupyx", "scipy", "dace", "xarray", "pandas", "torch", "jax", "numba"),
+    *("mpi4py", "matplotlib", "netCDF4", "h5py", "zarr", "tqdm", "rich", "loguru", "pytest", "_pytest"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """The body ends in a `return`, and private names are spelled as the compiler spells them."""
+
+    source: Source
+
+    @functools.cached_property
+    def names(self) -> set[str]:
+        return local_names(self.source.tree)
+
+    @functools.cached_property
+    def liveness(self) -> Liveness:
+        return Liveness(self.source.tree)
+
+
+def is_library_code(function: FunctionType) -> bool:
+    return str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES
+
+
+def definition_of(function: FunctionType) -> Definition | str:
+    """Or else the reason why there is none."""
+    code = function.__code__
+    if code.co_filename not in linecache.cache:
+        linecache.lazycache(code.co_filename, function.__globals__)
+    return _definition(code, code.co_filename, code.co_qualname)
+
+
+@functools.lru_cache(maxsize=4096)
+def _definition(code: CodeType, file: str, qualified_name: str) -> Definition | str:
+    if code.co_flags & _SUSPENDING:
+        return "it is a generator or a coroutine"
+    linecache.checkcache(file)
+    if not (lines := linecache.getlines(file)):
+        return "its source is not available, as with `exec`, `python -c` or Python's plain prompt"
+    parsed = _parse("".join(lines))
+    found = parsed.functions.get((code.co_name, code.co_firstlineno), [])
+    if len(found) > 1:
+        return "it shares its line with another lambda"
+    if not found or not parsed.has_compiled_to(code, found[0][1]):
+        return "its file has changed since Python read it, or an import hook has rewritten it"
+    tree = as_function(copy.deepcopy(found[0][0]))
+    for node in ast.walk(tree):
+        is_bare_vars = isinstance(node, ast.Call) and getattr(node.func, "id", "") == "vars" and not node.args
+        name = node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
+        if is_bare_vars or (name in _INTROSPECTION and (isinstance(node, ast.Name) or "frame" in name)):
+            return "it looks at its own variables"
+    parts = qualified_name.split(".")
+    classes = [part for part, inner in itertools.pairwise(parts) if "<locals>" not in (part, inner)]
+    if classes and classes[-1].strip("_"):
+        _mangle(tree, "_" + classes[-1].lstrip("_"))
+    return Definition(Source(file, lines, tree))
+
+
+def as_function(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
+    function = ast.copy_location(ast.parse("def function(): return").body[0], node)
+    assert isinstance(function, ast.FunctionDef)
+    function.args = node.args
+    if isinstance(node, ast.Lambda):
+        function.body = [ast.copy_location(ast.Return(node.body), node.body)]
+    else:
+        end = (
+            []
+            if isinstance(node.body[-1], ast.Return)
+            else [ast.copy_location(ast.Return(None), node.body[-1])]
+        )
+        function.name, function.body = node.name, [*node.body, *end]
+    return function
+
+
+def _mangle(node: ast.AST, prefix: str) -> None:
+    """In a class, `self.__size` means `self._Grid__size`."""
+
+    def mangled(name: str) -> str:
+        return prefix + name if name.startswith("__") and not name.endswith("__") else name
+
+    for child in ast.iter_child_nodes(node):
+        for field in ("id", "attr", "name", *["arg"] * isinstance(child, ast.arg)):
+            if isinstance(name := getattr(child, field, None), str) and not isinstance(child, ast.alias):
+                setattr(child, field, mangled(name))
+        if isinstance(child, ast.Global | ast.Nonlocal):
+            child.names = list(map(mangled, child.names))
+        if not isinstance(child, ast.ClassDef):
+            _mangle(child, prefix)
+
+
+class _File:
+    def __init__(self, module: ast.Module) -> None:
+        self.module = module
+        self.functions: dict[tuple[str, int], list[tuple[ast.FunctionDef | ast.Lambda, ast.stmt]]] = {}
+        self._compiled: dict[tuple[object, int], set[CodeType]] = {}
+        for outermost in module.body:
+            for node in ast.walk(outermost):
+                if isinstance(node, ast.FunctionDef | ast.Lambda):
+                    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+                    self.functions.setdefault((getattr(node, "name", "<lambda>"), first), []).append(
+                        (node, outermost)
+                    )
+
+    def has_compiled_to(self, code: CodeType, outermost: ast.stmt) -> bool:
+        """IPython compiles a cell one statement at a time. pytest's rewriting keeps a function's meaning."""
+        if any("@pytest_ar" in inner.co_names for inner in code_objects(code)):
+            return True
+        for part in (self.module, outermost):
+            key = (part, code.co_flags & FUTURE_FLAGS)
+            if key not in self._compiled:
+                self._compiled[key] = set()
+                module = self.module if part is self.module else ast.Module([outermost], [])
+                with contextlib.suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
+                    self._compiled[key] = set(
+                        code_objects(compile(module, "", "exec", key[1], dont_inherit=True))
+                    )
+            if code in self._compiled[key]:
+                return True
+        return False
+
+
+def code_objects(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from code_objects(constant)
+
+
+@functools.lru_cache(maxsize=16)
+def _parse(text: str) -> _File:
+    with (
+        contextlib.suppress(SyntaxError, ValueError, RecursionError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        return _File(ast.parse(text.removeprefix("\ufeff")))
+    return _File(ast.Module([], []))

@@ -1,0 +1,153 @@
+"""Calls of stencils. They pass the checks of any call; one that fails them is left to raise for itself."""
+
+import itertools
+from dataclasses import replace
+from typing import Any
+
+from stencilgen.analysis.boxes import overlap, phantom
+from stencilgen.analysis.usage import make_run
+from stencilgen.backends import Engine
+from stencilgen.capture import arrays, heap, scalars
+from stencilgen.capture.trace import Trace
+from stencilgen.capture.values import Array, Flavour, Number, Object, Unsupported, Value
+from stencilgen.errors import GTError
+from stencilgen.ir import views
+from stencilgen.ir.nodes import Field, Scalar
+from stencilgen.ir.program import Run, View
+from stencilgen.modes import Device
+from stencilgen.runtime.arguments import check_call, explicit_origins
+from stencilgen.runtime.arrays import as_array, axis_order, default_origin
+from stencilgen.stencil import FrozenStencil, StencilObject
+
+_SOME_ADDRESS = 1 << 46
+
+
+def call_stencil(
+    trace: Trace, callee: Object, arguments: list[Value], keywords: dict[str, Value], is_run: bool
+) -> None:
+    frozen = callee.value if isinstance(callee.value, FrozenStencil) else None
+    stencil: StencilObject = frozen.stencil_object if frozen else callee.value
+    trace.guards.require("{}._identity == {}", callee, callee.value._identity)
+    if trace.is_running and stencil._backend.engine is not Engine.COMPILED:
+        raise Unsupported(f"the stencil has the backend {stencil.backend}")
+    leading = ["_domain_", "_origin_", "exec_info"] if is_run else [] if frozen else stencil._positional
+    given = dict(zip(leading, arguments, strict=False)) | keywords
+    if len(given) != len(arguments) + len(keywords):
+        raise Unsupported("it raises TypeError")
+    if given.pop("exec_info", None) is not None:
+        raise Unsupported("`exec_info` asks for the time of this call alone")
+    origin: Any
+    domain: Any
+    if frozen:
+        origin, domain, validate = frozen._origins, frozen._domain, False
+    else:
+        names = ("_origin_", "_domain_") if is_run else ("origin", "domain")
+        origin, domain = (heap.plain(trace, given.pop(name, None)) for name in names)
+        validate = not is_run and bool(heap.plain(trace, given.pop("validate_args", True)))
+    try:
+        if is_run and (domain is None or explicit_origins(stencil._interface, origin) is None):
+            raise Unsupported("it raises ArgumentError")
+        _call(trace, stencil, stencil._with_defaults(given), origin, domain, validate, reorder=not is_run)
+    except GTError as problem:
+        raise Unsupported(f"it raises {type(problem).__name__}: {problem.message}") from None
+
+
+class _Described:
+    """Looks like an array to the checks of a call."""
+
+    def __init__(self, array: Any, origin: Any) -> None:
+        self.__array_interface__, self.__gt_origin__ = array.__array_interface__, origin
+
+
+def _call(
+    trace: Trace,
+    stencil: StencilObject,
+    given: dict[str, Value],
+    origin: Any,
+    domain: Any,
+    validate: bool,
+    reorder: bool,
+) -> None:
+    interface, device = stencil._interface, stencil._backend.device
+    fields, samples = {}, {}
+    for name, field in interface.fields.items():
+        fields[name], own_origin = _field(trace, field, given[name], device, reorder)
+        shape, dtype = fields[name].view.shape, arrays.dtype_of(trace, fields[name])
+        sample = phantom(_SOME_ADDRESS, dtype.numpy, shape, (0,) * len(shape))
+        samples[name] = sample if own_origin is None else _Described(sample, own_origin)
+    samples |= {name: _sample(trace, scalar, given[name]) for name, scalar in interface.scalars.items()}
+    call = check_call(interface, samples, origin, domain, Device.CPU, reorder=False, validate=validate)
+    if not all(call.domain):
+        return
+    atoms = {}
+    for name, scalar in interface.scalars.items():
+        value = given[name] if scalars.is_number(given[name]) else call.scalars[name]
+        atoms[name] = scalars.converted(trace, value, scalar.dtype)
+    located = {name: (trace.view(array), call.fields[name].origin) for name, array in fields.items()}
+    run = make_run(stencil._routine, call.domain, located, atoms, trace.span)
+    trace.emit(_without_overlaps(trace, run, fields))
+    trace.has_stencils = True
+    trace.waits |= stencil._options.device_sync
+
+
+def _field(trace: Trace, field: Field, value: Value, device: Device, reorder: bool) -> tuple[Array, Any]:
+    """The array, and the origin that it brings along."""
+    origin = None
+    if isinstance(value, Object) and not hasattr(value.value, "__torch_function__"):
+        if any(place.is_outside and not scalars.is_number(each) for place, each in trace.store.items()):
+            raise Unsupported(f"`{field.name}` wraps an array, which a line before may have replaced")
+        guards, wrapper = trace.guards, value
+        value = heap.adopt(
+            trace, guards.read("{}({}, {}, {})", as_array, field.name, wrapper, device, name=wrapper.name)
+        )
+        origin = heap.plain(trace, heap.adopt(trace, guards.read("{}({})", default_origin, wrapper)))
+        order = (
+            heap.plain(trace, heap.adopt(trace, guards.read("{}({}, {})", axis_order, field, wrapper)))
+            if reorder
+            else None
+        )
+        if order and order != sorted(order):
+            if origin is not None or not isinstance(value, Array):
+                raise Unsupported(f"`{field.name}` has both an order and an origin of its own")
+            value = Array(views.rearranged(value.view, order), value.version, is_whole=False)
+    if not isinstance(value, Array) or arrays.device_of(trace, value) is not device:
+        raise Unsupported(f"`{field.name}` is no {device.name} array that a program can hold")
+    return value, origin
+
+
+def _sample(trace: Trace, scalar: Scalar, value: Value) -> Any:
+    """A value of the same type. Whether the true one fits is seen when it is converted."""
+    if not scalars.is_number(value):
+        return heap.plain(trace, value)
+    dtype, flavours = scalars.kind_of(value)
+    if Flavour.CUPY in flavours or (
+        isinstance(value, Number) and dtype.is_float and not scalar.dtype.is_float
+    ):
+        raise Unsupported(f"`{scalar.name}` may be refused")
+    if dtype.is_float and not scalar.dtype.is_float:
+        return heap.plain(trace, value)
+    return scalars.python_type(dtype, min(flavours))(1)
+
+
+def _without_overlaps(trace: Trace, run: Run, fields: dict[str, Array]) -> Run:
+    """A call gives the result of separate arrays, so an input that an output overlaps is copied first."""
+
+    def as_array(name: str, view: View) -> Array:
+        return replace(fields[name], view=view)
+
+    outputs = [operand for operand in run.operands if operand.writes]
+    for output in outputs:
+        arrays.writable(trace, as_array(output.field.name, output.view))
+    located = {operand.field.name: (operand.view, operand.origin) for operand in run.operands}
+    copied = set()
+    for output, other in itertools.product(outputs, run.operands):
+        name = other.field.name
+        if other is not output and overlap(
+            trace.buffers, views.part_of(output.view), views.part_of(other.view)
+        ):
+            if other.writes:
+                raise Unsupported(f"the outputs `{output.field.name}` and `{name}` overlap")
+            if name not in copied:
+                located[name] = arrays.copy_of(trace, as_array(name, other.view)).view, other.origin
+                copied.add(name)
+    return make_run(run.routine, run.domain, located, dict(run.scalars), run.span) if copied else run

@@ -1,0 +1,130 @@
+"""Captures the longest run of statements, from a given one, that needs no Python."""
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
+
+from stencilgen.capture import heap
+from stencilgen.capture.buffers import settle
+from stencilgen.capture.exits import Exit, Exits
+from stencilgen.capture.frames import Frame
+from stencilgen.capture.guards import Guards
+from stencilgen.capture.loops import Outcome
+from stencilgen.capture.source import Definition
+from stencilgen.capture.statements import Statements
+from stencilgen.capture.trace import Later, Trace
+from stencilgen.capture.values import LOST, Place, Unsupported
+from stencilgen.ir.program import Branch, Check, Copy, Program, Reduce, Repeat, Run, Step, steps
+from stencilgen.modes import Device
+from stencilgen.span import Span
+
+
+class Start(NamedTuple):
+    """A place in a function that Python is running. Its variables, in `names`, are in cells.
+
+    `body` has the statements up to the end of their block. `is_guarded` says that `try` or `with` is round it.
+    """
+
+    definition: Definition
+    names: tuple[str, ...]
+    body: Sequence[ast.stmt]
+    is_guarded: bool
+    is_outermost: bool
+
+
+@dataclass(frozen=True)
+class Captured:
+    """`inputs` and `arrays` say where in the guards' values each input variable and each given slot is."""
+
+    program: Program
+    inputs: tuple[int, ...]
+    arrays: dict[int, int]
+    exits: dict[int, Exit]
+    has_work: bool
+    returns: bool
+    waits: bool
+    has_stencils: bool
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """So many statements, for calls that pass the guards. `obstacle` is why the next one is not among them."""
+
+    count: int
+    guards: Callable[[Any, Any], Any]
+    captured: Captured | None
+    obstacle: tuple[Span | None, str] | None
+
+
+def capture(
+    start: Start, cells: Sequence[CellType], function: FunctionType, limit: int, is_running: bool
+) -> Stretch:
+    count, obstacle = min(limit, len(start.body)), None
+    while True:
+        trace = Trace(Guards(cells, function), is_running)
+        try:
+            exits = Exits(trace)
+            captured = _capture(start, count, trace, exits)
+            return Stretch(count, trace.guards.compile(list(exits.wanted)), captured, obstacle)
+        except (Unsupported, RecursionError) as problem:
+            blamed = getattr(problem, "statement", None)
+            count = min(trace.guards.statement if blamed is None else blamed, count - 1)
+            span = getattr(problem, "span", None) or start.definition.source.span(start.body[count])
+            obstacle = span, str(problem)
+            if not count:
+                return Stretch(0, trace.guards.compile([]), None, obstacle)
+
+
+def _capture(start: Start, count: int, trace: Trace, exits: Exits) -> Captured:
+    definition, body = start.definition, start.body[:count]
+    frame = Frame(trace, definition, trace.guards.function, None)
+    frame.bind_cells(start.names, "{}[{}]", trace.guards.cells)
+    statements, liveness = Statements(frame), definition.liveness
+    statements.numbers = {stmt: number for number, stmt in enumerate(body)}
+    returns = statements.block(body, liveness.after[body[-1]]) is Outcome.RETURN
+    live = liveness.always | (set() if returns and not start.is_guarded else liveness.after[body[-1]])
+
+    def dead(live: set[str]) -> set[Place]:
+        return {place for name, place in frame.own.items() if name not in live}
+
+    result = exits.maker(heap.load(trace, statements.result) if returns else None, trace.store)
+    made = {0: exits.exit(trace.store, dead(live), result)}
+    program = tuple(_resolved([*trace.prelude, *trace.steps]))
+    for check in (step for step in steps(program) if isinstance(step, Check)):
+        failure = trace.failures[check.exit - 1]
+        seen = liveness.always | (liveness.after[body[-1]] if start.is_guarded else set())
+        skipped = dead(seen) | {p for p in frame.own.values() if failure.store.get(p) is LOST}
+        fail = exits.failure(failure.function, failure.arguments, failure.store, failure.span)
+        made[check.exit] = exits.exit(failure.store, skipped, fail)
+    buffers = settle(trace, program, exits.slots, start.is_outermost and returns and not start.is_guarded)
+    has_work = any(isinstance(step, Run | Copy | Reduce) for step in steps(program))
+    return Captured(
+        Program(
+            definition.source.tree.name,
+            trace.device or Device.CPU,
+            buffers,
+            tuple(trace.inputs),
+            tuple(exits.variables),
+            program,
+            span=frame.span(body[0]),
+        ),
+        tuple(map(exits.index, trace.inputs.values())),
+        {slot: exits.index(origin.given) for slot, origin in enumerate(trace.origins) if origin.given},
+        made,
+        has_work,
+        returns,
+        trace.waits,
+        trace.has_stencils,
+    )
+
+
+def _resolved(body: Sequence[Step]) -> Iterator[Step]:
+    for step in body:
+        if isinstance(step, Later):
+            yield from step.steps
+        elif isinstance(step, Branch):
+            yield replace(step, then=tuple(_resolved(step.then)), otherwise=tuple(_resolved(step.otherwise)))
+        else:
+            yield replace(step, body=tuple(_resolved(step.body))) if isinstance(step, Repeat) else step

@@ -1,0 +1,137 @@
+"""A Python function's own variables, and where each may still be read."""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes and all that they hold, but for the insides of functions and classes."""
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, SCOPES):
+            pending += ast.iter_child_nodes(node)
+
+
+def parameters(arguments: ast.arguments) -> list[str]:
+    every = (
+        *arguments.posonlyargs,
+        *arguments.args,
+        *arguments.kwonlyargs,
+        arguments.vararg,
+        arguments.kwarg,
+    )
+    return [each.arg for each in every if each]
+
+
+def local_names(function: ast.FunctionDef) -> set[str]:
+    nodes = list(in_scope(function.body))
+    private = {
+        name for node in nodes if isinstance(node, ast.comprehension) for name in ast.walk(node.target)
+    }
+    names, foreign = set(parameters(function.args)), set[str]()
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            names |= {node.id} if not isinstance(node.ctx, ast.Load) and node not in private else set()
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            foreign.update(node.names)
+        elif isinstance(name := getattr(node, "name", None) or getattr(node, "rest", None), str):
+            names.add(name)
+    return names - foreign
+
+
+def global_names(function: ast.FunctionDef) -> set[str]:
+    return {name for node in in_scope(function.body) if isinstance(node, ast.Global) for name in node.names}
+
+
+def names_read(nodes: Iterable[ast.AST]) -> set[str]:
+    names = set()
+    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            names.add(node.target.id)
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+    return names
+
+
+def _bound(target: ast.AST) -> set[str]:
+    if isinstance(target, ast.Tuple | ast.List):
+        return set[str]().union(*map(_bound, target.elts))
+    return {target.id} if isinstance(target, ast.Name) else set()
+
+
+class Liveness:
+    """`always` has the names that an inner function, or the handler of an exception, may read at any time."""
+
+    def __init__(self, function: ast.FunctionDef) -> None:
+        self.after: dict[ast.stmt, set[str]] = {}
+        self.at_head: dict[ast.stmt, set[str]] = {}
+        nodes = list(in_scope(function.body))
+        self.has_closures = any(isinstance(node, SCOPES) for node in nodes)
+        self.always = names_read(node for node in nodes if isinstance(node, (*SCOPES, ast.GeneratorExp)))
+        self.always |= {
+            name for node in ast.walk(function) if isinstance(node, ast.Nonlocal) for name in node.names
+        }
+        for node in nodes:
+            if isinstance(node, ast.Try | ast.TryStar):
+                self.always |= names_read([*node.handlers, *node.finalbody])
+            elif isinstance(node, ast.Name) and node.id == "super":
+                self.always.update(parameters(function.args)[:1])
+        self._block(function.body, set(), set(), set())
+
+    def _block(
+        self, body: Sequence[ast.stmt], live: set[str], broken: set[str], continued: set[str]
+    ) -> set[str]:
+        for stmt in reversed(body):
+            self.after[stmt] = live
+            live = self._statement(stmt, live, broken, continued)
+        return live
+
+    def _statement(self, stmt: ast.stmt, live: set[str], broken: set[str], continued: set[str]) -> set[str]:
+        match stmt:
+            case ast.Return():
+                return names_read([stmt])
+            case ast.Break():
+                return broken
+            case ast.Continue():
+                return continued
+            case ast.Assign(targets):
+                return live.difference(*map(_bound, targets)) | names_read([stmt])
+            case ast.If(test, body, orelse):
+                then, otherwise = (self._block(arm, live, broken, continued) for arm in (body, orelse))
+                return names_read([test]) | then | otherwise
+            case ast.For() | ast.While():
+                tested, bound = (
+                    (stmt.target, _bound(stmt.target)) if isinstance(stmt, ast.For) else (stmt.test, set())
+                )
+                head = self._block(stmt.orelse, live, broken, continued) | names_read([tested])
+                while not (inside := self._block(stmt.body, head, live, head) - bound) <= head:
+                    head = head | inside
+                self.at_head[stmt] = head
+                return head | names_read([stmt.iter] if isinstance(stmt, ast.For) else [])
+        # Control may leave `try`, `with` and `match` anywhere, so nothing in them ends a value's life.
+        everything = (
+            live | broken | continued | names_read([stmt]) if blocks_of(stmt) else live | names_read([stmt])
+        )
+        for inner in in_scope(each for block in blocks_of(stmt) for each in block):
+            if isinstance(inner, ast.stmt):
+                self.after[inner] = self.at_head[inner] = everything
+        return everything
+
+
+def blocks_of(stmt: ast.stmt) -> list[list[ast.stmt]]:
+    """The lists of statements that it holds, unless it is a definition."""
+    if isinstance(stmt, SCOPES):
+        return []
+    parts = (stmt, *getattr(stmt, "handlers", ()), *getattr(stmt, "cases", ()))
+    return [
+        block
+        for part in parts
+        for name in ("body", "orelse", "finalbody")
+        if (block := getattr(part, name, None))
+    ]

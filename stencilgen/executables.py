@@ -1,0 +1,101 @@
+"""Makes a launch plan ready to run. Its kernels are cached one by one, and missing ones compile in parallel."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from stencilgen import pipeline
+from stencilgen.codegen.names import identifier
+from stencilgen.modes import Device
+from stencilgen.planning.plan import LaunchPlan
+from stencilgen.planning.work import Recipe
+from stencilgen.runtime import cuda
+from stencilgen.runtime.cpu import CpuVariant
+from stencilgen.runtime.cpu_plan import CpuPlan, Workspace, load_machine
+from stencilgen.runtime.gpu import GpuVariant
+from stencilgen.runtime.gpu_plan import GpuPlan, load_helpers
+from stencilgen.runtime.registers import Finish
+from stencilgen.schedule import choices
+from stencilgen.toolchain import cache, machine
+from stencilgen.toolchain.compiler import find_compiler
+from stencilgen.toolchain.cpu_build import build_cpu_program
+from stencilgen.toolchain.nvrtc import build_gpu_program, nvrtc_version
+from stencilgen.toolchain.versions import generator_identity
+
+Kernel = TypeVar("Kernel")
+Build = Callable[[Path], None]
+
+
+class Executable(Protocol):
+    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any]) -> Finish: ...
+
+
+def make_executable(plan: LaunchPlan, workspace: Workspace, waits: bool) -> Executable:
+    folder = cache.cache_folder({})
+    if plan.program.device is Device.GPU:
+        gpu = cuda.current_gpu()
+        identity = (gpu.architecture, gpu.shared_bytes, nvrtc_version())
+        on_gpu = _kernels(plan.recipes(), identity, functools.partial(_generate_for_gpu, gpu), GpuVariant)
+        return GpuPlan(plan, on_gpu, load_helpers(gpu, folder), waits)
+    compiler = find_compiler()
+    assert compiler is not None
+    with ThreadPoolExecutor(1) as pool:
+        helper = pool.submit(load_machine, compiler, folder)
+        on_cpu = _kernels(plan.recipes(), (compiler, machine.processor()), _generate_for_cpu, CpuVariant)
+    return CpuPlan(plan, on_cpu, helper.result(), machine.thread_count(), workspace)
+
+
+def _kernels(
+    recipes: Sequence[Recipe],
+    identity: object,
+    generate: Callable[[Recipe], Build],
+    load: Callable[[Path], Kernel],
+) -> dict[Recipe, Kernel]:
+    """DaCe generates one kernel at a time, while other threads wait for the compiler."""
+    common, folder = repr((identity, choices.DEFAULTS, generator_identity())), cache.cache_folder({})
+    kernels: dict[Recipe, Kernel] = {}
+    building: dict[Recipe, tuple[Path, Future[None]]] = {}
+    pool = ThreadPoolExecutor(machine.core_count())
+    try:
+        for recipe in recipes:
+            digest = hashlib.sha256(f"{recipe!r}{common}".encode()).hexdigest()
+            entry = folder / f"{identifier(recipe.name)[:60]}-{digest[:24]}"
+            is_present = entry.exists()
+            if (found := cache.find(entry, load)) is not None:
+                kernels[recipe] = found
+            else:
+                building[recipe] = entry, pool.submit(cache.publish, entry, generate(recipe), is_present)
+        for recipe, (entry, built) in building.items():
+            built.result()
+            kernels[recipe] = cache.load_new(entry, load)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return kernels
+
+
+def _generate_for_cpu(recipe: Recipe) -> Build:
+    from stencilgen.sdfg.generation import generate_cpu_program, lend_scratch
+
+    lowered, compiler = pipeline.lower_recipe(recipe, Device.CPU), find_compiler()
+    assert compiler is not None
+    with pipeline.DACE_LOCK:
+        sdfg = pipeline.recipe_graph(recipe, lowered)
+        extra = {"in_place": [], "scratch": lend_scratch(sdfg)}
+        return functools.partial(
+            build_cpu_program, generate_cpu_program(sdfg), compiler, recipe.strict, extra
+        )
+
+
+def _generate_for_gpu(gpu: cuda.Gpu, recipe: Recipe) -> Build:
+    from stencilgen.sdfg.generation import generate_gpu_program, lend_scratch
+
+    lowered = pipeline.lower_recipe(recipe, Device.GPU, gpu.shared_bytes)
+    with pipeline.DACE_LOCK:
+        sdfg = pipeline.recipe_graph(recipe, lowered)
+        extra = {"in_place": [], "scratch": lend_scratch(sdfg)}
+        return functools.partial(
+            build_gpu_program, generate_gpu_program(sdfg), gpu.architecture, recipe.strict, extra
+        )

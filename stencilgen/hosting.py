@@ -1,0 +1,224 @@
+"""Runs a program's function in Python, with each stretch that could be captured replaced by its plan."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from stencilgen import pipeline
+from stencilgen.capture.buffers import overlaps
+from stencilgen.capture.hooks import HOST, with_hooks
+from stencilgen.capture.source import Definition, definition_of, is_library_code
+from stencilgen.capture.stretches import Captured, Start, Stretch, capture
+from stencilgen.capture.values import Wrapper
+from stencilgen.executables import Executable, make_executable
+from stencilgen.ir.nodes import Scalar
+from stencilgen.ir.program import Buffer, Role, Run, steps
+from stencilgen.modes import Device
+from stencilgen.runtime import cuda
+from stencilgen.runtime.arrays import address
+from stencilgen.runtime.cpu_plan import Workspace
+from stencilgen.runtime.registers import Finish
+from stencilgen.toolchain.compiler import find_compiler, warn_of_fallback
+
+_MOST_VARIANTS = 32
+_MOST_ADDRESSES = 64
+
+
+class Part:
+    """A captured stretch that has work to do."""
+
+    def __init__(self, captured: Captured, workspace: Workspace) -> None:
+        self.captured, self.plan = captured, pipeline.plan_program(captured.program)
+        buffers = captured.program.buffers
+        self._executable: Executable = make_executable(self.plan, workspace, captured.waits)
+        inputs = dict(zip(captured.program.inputs, captured.inputs, strict=True))
+        self._inputs = [inputs[variable] for variable in self.plan.program.inputs]
+        self._given = [buffers[slot] for slot in captured.arrays]
+        slots = list(captured.arrays)
+        self._overlaps = [(slots.index(buffer.memory), buffer.offset) for buffer in self._given]
+        self._results = [(slot, buffer) for slot, buffer in enumerate(buffers) if buffer.role is Role.RESULT]
+        self._checked: set[tuple[int, ...]] = set()
+
+    def addresses(self, values: Sequence[Any]) -> tuple[int, ...] | None:
+        """None unless the arrays overlap just as they did when they were captured."""
+        found = tuple([address(values[index]) for index in self.captured.arrays.values()])
+        if found not in self._checked:
+            if overlaps(self._given, found) != self._overlaps:
+                return None
+            if len(self._checked) >= _MOST_ADDRESSES:
+                self._checked.clear()
+            self._checked.add(found)
+        return found
+
+    def run(self, values: Sequence[Any], given: tuple[int, ...]) -> Any:
+        addresses = dict(zip(self.captured.arrays, given, strict=True))
+        results = {slot: _allocate(buffer, self.captured.program.device) for slot, buffer in self._results}
+        addresses |= {slot: address(array) for slot, array in results.items()}
+        finish = self._executable.run(addresses, [values[index] for index in self._inputs])
+        return self.captured.exits[finish.status].take(_Ending(self.captured, values, results, finish))
+
+
+def _allocate(buffer: Buffer, device: Device) -> Any:
+    dtype, strides = buffer.dtype.numpy, tuple(stride * buffer.dtype.size for stride in buffer.strides)
+    if device is Device.GPU:
+        return cuda.cupy().ndarray(buffer.shape, dtype, cuda.allocate(buffer.bytes), strides)
+    array = np.empty(buffer.shape, dtype)
+    if array.strides == strides or not array.size:
+        return array
+    return np.ndarray(buffer.shape, dtype, np.empty(buffer.bytes, np.uint8), 0, strides)
+
+
+class _Ending:
+    def __init__(
+        self, captured: Captured, values: Sequence[Any], results: dict[int, Any], finish: Finish
+    ) -> None:
+        self.values, self.made = values, dict[object, Any]()
+        self._captured, self._results, self._finish = captured, results, finish
+
+    def array(self, slot: int) -> Any:
+        slot = self._finish.slots.get(slot, slot)
+        return self._results[slot] if slot in self._results else self.values[self._captured.arrays[slot]]
+
+    def number(self, variable: Scalar) -> Any:
+        return self._finish.outputs[self._captured.program.outputs.index(variable)]
+
+
+class Site:
+    """The stretches that start at one statement, from the latest. One without a part is left to Python."""
+
+    def __init__(self, start: Start) -> None:
+        self.start, self.limit = start, len(start.body)
+        self.variants: list[tuple[Stretch, Part | None]] = []
+
+    def find(self, variables: FunctionType, hosts: "Hosts") -> tuple[Stretch, Part | None, Any, Any] | None:
+        """Also returns what the guards have read, and the addresses of the arrays."""
+        deepest = 0
+        for stretch, part in self.variants:
+            values = stretch.guards(variables.__closure__, variables)
+            if type(values) is int:
+                deepest = max(deepest, values)
+            elif part is None or (addresses := part.addresses(values)) is not None:
+                return stretch, part, values, part and addresses
+        with hosts.lock:
+            if (
+                len(self.variants) >= _MOST_VARIANTS
+            ):  # the statement that keeps changing is left out from now on
+                self.limit, self.variants = min(deepest, self.limit - 1), []
+            if not self.limit:
+                return None
+            stretch = capture(self.start, variables.__closure__ or (), variables, self.limit, is_running=True)
+            part = (
+                Part(stretch.captured, hosts.workspace)
+                if stretch.captured and self._pays(stretch.captured)
+                else None
+            )
+            self.variants = [(stretch, part), *self.variants]
+        values = stretch.guards(variables.__closure__, variables)
+        # A guard can fail at once where what it reads is new at each read.
+        if type(values) is int or (part and (addresses := part.addresses(values)) is None):
+            return None
+        return stretch, part, values, part and addresses
+
+    def _pays(self, captured: Captured) -> bool:
+        """A callback's own array arithmetic is not worth compiling."""
+        if captured.has_work and captured.program.device is Device.CPU and find_compiler() is None:
+            warn_of_fallback()
+            return False
+        needs_kernels = any(isinstance(step, Run) for step in steps(captured.program.body))
+        return captured.has_work and (self.start.is_outermost or captured.has_stencils or not needs_kernels)
+
+
+class _Running:
+    """One call of a function. Its hooks ask here."""
+
+    __slots__ = ("_host", "_plain", "_skipped", "_variables", "has_returned", "result")
+
+    def __init__(self, host: "Host", variables: FunctionType) -> None:
+        self._host, self._variables = host, variables
+        self._skipped, self._plain = 0, range(0)
+        self.has_returned, self.result = False, None
+
+    def needs(self, number: int) -> bool:
+        """False if a plan has done the statement."""
+        self.has_returned = False
+        if self._skipped:
+            self._skipped -= 1
+            return False
+        site = self._host.sites[number]
+        if number in self._plain or not site.limit:
+            return True
+        self._plain = range(0)
+        if (found := site.find(self._variables, self._host.hosts)) is None:
+            return True
+        stretch, part, values, addresses = found
+        if part is None:
+            end = number
+            for _ in range(stretch.count):
+                end = self._host.hooked.ends[end]
+            self._plain = range(number + 1, end)
+            return True
+        self.result, self.has_returned = part.run(values, addresses), part.captured.returns
+        self._skipped = 0 if self.has_returned else stretch.count - 1
+        return False
+
+
+class Host:
+    """One function of a program."""
+
+    def __init__(self, hosts: "Hosts", definition: Definition, code: CodeType, is_outermost: bool) -> None:
+        self.hosts, self.hooked = hosts, with_hooks(definition, code)
+        self.sites = [Site(start._replace(is_outermost=is_outermost)) for start in self.hooked.starts]
+        self.enter, self.callee = functools.partial(_Running, self), hosts.callee
+        self._cells = [
+            None if name == HOST else code.co_freevars.index(name) for name in self.hooked.code.co_freevars
+        ]
+        self._own_cell = CellType(self)
+
+    def stand_in_for(self, function: FunctionType) -> FunctionType:
+        known = function.__closure__ or ()
+        cells = tuple([self._own_cell if number is None else known[number] for number in self._cells])
+        result = FunctionType(
+            self.hooked.code, function.__globals__, function.__name__, function.__defaults__, cells
+        )
+        result.__kwdefaults__ = function.__kwdefaults__
+        return result
+
+
+class Hosts:
+    """All that one program has captured and built."""
+
+    def __init__(self) -> None:
+        self.lock, self.workspace = threading.RLock(), Workspace()
+        self._hosts: dict[tuple[int, bool], tuple[CodeType, Host | None]] = {}
+
+    def sites(self) -> Iterator[Site]:
+        return (site for _, host in list(self._hosts.values()) if host for site in host.sites)
+
+    def hooked(self, function: FunctionType, is_outermost: bool) -> Callable[..., Any]:
+        code = function.__code__
+        if (key := (id(code), is_outermost)) not in self._hosts:
+            definition = definition_of(function) if is_outermost or not is_library_code(function) else ""
+            self._hosts[key] = (
+                code,
+                None if isinstance(definition, str) else Host(self, definition, code, is_outermost),
+            )
+        host = self._hosts[key][1]
+        return host.stand_in_for(function) if host else function
+
+    def callee(self, callee: Any) -> Any:
+        """What to call in its place."""
+        kind = type(callee)
+        if kind is FunctionType:
+            return self.hooked(callee, False)
+        if kind is MethodType and type(callee.__func__) is FunctionType:
+            return MethodType(self.hooked(callee.__func__, False), callee.__self__)
+        if kind is functools.partial:
+            return functools.partial(self.callee(callee.func), *callee.args, **callee.keywords)
+        if issubclass(kind, Wrapper):
+            return self.callee(callee.__wrapped__)
+        method = next((vars(each)["__call__"] for each in kind.__mro__ if "__call__" in vars(each)), None)
+        return MethodType(self.hooked(method, False), callee) if type(method) is FunctionType else callee

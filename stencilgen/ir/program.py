@@ -1,0 +1,206 @@
+"""The IR round stencils: buffers, views of them, and the steps of a program, which run in order."""
+
+import enum
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from stencilgen.ir.nodes import Expr, Field, Literal, Node, Scalar, Stencil
+from stencilgen.ir.types import DType, Op
+from stencilgen.modes import Device
+
+Atom = Literal | Scalar
+"""A number that a step is given: a constant, or one of the program's variables."""
+
+Box = tuple[range, ...]
+"""Rising indices for each dimension of a buffer."""
+
+
+class Role(enum.Enum):
+    GIVEN = "given"
+    """An array of the caller's."""
+    SCRATCH = "scratch"
+    """An array of the caller's that need not hold anything afterwards."""
+    RESULT = "result"
+    """Made by the program, and left to the caller."""
+    LOCAL = "local"
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """What one slot holds. Buffers with the same `memory` may overlap, and lie `offset` bytes into it."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    role: Role
+    memory: int
+    offset: int = 0
+
+    @property
+    def bytes(self) -> int:
+        """From the first element to the end of the last, if no stride is negative."""
+        last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return (last + 1) * self.dtype.size if all(self.shape) else 0
+
+
+class Dim(NamedTuple):
+    """The index into one dimension of a buffer: `start`, plus `step` for each point along a view's `axis`."""
+
+    start: int
+    step: int = 0
+    axis: int | None = None
+
+
+class View(NamedTuple):
+    """A slice of the buffer in `slot`. Along an axis that no dimension follows, it repeats."""
+
+    slot: int
+    dims: tuple[Dim, ...]
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Part(NamedTuple):
+    slot: int
+    box: Box
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A checked stencil without run-time limits. `key` changes with its meaning."""
+
+    key: str
+    strict: bool
+    stencil: Stencil = field(compare=False, repr=False)
+
+
+class Operand(NamedTuple):
+    """`view` holds all that the field is used on, and the domain starts at `origin` in it.
+
+    `reads` bounds the values that come from outside. Each element of `fills` is sure to be written.
+    """
+
+    field: Field
+    view: View
+    origin: tuple[int, ...]
+    reads: Part | None
+    writes: Part | None
+    fills: tuple[Part, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Run(Node):
+    """One call of a stencil. No output overlaps another operand."""
+
+    routine: Routine
+    domain: tuple[int, int, int]
+    operands: tuple[Operand, ...]
+    scalars: tuple[tuple[str, Atom], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Copy(Node):
+    """A copy between views of one shape and type that do not overlap, or a fill with a number."""
+
+    target: View
+    source: View | Atom
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce(Node):
+    """The sum, minimum or maximum of a view that is not empty, or of its absolute values."""
+
+    result: Scalar
+    op: Op
+    source: View
+    absolute: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Compute(Node):
+    """`value` is an atom, or one operation on atoms."""
+
+    result: Scalar
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Swap(Node):
+    """For each pair at once, the first slot takes the second's buffer. Nothing is copied."""
+
+    moves: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Branch(Node):
+    condition: Atom
+    then: tuple["Step", ...]
+    otherwise: tuple["Step", ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat(Node):
+    """Runs `body` so many times, or with None until it leaves. Its last steps carry values to the next trip."""
+
+    trips: Atom | None
+    body: tuple["Step", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Leave(Node):
+    """Leaves the innermost `Repeat`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Check(Node):
+    """Unless `condition` holds, the program stops here, with `exit` as its status."""
+
+    condition: Atom
+    exit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Work(Node):
+    """The base of the steps that planning makes out of those above."""
+
+
+Step = Run | Copy | Reduce | Compute | Swap | Branch | Repeat | Leave | Check | Work
+Control = Swap | Branch | Repeat | Leave | Check
+
+
+@dataclass(frozen=True, slots=True)
+class Program(Node):
+    """The caller sets the variables in `inputs`, and may read those in `outputs`."""
+
+    name: str
+    device: Device
+    buffers: tuple[Buffer, ...]
+    inputs: tuple[Scalar, ...]
+    outputs: tuple[Scalar, ...]
+    body: tuple[Step, ...]
+
+
+def steps(body: Iterable[Step]) -> Iterator[Step]:
+    """The steps at every depth, in order."""
+    for step in body:
+        yield step
+        if isinstance(step, Branch):
+            yield from steps(step.then + step.otherwise)
+        elif isinstance(step, Repeat):
+            yield from steps(step.body)
+
+
+def swapped_slots(body: Iterable[Step]) -> dict[int, frozenset[int]]:
+    """For each slot that a swap moves, all those whose buffers may pass through it."""
+    circles: dict[int, frozenset[int]] = {}
+    for step in steps(body):
+        for pair in step.moves if isinstance(step, Swap) else ():
+            circle = frozenset(pair).union(*(circles.get(slot, ()) for slot in pair))
+            circles |= dict.fromkeys(circle, circle)
+    return circles

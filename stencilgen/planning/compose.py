@@ -1,0 +1,101 @@
+"""Joins the members of a recipe into one stencil, which then takes the way of any other."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stencilgen.analysis.definitions import plus
+from stencilgen.analysis.footprint import Domain, find_footprint
+from stencilgen.analysis.races import outputs_in_halo
+from stencilgen.errors import BuildError
+from stencilgen.ir.nodes import (
+    CENTRE,
+    Access,
+    Assign,
+    Block,
+    Bound,
+    Expr,
+    I,
+    If,
+    J,
+    K,
+    Range,
+    Region,
+    Scalar,
+    Stencil,
+    Stmt,
+)
+from stencilgen.ir.traversal import Temporaries, bottom_up, map_expressions, map_targets
+from stencilgen.planning.work import Member, Recipe
+
+
+def compose(recipe: Recipe) -> Stencil:
+    temporaries = Temporaries(recipe.temporaries)
+    blocks = tuple(
+        block for member in recipe.members for block in _blocks(member, recipe.domain, temporaries)
+    )
+    stencil = Stencil(
+        recipe.name,
+        (*(argument.field for argument in recipe.arguments), *recipe.scalars),
+        temporaries.declared(),
+        blocks,
+        min_levels=recipe.domain[K],
+        span=next((span for member in recipe.members if (span := member.routine.stencil.span)), None),
+    )
+    _check(stencil, recipe)
+    return stencil
+
+
+def _blocks(member: Member, domain: Domain, temporaries: Temporaries) -> Iterator[Block]:
+    stencil, scalars = member.routine.stencil, dict(member.scalars)
+    fields = {own: (name, offset) for own, name, offset in member.fields}
+    for field in stencil.temporaries:
+        fields[field.name] = (
+            temporaries.add(replace(field, name=temporaries.fresh_name(field.name))).name,
+            CENTRE,
+        )
+
+    def moved(access: Access) -> Access:
+        name, offset = fields[access.name]
+        return replace(access, name=name, offset=plus(access.offset, offset))
+
+    def renamed(expr: Expr) -> Expr:
+        if isinstance(expr, Scalar):
+            return replace(expr, name=scalars[expr.name])
+        return moved(expr) if isinstance(expr, Access) else expr
+
+    def rebased(limits: Range, axis: int) -> Range:
+        shift, larger = (*member.shift, 0)[axis], member.domain[axis] - domain[axis]
+        ends = (limits.start, limits.stop)
+        return Range(*(e and Bound(e.offset - shift + larger * e.from_end, e.from_end) for e in ends))
+
+    def with_regions(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Region):
+            stmt = replace(stmt, box=(rebased(stmt.box[I], I), rebased(stmt.box[J], J)))
+        if isinstance(stmt, If):
+            stmt = replace(stmt, otherwise=tuple(map(with_regions, stmt.otherwise)))
+        return stmt if isinstance(stmt, Assign) else replace(stmt, body=tuple(map(with_regions, stmt.body)))
+
+    depth = member.domain[K]
+    for block in stencil.blocks:
+        ends = zip(
+            (block.interval.start, block.interval.stop), block.interval.clip(0, depth, depth), strict=True
+        )
+        start, stop = (Bound(at - depth, True) if end and end.from_end else Bound(at) for end, at in ends)
+        if start.at(depth) < stop.at(depth):
+            body = (map_targets(map_expressions(stmt, bottom_up(renamed)), moved) for stmt in block.body)
+            yield replace(block, interval=rebased(Range(start, stop), K), body=tuple(map(with_regions, body)))
+
+
+def _check(stencil: Stencil, recipe: Recipe) -> None:
+    """Fusion is decided on summaries. This holds its result to what the calls were checked for."""
+    footprint = find_footprint(stencil, recipe.domain)
+    faults = [access.name for access, _ in outputs_in_halo(stencil, None)] if len(recipe.members) > 1 else []
+    for field, shape, _, origin in recipe.arguments:
+        window = footprint.touched(field.name)
+        for axis, size, at in zip(field.axes, shape, origin, strict=False) if window else ():
+            is_clamped = axis == K and field.name in footprint.clamped
+            if window and not is_clamped and (at + window[axis][0] < 0 or at + window[axis][1] > size):
+                faults.append(field.name)
+    if faults:
+        message = f"the fused kernel would use `{faults[0]}` beyond its halo, which is a fault in stencilgen"
+        raise BuildError(message, stencil.span, "Please report it. The function still runs undecorated.")

@@ -1,0 +1,75 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stencilgen.analysis.boxes import overlap
+from stencilgen.ir.nodes import Scalar
+from stencilgen.ir.program import Buffer, Part, Program, Run, Step
+from stencilgen.planning.cost import is_worth_fusing
+from stencilgen.planning.groups import Group, Grouper
+from stencilgen.planning.launches import make_launch
+from stencilgen.planning.liveness import Live, rewrite_backward
+from stencilgen.planning.work import effects, variables_read, variables_set
+
+_FURTHEST = 32
+"""Steps that a call may move past."""
+_MOST_TRIALS = 4
+
+
+@dataclass
+class _Entry:
+    """A step or a group, with what is live after it."""
+
+    content: Step | Group
+    live: Live
+    reads: list[Part]
+    writes: list[Part]
+    sets: set[Scalar]
+
+
+def fuse_calls(program: Program) -> Program:
+    """f(a, t); g(t, b); h(a, c)  ->  one kernel, in which `t` is a temporary if nothing reads it later
+
+    Works backward. Each call moves down to the nearest group that it is legal and worth while to join.
+    """
+    grouper = Grouper(program.buffers)
+
+    def sink(run: Run, alone: Group, entries: list[_Entry]) -> bool:
+        reads, writes, _ = effects(run)
+        used, trials = {program.buffers[part.slot].memory for part in (*reads, *writes)}, 0
+        for passed, entry in enumerate(reversed(entries[-_FURTHEST:])):
+            is_related = any(program.buffers[p.slot].memory in used for p in (*entry.reads, *entry.writes))
+            if isinstance(entry.content, Group) and is_related:
+                fused = grouper.prepended(run, entry.content, entry.live)
+                if fused and is_worth_fusing(alone, entry.content, fused, program.device):
+                    entry.content = fused
+                    entry.reads += reads
+                    entry.writes += writes
+                    for earlier in entries[len(entries) - passed :]:
+                        earlier.live.add(reads)
+                    return True
+                trials += 1
+            if trials == _MOST_TRIALS or entry.sets & variables_read(run):
+                return False
+            if is_related and _conflict(program.buffers, reads, writes, entry):
+                return False
+        return False
+
+    def fuse(straight: Sequence[Step], live: Live) -> Sequence[Step]:
+        entries: list[_Entry] = []  # from the last to run
+        for step in reversed(straight):
+            content = grouper.alone(step, live) if isinstance(step, Run) else step
+            if not (isinstance(step, Run) and isinstance(content, Group) and sink(step, content, entries)):
+                reads, writes, _ = effects(step)
+                entries.append(_Entry(content, live.copy(), list(reads), list(writes), variables_set(step)))
+            live.step_back(step)
+        contents = (entry.content for entry in reversed(entries))
+        return [make_launch(each, program.buffers) if isinstance(each, Group) else each for each in contents]
+
+    return rewrite_backward(program, fuse)
+
+
+def _conflict(
+    buffers: Sequence[Buffer], reads: Sequence[Part], writes: Sequence[Part], entry: _Entry
+) -> bool:
+    pairs = ((writes, entry.reads), (writes, entry.writes), (reads, entry.writes))
+    return any(overlap(buffers, a, b) for first, second in pairs for a in first for b in second)

@@ -1,0 +1,86 @@
+"""A launch plan as text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from stencilgen.ir.printer import format_expr
+from stencilgen.ir.program import (
+    Atom,
+    Branch,
+    Buffer,
+    Check,
+    Compute,
+    Leave,
+    Reduce,
+    Repeat,
+    Role,
+    Step,
+    Swap,
+    View,
+)
+from stencilgen.ir.types import Op
+from stencilgen.ir.views import format_view
+from stencilgen.planning.plan import Graph, LaunchPlan, Task
+from stencilgen.planning.work import Copies, Launch
+
+
+def format_plan(plan: LaunchPlan) -> str:
+    program, buffers = plan.program, plan.program.buffers
+    lines = [f"plan {plan.fingerprint[:12]} of {program.name!r} on the {program.device.name}"]
+    owners: dict[int, str] = {}
+    for buffer in (buffers[slot] for slot in plan.slots()):
+        owner = owners.setdefault(buffer.memory, buffer.name)
+        shares = f", {'reuses' if buffer.role is Role.LOCAL else 'overlaps'} {owner}" * (owner != buffer.name)
+        lines.append(f"  {buffer.role.value} {buffer.name}: {buffer.dtype}{list(buffer.shape)}{shares}")
+    lines += [f"  input {variable.name}: {variable.dtype}" for variable in program.inputs]
+    return "\n".join([*lines, *_steps(program.body, buffers, "  ")])
+
+
+def _steps(body: Iterable[Step], buffers: Sequence[Buffer], indent: str) -> Iterator[str]:
+    for step in body:
+        match step:
+            case Compute(result, value):
+                yield f"{indent}{result.name} = {format_expr(value)}"
+            case Swap(moves):
+                sides = (", ".join(buffers[move[side]].name for move in moves) for side in (0, 1))
+                yield f"{indent}swap {' = '.join(sides)}"
+            case Leave():
+                yield f"{indent}leave"
+            case Check(condition):
+                yield f"{indent}stop unless {format_expr(condition)}"
+            case Repeat(trips, inner):
+                yield f"{indent}repeat{f' {format_expr(trips)} times' if trips else ''}:"
+                yield from _steps(inner, buffers, indent + "  ")
+            case Branch(condition, then, otherwise):
+                for header, inner in ((f"if {format_expr(condition)}", then), ("else", otherwise)):
+                    yield from [f"{indent}{header}:"] if inner or header != "else" else []
+                    yield from _steps(inner, buffers, indent + "  ")
+            case Graph(tasks):
+                yield f"{indent}graph:"
+                yield from (f"{indent}  {line}" for task in tasks for line in _task(task, buffers))
+
+
+def _task(task: Task, buffers: Sequence[Buffer]) -> Iterator[str]:
+    def shown(value: View | Atom) -> str:
+        return format_view(value, buffers[value.slot].name) if isinstance(value, View) else format_expr(value)
+
+    facts = [f"stream {task.stream}"]
+    for word, numbers in (("after", task.after), ("waits for", task.waits)):
+        facts += [f"{word} {' '.join(map(str, numbers))}"] if numbers else []
+    work, details = task.work, []
+    if isinstance(work, Launch):
+        title = "kernel " + " + ".join(member.routine.stencil.name for member in work.recipe.members)
+        for word, slots in (("reads", task.reads), ("writes", task.writes)):
+            details += [f"{word} {', '.join(buffers[slot].name for slot in slots)}"] if slots else []
+        details += [f"takes {', '.join(shown(atom) for _, atom in work.scalars)}"] if work.scalars else []
+    elif isinstance(work, Copies):
+        title, details = "copy", [f"{shown(copy.target)} = {shown(copy.source)}" for copy in work.copies]
+    elif isinstance(work, Reduce):
+        source = f"abs({shown(work.source)})" if work.absolute else shown(work.source)
+        title, details = (
+            "reduce",
+            [f"{work.result.name} = {'sum' if work.op is Op.ADD else work.op.value}({source})"],
+        )
+    else:
+        title = "join"
+    yield f"{task.number}: {title}  [{'; '.join(facts + ['signals'] * task.signals)}]"
+    yield from (f"    {detail}" for detail in details)

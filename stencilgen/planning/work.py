@@ -1,0 +1,135 @@
+"""What a node of a plan does, and the memory and variables that a step uses."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from stencilgen.analysis.footprint import Domain
+from stencilgen.ir.nodes import Expr, Field, Offset, Scalar
+from stencilgen.ir.program import (
+    Atom,
+    Branch,
+    Check,
+    Compute,
+    Copy,
+    Operand,
+    Part,
+    Reduce,
+    Repeat,
+    Routine,
+    Run,
+    Step,
+    Swap,
+    View,
+    Work,
+)
+from stencilgen.ir.traversal import walk
+from stencilgen.ir.views import part_of
+
+
+class Member(NamedTuple):
+    """One stencil of a kernel. The kernel's first column is the column `shift` of its own `domain`.
+
+    For each of its fields, it uses one of the kernel's at an offset, and likewise for its scalars.
+    """
+
+    routine: Routine
+    domain: Domain
+    shift: tuple[int, int]
+    fields: tuple[tuple[str, str, Offset], ...]
+    scalars: tuple[tuple[str, str], ...]
+
+
+class Argument(NamedTuple):
+    field: Field
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    origin: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a kernel's code depends on. It says nothing of the program that the kernel is in."""
+
+    name: str
+    members: tuple[Member, ...]
+    arguments: tuple[Argument, ...]
+    temporaries: tuple[Field, ...]
+    scalars: tuple[Scalar, ...]
+    domain: Domain
+    strict: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Launch(Work):
+    """A kernel, with an operand for each argument of its recipe and an atom for each scalar."""
+
+    recipe: Recipe
+    operands: tuple[Operand, ...]
+    scalars: tuple[tuple[str, Atom], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Copies(Work):
+    """Copies of which none overlaps what another writes."""
+
+    copies: tuple[Copy, ...]
+
+
+class Effects(NamedTuple):
+    """Each element of `fills` is sure to be written."""
+
+    reads: tuple[Part, ...] = ()
+    writes: tuple[Part, ...] = ()
+    fills: tuple[Part, ...] = ()
+
+
+def effects(step: Step) -> Effects:
+    """Of a step that is no control flow."""
+    match step:
+        case Run() | Launch():
+            return Effects(
+                tuple(operand.reads for operand in step.operands if operand.reads),
+                tuple(operand.writes for operand in step.operands if operand.writes),
+                tuple(part for operand in step.operands for part in operand.fills),
+            )
+        case Copy(target, source):
+            written = (part_of(target),)
+            return Effects((part_of(source),) if isinstance(source, View) else (), written, written)
+        case Copies(copies):
+            return Effects(*(sum(parts, ()) for parts in zip(*map(effects, copies), strict=True)))
+        case Reduce():
+            return Effects((part_of(step.source),))
+    return Effects()
+
+
+def slots_used(step: Step) -> set[int]:
+    """A kernel needs an address even for a field that it does not reach on its domain."""
+    if isinstance(step, Run | Launch):
+        return {operand.view.slot for operand in step.operands}
+    if isinstance(step, Swap):
+        return {target for target, _ in step.moves}
+    reads, writes, _ = effects(step)
+    return {part.slot for part in (*reads, *writes)}
+
+
+def variables_read(step: Step) -> set[Scalar]:
+    """By the step itself, and not by those in it."""
+    values: list[Expr | View | None] = []
+    match step:
+        case Run() | Launch():
+            values = [atom for _, atom in step.scalars]
+        case Copy():
+            values = [step.source]
+        case Copies():
+            values = [copy.source for copy in step.copies]
+        case Compute():
+            values = list(walk(step.value))
+        case Branch() | Check():
+            values = [step.condition]
+        case Repeat():
+            values = [step.trips]
+    return {value for value in values if isinstance(value, Scalar)}
+
+
+def variables_set(step: Step) -> set[Scalar]:
+    return {step.result} if isinstance(step, Compute | Reduce) else set()

@@ -1,0 +1,154 @@
+"""`program` and `scratch`."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import CellType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from stencilgen import pipeline
+from stencilgen.capture.buffers import mark_scratch
+from stencilgen.capture.source import Definition, definition_of
+from stencilgen.capture.stretches import Start, capture
+from stencilgen.capture.values import Wrapper
+from stencilgen.errors import ArgumentTypeError, CaptureError, shown
+from stencilgen.hosting import Hosts
+from stencilgen.orchestration import Orchestrable
+from stencilgen.planning.plan import LaunchPlan
+from stencilgen.runtime.arrays import is_plain_array
+from stencilgen.span import Span
+
+if TYPE_CHECKING:
+    from dace import SDFG
+
+Result = TypeVar("Result")
+Marked = TypeVar("Marked")
+
+
+def program(function: Callable[..., Result]) -> "Program[Result]":
+    """Compiles a function or a method whole. Calling the result has the effect of calling the function."""
+    return Program(function)
+
+
+def scratch(array: Marked) -> Marked:
+    """Marks a work array, and returns it. What a program writes there is unspecified once it has returned."""
+    if not is_plain_array(array):
+        raise ArgumentTypeError(
+            f"only a NumPy or CuPy array can be scratch, and not a {type(array).__name__}"
+        )
+    mark_scratch(array)
+    return array
+
+
+class Program(Wrapper, Generic[Result]):
+    """A compiled function. Its first call builds it."""
+
+    def __init__(self, function: Callable[..., Result]) -> None:
+        self.__wrapped__ = function.__wrapped__ if isinstance(function, Program) else function
+        self._function, self._leading, self._keywords = _resolved(function)
+        for name in ("__module__", "__name__", "__qualname__", "__doc__"):
+            setattr(self, name, getattr(self._function, name))
+        self._hosts = Hosts()
+        self._definition()
+
+    def _definition(self) -> Definition:
+        code = self._function.__code__
+        if isinstance(found := definition_of(self._function), str):
+            span = Span(code.co_filename, code.co_firstlineno, 0, 0)
+            raise CaptureError(f"`{code.co_name}` cannot be a program: {found}", span)
+        return found
+
+    def __get__(self, instance: Any, owner: type | None = None) -> "Program[Result]":
+        """As a method, it shares what it has built among all instances."""
+        if instance is None or type(self.__wrapped__) is not FunctionType:
+            return self
+        bound: Program[Result] = object.__new__(type(self))
+        vars(bound).update(vars(self), __wrapped__=MethodType(self._function, instance), _leading=(instance,))
+        return bound
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
+        result: Result = self._hosts.hooked(self._function, True)(
+            *self._leading, *args, **self._keywords | kwargs
+        )
+        return result
+
+    def __repr__(self) -> str:
+        return f"<program {self._function.__qualname__}>"
+
+    def __reduce__(self) -> Any:
+        """A copy of a model gets programs of its own, bound to the copy."""
+        return Program, (self.__wrapped__,)
+
+    def plan(self, /, *args: Any, **kwargs: Any) -> LaunchPlan:
+        """The launch plan for a call with these arguments, or else for the latest call. Nothing is run."""
+        function, definition = self._function, self._definition()
+        try:
+            bound = inspect.signature(function, follow_wrapped=False).bind(
+                *self._leading, *args, **self._keywords | kwargs
+            )
+        except TypeError as problem:
+            if not (args or kwargs) and (latest := self._latest_plan()):
+                return latest
+            raise ArgumentTypeError(
+                f"{function.__name__}: {problem}", hint="Give the arguments of a call."
+            ) from None
+        bound.apply_defaults()
+        cells = {name: CellType() for name in definition.names} | {
+            n: CellType(v) for n, v in bound.arguments.items()
+        }
+        cells |= dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        body = definition.source.tree.body
+        start = Start(definition, tuple(cells), body, is_guarded=False, is_outermost=True)
+        stretch = capture(start, list(cells.values()), function, len(body), is_running=False)
+        if stretch.obstacle or not stretch.captured:
+            span, reason = stretch.obstacle or (None, "")
+            hint = "The program runs, with this statement in Python. `report()` shows the plans round it."
+            raise CaptureError(f"this statement has no place in a plan or a graph: {reason}", span, hint)
+        return pipeline.plan_program(stretch.captured.program)
+
+    def _latest_plan(self) -> LaunchPlan | None:
+        site = next(self._hosts.sites(), None)
+        whole = (part for stretch, part in (site.variants if site else ()) if part and part.captured.returns)
+        return next((part.plan for part in whole), None)
+
+    def to_sdfg(self, /, *args: Any, **kwargs: Any) -> "SDFG":
+        """That plan as one unexpanded graph, in `Mode.ORCHESTRATED`."""
+        return pipeline.program_to_sdfg(self.plan(*args, **kwargs))
+
+    def report(self) -> str:
+        """The plans that calls have run so far, and each statement that ran in Python, with the reason."""
+        lines: dict[str, None] = {}
+        for site in self._hosts.sites():
+            place = site.start.definition.source.span(site.start.body[0])
+            if not site.limit:
+                lines[f"python {place}: what it is specialised on changes too often"] = None
+            for stretch, part in site.variants:
+                if part:
+                    lines[
+                        f"compiled {place} to line {site.start.body[stretch.count - 1].end_lineno}\n{part.plan}"
+                    ] = None
+                elif stretch.obstacle and not stretch.count:
+                    lines[f"python {stretch.obstacle[0]}: {stretch.obstacle[1]}"] = None
+        return "\n".join(lines)
+
+
+def _resolved(target: Any) -> tuple[FunctionType, tuple[Any, ...], dict[str, Any]]:
+    """The `def` behind a callable, and the arguments that it is always given."""
+    if isinstance(target, FunctionType):
+        return target, (), {}
+    if isinstance(target, Program):
+        return _resolved(target.__wrapped__)
+    if isinstance(target, MethodType):
+        function, leading, keywords = _resolved(target.__func__)
+        return function, (*leading, target.__self__), keywords
+    if isinstance(target, functools.partial):
+        function, leading, keywords = _resolved(target.func)
+        return function, (*leading, *target.args), keywords | target.keywords
+    if (
+        callable(target)
+        and isinstance(target.__call__, MethodType)
+        and not isinstance(target, type | Orchestrable)
+    ):
+        return _resolved(target.__call__)
+    hint = "Pass a Python function or a method. Put `@staticmethod` and `@classmethod` above `@program`."
+    raise ArgumentTypeError(f"{shown(target)} cannot be a program", hint=hint)

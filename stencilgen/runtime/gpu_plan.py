@@ -1,0 +1,225 @@
+"""Replays a launch plan on a GPU. Each of its graphs is a CUDA graph, and the host does what lies between them."""
+
+import functools
+import hashlib
+import math
+import struct
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stencilgen.ir.evaluate import evaluate
+from stencilgen.ir.nodes import Call, Literal, Scalar
+from stencilgen.ir.program import (
+    Atom,
+    Branch,
+    Check,
+    Compute,
+    Leave,
+    Reduce,
+    Repeat,
+    Step,
+    Swap,
+    swapped_slots,
+)
+from stencilgen.ir.types import DType
+from stencilgen.planning.graphs import MOST_COPIES
+from stencilgen.planning.plan import Graph, LaunchPlan, Task
+from stencilgen.planning.work import Copies, Launch, Recipe
+from stencilgen.runtime import cuda
+from stencilgen.runtime.cuda_graphs import CudaGraph, Node
+from stencilgen.runtime.gpu import GpuVariant
+from stencilgen.runtime.registers import ZERO, Finish, Registers, Word
+from stencilgen.runtime.spans import Spans
+from stencilgen.toolchain.cache import fetch
+from stencilgen.toolchain.nvrtc import build_gpu_program, nvrtc_version
+from stencilgen.toolchain.program import GpuProgram
+from stencilgen.toolchain.versions import generator_identity
+
+_SOURCE = Path(__file__).with_suffix(".cu")
+_THREADS, _PER_BLOCK, _MOST_PARTS = 256, 1024, 1056
+_MOST_INSTANCES = 8
+"""Of one graph. Each serves one arrangement of the buffers, so that a swap changes nothing in it."""
+_LEFT = -1
+
+
+@functools.cache
+def load_helpers(gpu: cuda.Gpu, cache: Path) -> GpuVariant:
+    key = hashlib.sha256(repr((generator_identity(), gpu.architecture, nvrtc_version())).encode()).hexdigest()
+    program = GpuProgram(_SOURCE.read_text(encoding="utf-8"), [])
+    build = functools.partial(build_gpu_program, program, gpu.architecture, True, {"in_place": []})
+    return fetch(cache / f"plan-{key[:24]}", GpuVariant, build)
+
+
+class _Replay:
+    """One graph of a plan, and its instances."""
+
+    def __init__(
+        self, graph: Graph, registers: Registers, kernels: Mapping[Recipe, GpuVariant], helpers: GpuVariant
+    ):
+        self._registers, self._kernels, self._helpers = registers, kernels, helpers
+        self._nodes: list[Node] = []
+        self._words: list[Word] = []
+        self._narrow: list[int] = []
+        self.results = [task.work.result for task in graph.tasks if isinstance(task.work, Reduce)]
+        # The GPU writes its results straight into the host's memory.
+        self._pinned = cuda.cupy().cuda.alloc_pinned_memory(8 * len(self.results)) if self.results else None
+        ends: dict[int, list[int]] = {}  # the last nodes of each task
+        latest: dict[int, list[int]] = {}
+        for task in graph.tasks:
+            after = sorted({*latest.get(task.stream, ()), *(n for event in task.waits for n in ends[event])})
+            ends[task.number] = latest[task.stream] = self._add_task(task, after)
+        used = sorted({register for register, _ in self._words})
+        self._addresses = [register for register in used if register <= registers.scratch]
+        self._atoms = [atom for atom, register in registers.atoms.items() if register in used]
+        self._places = np.searchsorted(used, [register for register, _ in self._words])
+        self._constants = np.array([constant for _, constant in self._words], np.int64)
+        self._instances: dict[tuple[int, ...], tuple[CudaGraph, list[int]]] = {}
+
+    def _add(
+        self, function: Any, shape: tuple[int, int, int], arguments: Iterable[list[Word]], after: list[int]
+    ) -> list[int]:
+        first, places = len(self._words), []
+        for words in arguments:
+            places.append(len(self._words))
+            self._words += words
+        self._nodes.append(Node(function.ptr, *shape, places, slice(first, len(self._words)), after))
+        return [len(self._nodes) - 1]
+
+    def _add_task(self, task: Task, after: list[int]) -> list[int]:
+        work, registers = task.work, self._registers
+        if isinstance(work, Launch):
+            kernel = self._kernels[work.recipe]
+            for number, launch in enumerate(kernel.launches):
+                names = [name for name, _ in launch.arguments]
+                narrow = {name for name, atom in work.scalars if atom.dtype is DType.FLOAT32}
+                self._narrow += [len(self._words) + n for n, name in enumerate(names) if name in narrow]
+                blocks, shared_bytes = kernel.prepare(number, work.recipe.domain)
+                words = ([word] for word in registers.arguments(work, kernel, names, task.stream))
+                after = self._add(
+                    kernel.functions[number], (blocks, launch.threads, shared_bytes), words, after
+                )
+        elif isinstance(work, Copies):
+            ends = np.cumsum([-(-copy.target.size // _PER_BLOCK) for copy in work.copies]).tolist()
+            records = [word for copy in work.copies for word in registers.copy(copy)]
+            padding = [(ZERO, 0)] * (MOST_COPIES - len(ends))
+            batch = [
+                *((ZERO, end) for end in ends),
+                *padding,
+                *records,
+                *padding * (len(records) // len(ends)),
+            ]
+            after = self._add(self._helpers.function("sg_copy"), (ends[-1], _THREADS, 0), [batch], after)
+        elif isinstance(work, Reduce):
+            assert self._pinned is not None
+            function, record = self._helpers.function("sg_reduce"), registers.reduction(work)
+            result = (ZERO, self._pinned.ptr + 8 * self.results.index(work.result))
+            if (blocks := min(_MOST_PARTS, math.ceil(work.source.size / _PER_BLOCK))) > 1:
+                parts = registers.scratch_of(task.stream)
+                after = self._add(function, (blocks, _THREADS, 0), [[parts], record], after)
+                dtype = DType.FLOAT64 if work.result.dtype.is_float else DType.INT64
+                facts = [0, dtype, *Spans((0, 0), [(blocks, 1, 0)]).words()]
+                record = [parts, record[1], *((ZERO, int(n)) for n in facts)]
+            after = self._add(function, (1, _THREADS, 0), [[result], record], after)
+        return after
+
+    def launch(self, addresses: list[int], values: dict[Atom, Any], stream: Any) -> None:
+        if not self._nodes:
+            return
+        key, bits = (
+            tuple([addresses[n] for n in self._addresses]),
+            [_bits(values[atom]) for atom in self._atoms],
+        )
+        graph, known = self._instances.pop(key, (None, None))
+        if graph is None or known != bits:
+            words = np.array([*key, *bits], np.int64)[self._places] + self._constants
+            if self._narrow:
+                words[self._narrow] = words[self._narrow].view(np.float64).astype(np.float32).view(np.uint32)
+            if graph is None and len(self._instances) >= _MOST_INSTANCES:
+                graph = self._instances.pop(next(iter(self._instances)))[0]
+            if graph is None:
+                graph = CudaGraph(self._nodes, words)
+            else:
+                graph.update(words)
+        self._instances[key] = graph, bits
+        graph.launch(stream.ptr)
+        if self._pinned is not None:
+            stream.synchronize()
+            for number, result in enumerate(self.results):
+                (value,) = struct.unpack_from("d" if result.dtype.is_float else "q", self._pinned, 8 * number)
+                values[result] = result.dtype.numpy.type(value)
+
+
+def _bits(value: Any) -> int:
+    bits: int = (
+        struct.unpack("q", struct.pack("d", value))[0] if isinstance(value, np.floating) else int(value)
+    )
+    return bits
+
+
+class GpuPlan:
+    def __init__(
+        self, plan: LaunchPlan, kernels: Mapping[Recipe, GpuVariant], helpers: GpuVariant, waits: bool
+    ) -> None:
+        self._program, self._waits, self._lock = plan.program, waits, threading.Lock()
+        self._registers = registers = Registers(plan, kernels, threads=0, has_streams=True)
+        self._replays = {id(graph): _Replay(graph, registers, kernels, helpers) for graph in plan.graphs()}
+        self._swapped, self._device = list(swapped_slots(plan.program.body)), cuda.current_gpu().number
+
+    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any]) -> Finish:
+        """On CuPy's current stream. Local arrays come from its pool, which keeps each stream's memory apart."""
+        library, registers = cuda.cupy().cuda, self._registers
+        values = _Values(
+            {v: v.dtype.numpy.type(x) for v, x in zip(self._program.inputs, inputs, strict=True)}
+        )
+        with self._lock, cuda.reported(f"running `{self._program.name}`"), np.errstate(all="ignore"):
+            library.runtime.setDevice(self._device)  # which gives a new thread its context
+            block, stream = library.alloc(registers.bytes), library.get_current_stream()
+            words = [0] * registers.scratch + [block.ptr]
+            for slot, at in addresses.items():
+                words[slot + 1] = at
+            for slot, offset in registers.locals.items():
+                words[slot + 1] = block.ptr + offset
+            first = {words[slot + 1]: slot for slot in self._swapped}
+            status = self._walk(self._program.body, words, values, stream)
+            if self._waits:
+                stream.synchronize()
+        slots = {slot: first[words[slot + 1]] for slot in self._swapped}
+        return Finish(status, slots, [values.get(variable, 0) for variable in self._program.outputs])
+
+    def _walk(self, body: Iterable[Step], words: list[int], values: dict[Any, Any], stream: Any) -> int:
+        """Returns 0, `_LEFT`, or the status of a check that has failed."""
+        for step in body:
+            status = 0
+            match step:
+                case Graph():
+                    self._replays[id(step)].launch(words, values, stream)
+                case Compute(result, Call(op, operands, dtype)):
+                    values[result] = evaluate(op, [values[each] for each in operands], dtype)
+                case Compute(result, atom):
+                    values[result] = values[atom]
+                case Swap(moves):
+                    for slot, at in [(slot, words[source + 1]) for slot, source in moves]:
+                        words[slot + 1] = at
+                case Branch(condition, then, otherwise):
+                    status = self._walk(then if values[condition] else otherwise, words, values, stream)
+                case Repeat(trips, inner):
+                    left = values[trips] if trips else math.inf
+                    while left > 0 and not status:
+                        left, status = left - 1, self._walk(inner, words, values, stream)
+                    status = max(status, 0)
+                case Leave():
+                    status = _LEFT
+                case Check(condition, exit_):
+                    status = 0 if values[condition] else exit_
+            if status:
+                return status
+        return 0
+
+
+class _Values(dict[Atom, Any]):
+    def __missing__(self, atom: Literal | Scalar) -> Any:
+        return atom.dtype.numpy.type(atom.value if isinstance(atom, Literal) else 0)

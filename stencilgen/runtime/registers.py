@@ -1,0 +1,110 @@
+"""What both devices' replays share: an argument of a kernel is a register's content, plus a constant."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from stencilgen.codegen import symbols
+from stencilgen.ir.program import Atom, Copy, Reduce, Role, View
+from stencilgen.ir.types import Op
+from stencilgen.ir.views import offset_of
+from stencilgen.planning.plan import LaunchPlan
+from stencilgen.planning.work import Launch, Recipe
+from stencilgen.runtime.spans import find_spans
+
+Word = tuple[int, int]
+
+ZERO = 0
+_ALIGNMENT, _PAGE = 256, 4096
+_REDUCTIONS = (Op.ADD, Op.MIN, Op.MAX)
+
+
+class Kernel(Protocol):
+    @property
+    def scratch(self) -> Mapping[str, tuple[int, int]]:
+        """Bytes for each array: in all, and for each thread."""
+
+
+class Finish(NamedTuple):
+    """How a replay has ended. `slots` says which slot's first buffer each swapped slot has now."""
+
+    status: int
+    slots: dict[int, int]
+    outputs: Sequence[object]
+
+
+class Registers:
+    """After `ZERO` come the address in each slot, that of the kernels' scratch, and then the atoms.
+
+    Local buffers and scratch lie in one block of `bytes`. Each stream has scratch of its own.
+    """
+
+    def __init__(
+        self, plan: LaunchPlan, kernels: Mapping[Recipe, Kernel], threads: int, has_streams: bool
+    ) -> None:
+        self.buffers, self._threads, self._has_streams = plan.program.buffers, threads, has_streams
+        self.scratch = len(self.buffers) + 1
+        self.atoms: dict[Atom, int] = {}
+        sizes: dict[tuple[str, int], int] = {}
+        slots = [slot for slot in plan.slots() if self.buffers[slot].role is Role.LOCAL]
+        for buffer in (self.buffers[slot] for slot in slots):
+            sizes["local", buffer.memory] = max(buffer.bytes, sizes.get(("local", buffer.memory), 0))
+        for task in (task for graph in plan.graphs() for task in graph.tasks):
+            key, size = ("stream", task.stream * has_streams), _PAGE * 4 * isinstance(task.work, Reduce)
+            if isinstance(task.work, Launch):
+                size = sum(self._sizes(kernels[task.work.recipe]).values())
+            sizes[key] = max(size, sizes.get(key, 0))
+        self._starts, self.bytes = {}, 0
+        for key, size in sizes.items():
+            # Arrays a whole number of pages apart would compete for the same cache sets.
+            self._starts[key] = self.bytes
+            self.bytes += _aligned(size) + _ALIGNMENT * (size > 0 and _aligned(size) % _PAGE == 0)
+        self.locals = {slot: self._starts["local", self.buffers[slot].memory] for slot in slots}
+
+    def _sizes(self, kernel: Kernel) -> dict[str, int]:
+        return {
+            name: _aligned(fixed + each * self._threads) for name, (fixed, each) in kernel.scratch.items()
+        }
+
+    def of(self, atom: Atom) -> int:
+        return self.atoms.setdefault(atom, self.scratch + 1 + len(self.atoms))
+
+    def address(self, slot: int, offset: int) -> Word:
+        return slot + 1, offset * self.buffers[slot].dtype.size
+
+    def scratch_of(self, stream: int) -> Word:
+        return self.scratch, self._starts["stream", stream * self._has_streams]
+
+    def arguments(self, launch: Launch, kernel: Kernel, names: Sequence[str], stream: int) -> list[Word]:
+        words: dict[str, Word] = {name: (self.of(atom), 0) for name, atom in launch.scalars}
+        words[symbols.THREADS] = ZERO, self._threads
+        for (field, _, strides, _), operand in zip(launch.recipe.arguments, launch.operands, strict=True):
+            view = operand.view
+            words[field.name] = self.address(view.slot, offset_of(view, self.buffers[view.slot]))
+            if min(strides, default=1) <= 0:
+                words |= {
+                    name: (ZERO, n) for name, n in symbols.values(field.name, field, stride=strides).items()
+                }
+        register, start = self.scratch_of(stream)
+        for name, size in self._sizes(kernel).items():
+            words[name], start = (register, start), start + size
+        return [words[name] for name in names]
+
+    def copy(self, copy: Copy) -> list[Word]:
+        """The target, the source or the value, whether it is a fill, the type, and the spans."""
+        target, source = copy.target, copy.source
+        spans = find_spans(self.buffers, target, source if isinstance(source, View) else None)
+        origin = (
+            self.address(source.slot, spans.offsets[1]) if isinstance(source, View) else (self.of(source), 0)
+        )
+        facts = [not isinstance(source, View), self.buffers[target.slot].dtype, *spans.words()]
+        return [self.address(target.slot, spans.offsets[0]), origin, *((ZERO, int(n)) for n in facts)]
+
+    def reduction(self, reduce: Reduce) -> list[Word]:
+        """The source, the operator, whether to take absolute values, the type, and the spans."""
+        spans, slot = find_spans(self.buffers, reduce.source, None), reduce.source.slot
+        facts = [_REDUCTIONS.index(reduce.op), reduce.absolute, self.buffers[slot].dtype, *spans.words()]
+        return [self.address(slot, spans.offsets[0]), *((ZERO, int(n)) for n in facts)]
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
