@@ -11,8 +11,23 @@ struct Copies {
   Copy copies[most_copies];
 };
 
-SG_INLINE void find(const Spans& spans, int64_t element, int64_t& first, int64_t& second, bool is_huge) {
-  is_huge ? locate<uint64_t>(spans, element, first, second) : locate<unsigned>(spans, element, first, second);
+struct Offsets {
+  int64_t first, second;
+};
+
+__device__ __noinline__ Offsets find_slowly(const Spans& spans, uint64_t element) {
+  Offsets offsets;
+  locate(spans, element, offsets.first, offsets.second);
+  return offsets;
+}
+
+SG_INLINE Offsets find(const Spans& spans, int64_t element) {
+  if (element >> 31 || spans.rank > 3 || spans.dimensions[0].size >> 31 || spans.dimensions[1].size >> 31)
+    return find_slowly(spans, element);
+  const auto &x = spans.dimensions[0], &y = spans.dimensions[1], &z = spans.dimensions[2];
+  const unsigned row = unsigned(element) / unsigned(x.size), plane = row / unsigned(y.size);
+  const unsigned i = element - row * x.size, j = row - plane * y.size;
+  return {i * x.first + j * y.first + plane * z.first, i * x.second + j * y.second + plane * z.second};
 }
 
 extern "C" __global__ void __launch_bounds__(threads) sg_copy(const __grid_constant__ Copies batch) {
@@ -22,50 +37,55 @@ extern "C" __global__ void __launch_bounds__(threads) sg_copy(const __grid_const
   const Copy& copy = batch.copies[number];
   const int64_t start = (blockIdx.x - (number ? batch.end[number - 1] : 0)) * (threads * each) + threadIdx.x;
   const int64_t total = count(copy.spans);
-  int64_t to[each], from[each];
+  Offsets at[each];
 #pragma unroll
-  for (int n = 0; n < each; ++n) find(copy.spans, start + n * threads, to[n], from[n], total >> 31);
+  for (int n = 0; n < each; ++n) at[n] = find(copy.spans, start + n * threads);
   with_type(copy.type, [&](auto zero) {
     using T = decltype(zero);
     T values[each];
 #pragma unroll
     for (int n = 0; n < each; ++n)
-      values[n] = copy.is_fill || start + n * threads >= total ? get<T>(copy.value) : static_cast<const T*>(copy.source)[from[n]];
+      values[n] = copy.is_fill || start + n * threads >= total ? get<T>(copy.value) : static_cast<const T*>(copy.source)[at[n].second];
 #pragma unroll
     for (int n = 0; n < each; ++n)
-      if (start + n * threads < total) static_cast<T*>(copy.target)[to[n]] = values[n];
+      if (start + n * threads < total) static_cast<T*>(copy.target)[at[n].first] = values[n];
   });
+}
+
+template <class W> SG_INLINE void reduce(Value* results, const Reduction& reduction, Value* parts) {
+  const int64_t total = count(reduction.spans);
+  W result = 0;
+#pragma unroll 1
+  for (int64_t start = blockIdx.x * (threads * each), trip = 0; start < total; start += gridDim.x * (threads * each), ++trip) {
+    int64_t at[each];
+    W values[each];
+    // Beyond the end, the first element stands in. That leaves a minimum or a maximum as it is.
+#pragma unroll
+    for (int n = 0; n < each; ++n) at[n] = start + n * threads + threadIdx.x < total ? find(reduction.spans, start + n * threads + threadIdx.x).first : 0;
+    with_type(reduction.type, [&](auto zero) {
+      if constexpr (is_real<decltype(zero)> == is_real<W>)
+#pragma unroll
+        for (int n = 0; n < each; ++n) values[n] = static_cast<const decltype(zero)*>(reduction.source)[at[n]];
+    });
+#pragma unroll
+    for (int n = 0; n < each; ++n) {
+      const W value = reduction.is_absolute ? sg::abs(values[n]) : values[n];
+      if (reduction.op != sum || start + n * threads + threadIdx.x < total)
+        result = reduction.op == sum || trip || n ? combine(reduction.op, result, value) : value;
+    }
+  }
+#pragma unroll 1
+  for (int half = threads / 2; half; half /= 2) {
+    parts[threadIdx.x] = put(result);
+    __syncthreads();
+    if (threadIdx.x < half) result = combine(reduction.op, result, get<W>(parts[threadIdx.x + half]));
+    __syncthreads();
+  }
+  if (threadIdx.x == 0) results[blockIdx.x] = put(result);
 }
 
 // Each block leaves one value. A second launch, of one block, reduces those.
 extern "C" __global__ void __launch_bounds__(threads) sg_reduce(Value* results, const __grid_constant__ Reduction reduction) {
   __shared__ Value parts[threads];
-  with_type(reduction.type, [&](auto zero) {
-    using T = decltype(zero);
-    using W = widest<T>;
-    const int64_t total = count(reduction.spans);
-    auto at = [&](int64_t element) {
-      int64_t offset, unused;
-      find(reduction.spans, element, offset, unused, total >> 31);
-      const W value = static_cast<const T*>(reduction.source)[offset];
-      return reduction.is_absolute ? sg::abs(value) : value;
-    };
-    const W neutral = reduction.op == sum ? 0 : at(0);
-    W result = neutral;
-#pragma unroll 1
-    for (int64_t start = blockIdx.x * (threads * each) + threadIdx.x; start < total; start += gridDim.x * (threads * each)) {
-      W values[each];
-#pragma unroll
-      for (int n = 0; n < each; ++n) values[n] = start + n * threads < total ? at(start + n * threads) : neutral;
-#pragma unroll
-      for (int n = 0; n < each; ++n) result = combine(reduction.op, result, values[n]);
-    }
-    for (int half = threads / 2; half; half /= 2) {
-      parts[threadIdx.x] = put(result);
-      __syncthreads();
-      if (threadIdx.x < half) result = combine(reduction.op, result, get<W>(parts[threadIdx.x + half]));
-      __syncthreads();
-    }
-    if (threadIdx.x == 0) results[blockIdx.x] = put(result);
-  });
+  reduction.type >= float32_type ? reduce<double>(results, reduction, parts) : reduce<int64_t>(results, reduction, parts);
 }

@@ -24,7 +24,7 @@ union Value {
   int64_t integer;
   double real;
 };
-template <class T> constexpr bool is_real = T(0.5) != 0;
+template <class T> constexpr bool is_real = T(0.5) == 0.5;
 template <class T> SG_INLINE T get(Value value) { return is_real<T> ? T(value.real) : T(value.integer); }
 template <class T> SG_INLINE Value put(T x) {
   Value value;
@@ -49,6 +49,7 @@ SG_INLINE int64_t count(const Spans& spans) {
 // Finds an element in both views.
 template <class Index> SG_INLINE void locate(const Spans& spans, Index element, int64_t& first, int64_t& second) {
   first = second = 0;
+#pragma unroll 1
   for (int n = 0; n < spans.rank; ++n) {
     const Index size = spans.dimensions[n].size, rest = n + 1 < spans.rank ? element / size : 0;
     first += int64_t(element - rest * size) * spans.dimensions[n].first;
