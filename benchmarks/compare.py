@@ -6,6 +6,8 @@
 
 Each row compares with whichever GT4Py backend is fastest on it, built for this processor.
 "of copy" is a row's least possible traffic per second, as a share of the fastest copy seen.
+With --model, our step is a `stencilgen.program`. "stepwise" is the same step undecorated, one stencil at a
+time, and "gain" is the program's speed-up over that.
 The last line is the geometric mean of the speed-ups, `copy` left out.
 The exit status is 1 when results differ or that mean is below --at-least.
 """
@@ -63,21 +65,27 @@ def command(options, backend, domains, names):
     return arguments + (["--memory"] if options.memory else [])
 
 
-def run_ours(options, domains, names):
+def run_ours(options, domains, names, as_program=False):
     with tempfile.TemporaryDirectory() as empty:
         settings = {"STENCIL_DSL": "stencilgen"} | ({"STENCILGEN_CACHE": empty} if options.cold else {})
         arguments = command(options, options.backend or f"dace:{options.device}", domains, names)
-        return run(sys.executable, arguments, PEER_CACHE, settings)
+        return run(sys.executable, arguments + (["--program"] if as_program else []), PEER_CACHE, settings)
 
 
-def run_ours_apart(options):
+def run_ours_apart(options, as_program=False):
     """A process for each row, so that each pays for its imports and has its own peak of memory."""
     names = [options.model] if options.model else options.only
     rows = {}
     for name in names or importlib.import_module(options.module).WORKLOADS:
         for domain in options.domain or [None]:
-            rows |= run_ours(options, domain and [domain], [name])
+            rows |= run_ours(options, domain and [domain], [name], as_program)
     return rows
+
+
+def time_ours(options, as_program):
+    if options.cold:
+        return run_ours_apart(options, as_program)
+    return run_ours(options, options.domain, options.only, as_program)
 
 
 def run_peer(options, backend):
@@ -90,8 +98,8 @@ def run_peer(options, backend):
         return run(options.peer_python, arguments, empty, settings | {"GT_CACHE_ROOT": empty})
 
 
-def print_times(options, ours, peers):
-    """Returns the exit status."""
+def print_times(options, ours, peers, stepwise=None):
+    """Returns the exit status. `stepwise` holds the rows of a model's undecorated step."""
     key, unit, scale, what = "ms", "ms", 1, "GT4Py's fastest backend"
     if options.cold:
         key, unit, what = "build_s", "s", "GT4Py's fastest build"
@@ -99,7 +107,8 @@ def print_times(options, ours, peers):
         unit, scale, what = "us", 1e3, "GT4Py's cheapest call"
     speedups, differing = [], []
     times = f"{unit:>9} {'GT4Py ' + unit:>9}"
-    print(f"{'workload':18} {'domain':14} {times} {'speed-up':>8} {'of copy':>8}  backend")
+    extra = f" {'stepwise ' + unit:>11} {'gain':>6}" if stepwise else ""
+    print(f"{'workload':18} {'domain':14} {times} {'speed-up':>8} {'of copy':>8}{extra}  backend")
     for (name, domain), row in ours.items():
         best = min((rows[name, domain] for rows in peers), key=lambda peer: peer[key])
         copies = [rows["copy", domain]["GB/s"] for rows in (ours, *peers) if ("copy", domain) in rows]
@@ -107,11 +116,15 @@ def print_times(options, ours, peers):
         speedup = best[key] / row[key]
         if name != "copy":
             speedups.append(speedup)
-        if not np.allclose(row["checksum"], best["checksum"], rtol=1e-7, atol=1e-7):
+        others = [rows[name, domain] for rows in peers]
+        if stepwise:
+            others.append(undecorated := stepwise[name, domain])
+            extra = f" {undecorated[key] * scale:11.3f} {undecorated[key] / row[key]:6.2f}"
+        if not all(np.allclose(row["checksum"], each["checksum"], rtol=1e-7, atol=1e-7) for each in others):
             differing.append(name)
         print(
             f"{name:18} {domain:14} {row[key] * scale:9.3f} {best[key] * scale:9.3f} {speedup:8.2f}"
-            f" {share:>8}  {best['backend']}"
+            f" {share:>8}{extra}  {best['backend']}"
         )
     mean = statistics.geometric_mean(speedups) if speedups else float("nan")
     warning = f"; RESULTS DIFFER: {', '.join(differing)}" if differing else ""
@@ -164,9 +177,10 @@ def main():
         run_ours(options, options.domain, options.only)  # warms the cache
         print_memory(run_ours_apart(options))
         return 0
-    ours = run_ours_apart(options) if options.cold else run_ours(options, options.domain, options.only)
+    ours = time_ours(options, as_program=bool(options.model))
+    stepwise = time_ours(options, as_program=False) if options.model else None
     backends = options.peer_backends or PEER_BACKENDS[options.device, options.layout]
-    return print_times(options, ours, [run_peer(options, backend) for backend in backends])
+    return print_times(options, ours, [run_peer(options, backend) for backend in backends], stepwise)
 
 
 if __name__ == "__main__":

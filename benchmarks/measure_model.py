@@ -1,6 +1,8 @@
 """Times one step of a model; prints one JSON line in the form that measure.py uses.
 
-python measure_model.py dace:cpu --module density_current
+python measure_model.py dace:cpu --module density_current --program
+
+With --program the step is compiled whole by `stencilgen.program`.
 """
 
 import argparse
@@ -18,6 +20,7 @@ def main():
     parser.add_argument("--module", default="density_current")
     parser.add_argument("--domain", nargs="+")
     parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--program", action="store_true")
     options = parser.parse_args()
     module = importlib.import_module(options.module)
     xp, wait = array_module(options.backend), waiter(options.backend)
@@ -25,10 +28,11 @@ def main():
     for shape in shapes or [module.BENCH_SHAPE]:
         start = time.perf_counter()
         model = module.Model(options.backend, shape)
-        model.step()
+        step = importlib.import_module("stencilgen").program(model.step) if options.program else model.step
+        step()
         wait()
         build_s = time.perf_counter() - start
-        seconds = median_seconds(model.step, options.repeats, wait)
+        seconds = median_seconds(step, options.repeats, wait)
         row = {
             "dsl": NAME,
             "backend": options.backend,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import compare
 import density_current
+import long_program
 import measure
 import numpy as np
 import pytest
@@ -69,6 +70,27 @@ def test_model_reports_a_checksum_for_each_field(tmp_path):
     assert len(json.loads(line)["checksum"]) == 5
 
 
+def test_model_has_the_same_checksum_as_a_program(tmp_path):
+    arguments = ("dace:cpu", "--domain", "8x4x8", "--repeats", "1")
+    stepwise, whole = (
+        json.loads(script("measure_model.py", *arguments, *flag, folder=tmp_path)[0])["checksum"]
+        for flag in ([], ["--program"])
+    )
+    np.testing.assert_allclose(whole, stepwise, rtol=1e-7, atol=1e-7)
+
+
+def test_long_program_has_distinct_stencils():
+    definitions = long_program.module_source(300, calls=1).split("@gtscript.stencil")[1:]
+    bodies = {text.partition("):\n")[2].partition("\n\n")[0] for text in definitions}
+    assert len(bodies) == 300
+
+
+def test_long_program_reports_each_start(tmp_path):
+    lines = script("long_program.py", "--stencils", "5", "--calls", "2", folder=tmp_path)
+    assert [line.partition(":")[0] for line in lines[1:4]] == ["cold plan", "cold call", "warm start"]
+    assert lines[-1] == "results agree with the undecorated step on numpy"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_report_sees_temporaries(tmp_path):
     arguments = ("cpu", "--memory", "--backend", "numpy", "--only", "hdiff", "--domain", "128x128x32")
@@ -92,3 +114,15 @@ def test_table_takes_the_fastest_peer(checksum, at_least, status, last_line, cap
     peers = [rows(9.0, checksum), rows(4.0, checksum)]
     assert compare.print_times(compare.parse_options(), rows(2.0, 1.0), peers) == status
     assert capsys.readouterr().out.splitlines()[-1] == last_line
+
+
+@pytest.mark.parametrize(("checksum", "warning"), [(1.0, ""), (1.001, "; RESULTS DIFFER: model")])
+def test_table_gives_the_gain_over_the_stepwise_run(checksum, warning, capsys, monkeypatch):
+    def rows(ms, checksum=1.0):
+        return {("model", "1x1x1"): {"ms": ms, "checksum": [2.0, checksum], "backend": "any"}}
+
+    monkeypatch.setattr(sys, "argv", ["compare.py", "cpu", "--model", "model"])
+    status = compare.print_times(compare.parse_options(), rows(2.0), [rows(8.0)], rows(3.0, checksum))
+    _, row, last_line = capsys.readouterr().out.splitlines()
+    assert row.split()[-3:] == ["3.000", "1.50", "any"]
+    assert (status, last_line) == (bool(warning), f"4.00x GT4Py's fastest backend{warning}")
