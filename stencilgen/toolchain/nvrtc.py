@@ -46,7 +46,7 @@ def build_gpu_program(
     (folder / SOURCE).write_text(program.source, encoding="utf-8")
     handle = nvrtc.createProgram(program.source, SOURCE, [], [])
     try:
-        nvrtc.compileProgram(handle, compile_options(architecture, strict))
+        nvrtc.compileProgram(handle, [*compile_options(architecture, strict), "-default-device"])
         (folder / CUBIN).write_bytes(nvrtc.getCUBIN(handle) + b"\0")  # CuPy drops the last byte
     except nvrtc.NVRTCError as problem:
         hint = "If CUDA is not older than the GPU, this is a fault in stencilgen."
