@@ -1,0 +1,141 @@
+"""Adds a kernel's library node to a state, with its memlets. A stencil's graph and a program's share this."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import dace
+import sympy
+
+from stencilgen.analysis.footprint import Domain
+from stencilgen.codegen.names import Names
+from stencilgen.ir.nodes import Bound, Field, K, Range, Scalar
+from stencilgen.ir.traversal import uses
+from stencilgen.ir.types import DType
+from stencilgen.schedule.kernel import Buffer, CpuSchedule, GpuSchedule, Kernel, Operand, Place, loops_of
+from stencilgen.schedule.serialization import dump_kernel
+from stencilgen.sdfg.debuginfo import debug_info, located
+from stencilgen.sdfg.node import IN_PREFIX, OUT_PREFIX, StencilKernel
+from stencilgen.span import Span
+
+AddAccess = Callable[[dace.SDFGState, str, bool, Span | None], Any]
+"""Adds an access node for the data of this name, which is written or else read."""
+
+
+class Port(NamedTuple):
+    """The data that stands for one of a kernel's names. The domain starts at `origin` in a field of `shape`.
+
+    Unless the field is all of the data, `slices` has its first index and its step in each dimension.
+    """
+
+    data: str
+    shape: Sequence[Any] = (1,)
+    origin: Sequence[Any] = ()
+    slices: Sequence[tuple[int, int]] = ()
+
+    def memlet(self, box: Sequence[tuple[Any, Any]] = (), is_dynamic: bool = False) -> dace.Memlet:
+        """`box` has the field's first and last index in the leading dimensions. The others are whole."""
+        box = [*box, *((0, size - 1) for size in self.shape[len(box) :])]
+        slices = zip(box, self.slices or [(0, 1)] * len(box), strict=True)
+        ranges = [(at + first * step, at + last * step, step) for (first, last), (at, step) in slices]
+        return dace.Memlet(data=self.data, subset=dace.subsets.Range(ranges), dynamic=is_dynamic)
+
+
+def dace_type(dtype: DType) -> dace.typeclass:
+    return dace.bool_ if dtype is DType.BOOL else getattr(dace, str(dtype))
+
+
+def position(bound: Bound | None, size: Any) -> Any:
+    assert bound is not None
+    return bound.offset + (size if bound.from_end else 0)
+
+
+def stored_buffers(kernel: Kernel) -> list[Buffer]:
+    return [buffer for buffer in kernel.buffers if buffer.place is Place.MEMORY]
+
+
+def count_workers(
+    schedule: CpuSchedule | GpuSchedule, domain: Sequence[Any], threads: Callable[[], Any]
+) -> Any:
+    if isinstance(schedule, CpuSchedule):
+        return threads() if schedule.width or schedule.levels else 1
+    spans = zip(domain, schedule.spans, strict=True)
+    tiles = math.prod(dace.symbolic.int_ceil(size, span) for size, span in spans if span)
+    return sympy.Min(tiles, schedule.most_blocks) if schedule.most_blocks else tiles
+
+
+def make_node(
+    label: str, kernel: Kernel, names: Names, domain: Sequence[Any], smallest: Domain, workers: Any
+) -> StencilKernel:
+    """`names` gives the stems of the connectors."""
+    used: list[Field | Scalar] = [
+        *(operand.field for operand in kernel.operands),
+        *kernel.scalars,
+        *(buffer.field for buffer in kernel.buffers),
+    ]
+    node = StencilKernel(label)
+    node.kernel = dump_kernel(kernel, {item.name: names[item.name] for item in used})
+    node.device = dace.DeviceType.CPU if isinstance(kernel.schedule, CpuSchedule) else dace.DeviceType.GPU
+    node.domain, node.smallest, node.workers = tuple(domain), smallest, workers
+    located(node, debug_info(kernel.span))
+    return node
+
+
+def add_node(
+    state: dace.SDFGState,
+    node: StencilKernel,
+    kernel: Kernel,
+    names: Names,
+    ports: Mapping[str, Port],
+    add_access: AddAccess,
+) -> None:
+    """`ports` has one for each of the kernel's operands, scalars and stored buffers."""
+    state.add_node(node)
+    first_use: dict[tuple[str, bool], Span | None] = {}
+    for _, _, loop in loops_of(kernel.sweeps):
+        for access, is_write, _ in uses(loop.body):
+            first_use.setdefault((access.name, is_write), access.span)
+
+    def connect(item: Field | Scalar, memlet: dace.Memlet, is_write: bool) -> None:
+        access = add_access(state, memlet.data, is_write, first_use.get((item.name, is_write)) or item.span)
+        stem, kind = (
+            names[item.name],
+            dace.pointer(dace_type(item.dtype)) if isinstance(item, Field) else None,
+        )
+        if is_write:
+            node.add_out_connector(OUT_PREFIX + stem, kind)
+            state.add_edge(node, OUT_PREFIX + stem, access, None, memlet)
+        else:
+            node.add_in_connector(IN_PREFIX + stem, kind)
+            state.add_edge(access, None, node, IN_PREFIX + stem, memlet)
+
+    starts = []
+    for operand in kernel.operands:
+        port = ports[operand.field.name]
+        # What is only partly overwritten is an input too: the rest of it must survive.
+        read = operand.reads if operand.reads is not None or operand.fills else operand.writes
+        for window, is_write in ((read, False), (operand.writes, True)):
+            if window is not None:
+                box, is_exact = _box(operand, window, port, node.domain)
+                is_dynamic = not is_exact or (is_write and not operand.fills)
+                connect(operand.field, port.memlet(box, is_dynamic), is_write)
+        starts += [first - at for (first, _), at in zip(box, port.origin, strict=True)]
+    node.starts = tuple(starts)
+    for scalar in kernel.scalars:
+        connect(scalar, ports[scalar.name].memlet(), False)
+    for buffer in stored_buffers(kernel):
+        connect(buffer.field, ports[buffer.field.name].memlet(), True)
+
+
+def _box(
+    operand: Operand, window: tuple[Range, ...], port: Port, domain: Sequence[Any]
+) -> tuple[list[tuple[Any, Any]], bool]:
+    """The elements that the kernel may touch, and no more; and whether the window alone has settled them."""
+    is_unreached = any(limits.start == limits.stop for limits in window)
+    box = [
+        (0, size - 1)
+        if is_unreached or (axis == K and operand.clamped)
+        else (at + position(limits.start, domain[axis]), at + position(limits.stop, domain[axis]) - 1)
+        for axis, limits, at, size in zip(operand.field.axes, window, port.origin, port.shape, strict=False)
+    ]
+    return box, not (is_unreached or operand.clamped)
