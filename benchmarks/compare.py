@@ -120,8 +120,10 @@ def print_times(options, ours, peers, stepwise=None):
         if stepwise:
             others.append(undecorated := stepwise[name, domain])
             extra = f" {undecorated[key] * scale:11.3f} {undecorated[key] / row[key]:6.2f}"
-        if not all(np.allclose(row["checksum"], each["checksum"], rtol=1e-7, atol=1e-7) for each in others):
-            differing.append(name)
+        for other in others:
+            if not np.allclose(row["checksum"], other["checksum"], rtol=1e-7, atol=1e-7):
+                differing.append(name)
+                print(f"{row['checksum']} against {other['checksum']} on {other['backend']}", file=sys.stderr)
         print(
             f"{name:18} {domain:14} {row[key] * scale:9.3f} {best[key] * scale:9.3f} {speedup:8.2f}"
             f" {share:>8}{extra}  {best['backend']}"

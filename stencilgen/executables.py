@@ -1,4 +1,4 @@
-"""Makes a launch plan ready to run. Its kernels are cached one by one, and missing ones compile in parallel."""
+"""Makes a launch plan ready to run. Kernels are cached one by one, and compiled in parallel."""
 
 import functools
 import hashlib
@@ -76,6 +76,7 @@ def _kernels(
     return kernels
 
 
+@pipeline.without_collection()
 def _generate_for_cpu(recipe: Recipe) -> Build:
     from stencilgen.sdfg.generation import generate_cpu_program, lend_scratch
 
@@ -89,6 +90,7 @@ def _generate_for_cpu(recipe: Recipe) -> Build:
         )
 
 
+@pipeline.without_collection()
 def _generate_for_gpu(gpu: cuda.Gpu, recipe: Recipe) -> Build:
     from stencilgen.sdfg.generation import generate_gpu_program, lend_scratch
 

@@ -110,7 +110,10 @@ class Site:
                 self.limit, self.variants = min(deepest, self.limit - 1), []
             if not self.limit:
                 return None
-            stretch = capture(self.start, variables.__closure__ or (), variables, self.limit, is_running=True)
+            with pipeline.without_collection():
+                stretch = capture(
+                    self.start, variables.__closure__ or (), variables, self.limit, is_running=True
+                )
             part = (
                 Part(stretch.captured, hosts.workspace)
                 if stretch.captured and self._pays(stretch.captured)

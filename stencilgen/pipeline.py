@@ -1,9 +1,11 @@
 """The whole compiler, read top to bottom. DaCe is imported only by the steps that build a graph."""
 
+import contextlib
+import gc
 import hashlib
 import inspect
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -57,6 +59,18 @@ if TYPE_CHECKING:
 
 DACE_LOCK = threading.RLock()
 """DaCe's settings and registries are global."""
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Compiling makes many objects that live on, which Python's collector would visit again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass(frozen=True)
@@ -116,6 +130,7 @@ def _check_footprint(source: Stencil, lowered: Lowered) -> None:
             raise BuildError(message, source.span, 'Please report it. The "numpy" backend is not affected.')
 
 
+@without_collection()
 def plan_program(program: Program) -> LaunchPlan:
     """A captured program to a checked plan. Its kernels are recipes, which `lower_recipe` takes further."""
     program = forward_copies(program)
@@ -140,7 +155,7 @@ def lower_recipe(recipe: Recipe, device: Device, shared_bytes: int = 0) -> Lower
 
 
 def recipe_graph(recipe: Recipe, lowered: Lowered) -> "SDFG":
-    """The graph that a launch runs. It knows all but the number of threads, and strides that are not positive."""
+    """The graph that a launch runs. Only the threads, and strides below 1, are left open."""
     known = dict(zip(symbols.DOMAIN, recipe.domain, strict=True))
     for field, shape, strides, origin in recipe.arguments:
         known |= symbols.values(field.name, field, size=shape, origin=origin)
@@ -186,12 +201,12 @@ def to_sdfg(
         return build_graph(lowered, mode, {symbols.THREADS: machine.thread_count()}, placement)
 
 
-def program_to_sdfg(plan: LaunchPlan) -> "SDFG":
+def program_to_sdfg(plan: LaunchPlan, parameters: Sequence[str]) -> "SDFG":
     from stencilgen.sdfg.programs import build_program_sdfg
 
     kernels = {recipe: lower_recipe(recipe, plan.program.device) for recipe in plan.recipes()}
     with DACE_LOCK:
-        return build_program_sdfg(plan, kernels, machine.thread_count())
+        return build_program_sdfg(plan, kernels, machine.thread_count(), parameters)
 
 
 def make_target(device: Device, order: tuple[int, ...], strict: bool, domain: Domain) -> Target:

@@ -113,7 +113,8 @@ class Program(Wrapper, Generic[Result]):
 
     def to_sdfg(self, /, *args: Any, **kwargs: Any) -> "SDFG":
         """That plan as one unexpanded graph, in `Mode.ORCHESTRATED`."""
-        return pipeline.program_to_sdfg(self.plan(*args, **kwargs))
+        parameters = inspect.signature(self._function, follow_wrapped=False).parameters
+        return pipeline.program_to_sdfg(self.plan(*args, **kwargs), list(parameters))
 
     def report(self) -> str:
         """The plans that calls have run so far, and each statement that ran in Python, with the reason."""
@@ -124,9 +125,8 @@ class Program(Wrapper, Generic[Result]):
                 lines[f"python {place}: what it is specialised on changes too often"] = None
             for stretch, part in site.variants:
                 if part:
-                    lines[
-                        f"compiled {place} to line {site.start.body[stretch.count - 1].end_lineno}\n{part.plan}"
-                    ] = None
+                    last = site.start.body[stretch.count - 1].end_lineno
+                    lines[f"compiled {place} to line {last}\n{part.plan}"] = None
                 elif stretch.obstacle and not stretch.count:
                     lines[f"python {stretch.obstacle[0]}: {stretch.obstacle[1]}"] = None
         return "\n".join(lines)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from stencilgen.ir.nodes import Access, Call, Expr, Stmt
+from stencilgen.ir.nodes import Access, Call, Expr, Literal, Stmt
 from stencilgen.ir.traversal import expressions, walk
-from stencilgen.ir.types import LIBRARY_FUNCTIONS, Op
+from stencilgen.ir.types import LIBRARY_FUNCTIONS, DType, Op
 
 _DEAR = LIBRARY_FUNCTIONS | {Op.POW, Op.MOD}
 _COSTS = {Op.DIV: 8, Op.SQRT: 10} | dict.fromkeys(_DEAR, 40)
@@ -21,7 +21,10 @@ def holds_dear(expr: Expr) -> bool:
 
 def node_cost(expr: Expr) -> int:
     if isinstance(expr, Call):
-        return _COSTS.get(expr.op, 1)
+        is_by_constant = (
+            expr.op is Op.DIV and expr.dtype is DType.FLOAT64 and isinstance(expr.args[1], Literal)
+        )
+        return 2 if is_by_constant else _COSTS.get(expr.op, 1)
     return int(isinstance(expr, Access) and not expr.is_plain)
 
 

@@ -12,7 +12,7 @@ from stencilgen.analysis.ranges import Interval, covered, merged
 from stencilgen.ir import views
 from stencilgen.ir.nodes import Assign, Field, If, K, Order, Region, Stmt
 from stencilgen.ir.program import Atom, Operand, Part, Routine, Run, View
-from stencilgen.ir.traversal import expressions, statements, uses
+from stencilgen.ir.traversal import expressions, statements, uses, written
 from stencilgen.span import Span
 
 
@@ -20,7 +20,7 @@ from stencilgen.span import Span
 class FieldUsage:
     """`exposed` bounds the reads of values that the call has not written itself.
 
-    The levels in `filled` are sure to be written, in every column. `reach` is how far beyond a tile it is read.
+    The levels in `filled` are sure to be written, in every column. It is read `reach` beyond a tile.
     """
 
     touched: Window
@@ -29,6 +29,7 @@ class FieldUsage:
     filled: tuple[Interval, ...]
     reach: Halo
     is_clamped: bool
+    is_vertical: bool
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Usage:
 
     fields: Mapping[str, FieldUsage]
     work: int
-    has_sweeps: bool
+    has_ordered_levels: bool
     has_dear_calls: bool
     can_tile: bool
     indexes_temporaries: bool
@@ -76,6 +77,7 @@ def find_usage(routine: Routine, domain: Domain) -> Usage:
             so_far |= _surely_written([placed.stmt])
         for name in ever & arguments.keys():
             filled[name] = merged([*filled[name], levels])
+    vertical = {use.access.name for use in uses(body) if use.access.is_vertical}
     fields = {
         name: FieldUsage(
             touched,
@@ -84,6 +86,7 @@ def find_usage(routine: Routine, domain: Domain) -> Usage:
             tuple(filled[name]),
             join(reaches.get(name, NO_HALO), NO_HALO),
             name in everything.clamped and K in arguments[name].axes,
+            name in vertical,
         )
         for name in arguments
         if (touched := everything.touched(name))
@@ -92,7 +95,7 @@ def find_usage(routine: Routine, domain: Domain) -> Usage:
     return Usage(
         fields,
         work,
-        any(block.order is not Order.PARALLEL for block in stencil.blocks),
+        any(block.order is not Order.PARALLEL for block in stencil.blocks) or bool(vertical & written(body)),
         any(map(is_dear, expressions(body))),
         reached == fields.keys() and not (has_regions and any(outputs_in_halo(stencil, None))),
         bool(everything.clamped - arguments.keys()),

@@ -113,7 +113,7 @@ def set_attribute(trace: Trace, owner: Value, name: str, value: Value, call: Cal
 def special_method(trace: Trace, owner: Value, name: str) -> Bound | None:
     """A method such as `__call__`, if the object's class has written it in Python."""
     if isinstance(owner, Object) and isinstance(lookup(type(owner.value).__mro__, name), types.FunctionType):
-        return Bound(trace.guards.read("getattr(type({}), {})", owner, name), owner)
+        return Bound(trace.guards.read("getattr(type({}), {})", owner, name), (owner,))
     return None
 
 
@@ -125,4 +125,4 @@ def inherited(trace: Trace, base: Value, owner: Value, name: str) -> Bound:
         lookup(classes[classes.index(start) + 1 :], name), types.FunctionType
     ):
         raise Unsupported(f"`super().{name}` is no plain method")
-    return Bound(trace.guards.read("getattr(super({}, {}), {}).__func__", start, owner, name), owner)
+    return Bound(trace.guards.read("getattr(super({}, {}), {}).__func__", start, owner, name), (owner,))

@@ -1,4 +1,4 @@
-"""Settles a capture's buffers: which of the caller's overlap, which outlive the program, and their layouts."""
+"""Settles a capture's buffers: which overlap, which outlive the program, and their layouts."""
 
 import weakref
 from collections import Counter

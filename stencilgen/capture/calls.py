@@ -32,7 +32,7 @@ def call(
     if isinstance(callee, Method):
         return library.call_method(trace, callee, arguments, keywords)
     if isinstance(callee, Bound):
-        return again(callee.function, [callee.owner, *arguments], keywords)
+        return again(callee.function, [*callee.arguments, *arguments], dict(callee.keywords) | keywords)
     if isinstance(callee, Closure):
         inner = _frame(frame, callee.definition, callee.frame.function)
         inner.places = dict(callee.places)
@@ -44,6 +44,9 @@ def call(
             frame, callee, arguments, lambda function, given: again(function, given, {}), bool(keywords)
         )
     found = callee.value if isinstance(callee, Object) else callee
+    if found is functools.partial and arguments and heap.plain(trace, callee):
+        pairs = tuple((name, heap.kept(value)) for name, value in keywords.items())
+        return Bound(arguments[0], tuple(map(heap.kept, arguments[1:])), pairs)
     if isinstance(found, types.FunctionType) and not is_library_code(found):
         return run_body(_enter(frame, guards.read("{}", callee), arguments, keywords))
     if isinstance(callee, Object):

@@ -4,6 +4,7 @@ import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from stencilgen.capture import arrays, attributes, elementwise, heap, joins, library, scalars
@@ -52,10 +53,11 @@ class Expressions:
 
     def condition(self, node: ast.expr) -> bool | Atom:
         if isinstance(node, ast.BoolOp):
-            return self.truth(
-                self._chain(node.op, [lambda n=n: self._as_value(self.condition(n)) for n in node.values])
-            )  # type: ignore[misc]
+            return self.truth(self._chain(node.op, [partial(self._tested, each) for each in node.values]))
         return self.truth(self.value(node))
+
+    def _tested(self, node: ast.expr) -> Value:
+        return self._as_value(self.condition(node))
 
     def truth(self, value: Value) -> bool | Atom:
         trace, kind = self.trace, heap.type_of(value)
@@ -235,7 +237,7 @@ class Expressions:
         )
 
     def _BoolOp(self, node: ast.BoolOp) -> Value:
-        return self._chain(node.op, [lambda each=each: self.value(each) for each in node.values])  # type: ignore[misc]
+        return self._chain(node.op, [partial(self.value, each) for each in node.values])
 
     def _IfExp(self, node: ast.IfExp) -> Value:
         return self._choose(

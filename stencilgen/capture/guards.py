@@ -108,12 +108,12 @@ class Guards:
         return len(self._lines)
 
     def retract(self, mark: int) -> None:
-        """Drops what was assumed since `mark`. What was read stays, since stand-ins may still refer to it."""
+        """Drops what was assumed since `mark`. What was read stays, as stand-ins may refer to it."""
         self._tests -= {(line.text, True) for line in self._lines[mark:] if line.is_assumption}
         self._lines[mark:] = [line for line in self._lines[mark:] if not line.is_assumption]
 
     def compile(self, wanted: Sequence[Object]) -> Callable[[Any, Any], Any]:
-        """The function returns the values of `wanted`, or else the number of a statement whose test failed."""
+        """The function returns the values of `wanted`, or the number of a statement whose test failed."""
         if len(self._distinct) > 1:
             ids = ", ".join(f"id({each.source})" for each in self._distinct.values())
             self._test(f"len({{{ids}}}) == {len(self._distinct)}", is_assumption=False)
@@ -132,7 +132,9 @@ class Guards:
 def path(owner: Value, key: object) -> str:
     """A name for what is in an attribute or an item: `self.now.u` is `now_u`."""
     outer = owner.name if isinstance(owner, Object) and owner.name not in ("self", "value") else ""
-    return outer if key == "cell_contents" or str(key).startswith("__") else f"{outer}_{key}".lstrip("_")[-40:]
+    return (
+        outer if key == "cell_contents" or str(key).startswith("__") else f"{outer}_{key}".lstrip("_")[-40:]
+    )
 
 
 def _has_attributes(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Compiles a copy of a function that asks, before each statement, whether a captured stretch has run in its place.
+"""Compiles a copy of a function that asks, before each statement, whether a plan has run in its place.
 
     def step(self):                 def step(self):
         self.advect()        ->         frame = host.enter(lambda: (self,))
@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import CodeType
+from typing import Any
 
 from stencilgen.capture.source import FUTURE_FLAGS, Definition, code_objects
 from stencilgen.capture.stretches import Start
@@ -50,7 +51,7 @@ def with_hooks(definition: Definition, code: CodeType) -> Hooked:
         return stmt
 
     def hooked(originals: Sequence[ast.stmt], copies: Sequence[ast.stmt], is_guarded: bool) -> list[ast.stmt]:
-        result = []
+        result: list[ast.stmt] = []
         for number, (original, stmt) in enumerate(zip(originals, copies, strict=True)):
             own = len(starts)
             hook = parsed(f"if frame.needs({own}): pass\nelif frame.has_returned: return frame.result", stmt)
@@ -82,7 +83,7 @@ def with_hooks(definition: Definition, code: CodeType) -> Hooked:
 class _Calls(ast.NodeTransformer):
     """Lets the host follow calls into the user's functions, which may hold stretches of their own."""
 
-    def visit(self, node: ast.AST) -> ast.AST:
+    def visit(self, node: ast.AST) -> Any:
         if isinstance(node, (*SCOPES, ast.GeneratorExp)):
             return node
         self.generic_visit(node)

@@ -24,7 +24,7 @@ from stencilgen.ir.types import DType
 
 @dataclass
 class Join:
-    """The state after a meeting. It has made the numbers in `carried`, and the slots in `moved` have new versions."""
+    """The state after a meeting, which has made the numbers in `carried` and the versions in `moved`."""
 
     store: Store = field(default_factory=dict)
     carried: set[Number] = field(default_factory=set)
@@ -89,9 +89,9 @@ def steps_to(trace: Trace, target: Join, store: Store, first_new_slot: int) -> l
     assignments: dict[Scalar, Atom] = {}
     for place, version in store.items():
         is_old = place.kind is Kind.VERSION and place.owner not in target.moved
-        if is_old and version != version_of(place.owner, target.store):
-            if place.owner < first_new_slot or trace.origins[place.owner].given:
-                return None
+        has_moved = is_old and version != version_of(place.owner, target.store)
+        if has_moved and (place.owner < first_new_slot or trace.origins[place.owner].given):
+            return None
     for wanted, value in _pairs(trace, target, store):
         if isinstance(wanted, Number) and wanted in target.carried:
             if not scalars.is_number(value):
@@ -155,11 +155,11 @@ def _pairs(trace: Trace, target: Join, store: Store) -> Iterator[tuple[Value, Va
             yield wanted, value
 
     for place in target.store | store:
-        if place.kind is not Kind.VERSION and target.store.get(place) is not LOST:
-            if place in target.store or place.is_outside:
-                wanted = _held(trace, target.store, place)
-                # What is first set on this path must be lost in the joined state too, and not just missing.
-                yield from leaves(object() if wanted is LOST else wanted, _held(trace, store, place))
+        is_wanted = target.store[place] is not LOST if place in target.store else place.is_outside
+        if is_wanted and place.kind is not Kind.VERSION:
+            wanted = _held(trace, target.store, place)
+            # What is first set on this path must be lost in the joined state too, and not just missing.
+            yield from leaves(object() if wanted is LOST else wanted, _held(trace, store, place))
 
 
 def _is_moved(target: Join, value: Value) -> bool:

@@ -302,10 +302,7 @@ def _extreme(pick: Any, trace: Trace, *arguments: Value) -> Value:
 def _sum(trace: Trace, values: Value, /, start: Value = 0) -> Value:
     terms = (start, *iterate(trace, values))
     # From Python 3.12, a sum of its own floats is compensated.
-    if (
-        sum(scalars.is_number(t) and scalars.kind_of(t) == (DType.FLOAT64, {Flavour.PYTHON}) for t in terms)
-        > 2
-    ):
+    if sum(scalars.is_number(t) and scalars.kind_of(t) == scalars.kind_of(0.0) for t in terms) > 2:
         return scalars.apply(trace, _sum_of, terms)
     return functools.reduce(lambda a, b: elementwise.operate(trace, operator.add, [a, b]), terms)
 

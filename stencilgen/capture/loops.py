@@ -4,6 +4,7 @@ import ast
 import enum
 import operator
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from stencilgen.capture import heap, joins, library, scalars
@@ -93,8 +94,8 @@ class Loop:
         """
         source, stmt = self.source, self.stmt
         if isinstance(stmt, ast.While):
-            yield from (lambda peeled=peeled: self._while(peeled) for peeled in range(3))  # type: ignore[misc]
-            yield lambda: self._while(_LONGEST_UNROLLED, is_unrolled=True)
+            yield from (partial(self._while, peeled) for peeled in range(3))
+            yield partial(self._while, _LONGEST_UNROLLED, is_unrolled=True)
             return
         if not isinstance(source, Counting):
             yield self._unrolled
@@ -109,7 +110,7 @@ class Loop:
         is_first_special = getattr(stmt.target, "id", "") in names_read(tests)
         is_first_special |= any(map(self._is_unset, assigned & self.frame.definition.liveness.after[stmt]))
         for peeled, period in ((0, 1), (1, 1), (2, 1), (1, 2), (1, 3))[is_first_special:]:
-            yield lambda peeled=peeled, period=period: self._counted(peeled, period)  # type: ignore[misc]
+            yield partial(self._counted, peeled, period)
         yield self._unrolled
 
     def _is_unset(self, name: str) -> bool:

@@ -67,16 +67,17 @@ def _definition(code: CodeType, file: str, qualified_name: str) -> Definition | 
         return "it shares its line with another lambda"
     if not found or not parsed.has_compiled_to(code, found[0][1]):
         return "its file has changed since Python read it, or an import hook has rewritten it"
-    tree = as_function(copy.deepcopy(found[0][0]))
+    tree, has_private_names = as_function(found[0][0]), False
     for node in ast.walk(tree):
         is_bare_vars = isinstance(node, ast.Call) and getattr(node.func, "id", "") == "vars" and not node.args
         name = node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
         if is_bare_vars or (name in _INTROSPECTION and (isinstance(node, ast.Name) or "frame" in name)):
             return "it looks at its own variables"
+        has_private_names |= _is_private(name) or (isinstance(node, ast.arg) and _is_private(node.arg))
     parts = qualified_name.split(".")
     classes = [part for part, inner in itertools.pairwise(parts) if "<locals>" not in (part, inner)]
-    if classes and classes[-1].strip("_"):
-        _mangle(tree, "_" + classes[-1].lstrip("_"))
+    if has_private_names and classes and classes[-1].strip("_"):
+        _mangle(tree := copy.deepcopy(tree), "_" + classes[-1].lstrip("_"))
     return Definition(Source(file, lines, tree))
 
 
@@ -96,11 +97,15 @@ def as_function(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
     return function
 
 
+def _is_private(name: str) -> bool:
+    return name.startswith("__") and not name.endswith("__")
+
+
 def _mangle(node: ast.AST, prefix: str) -> None:
     """In a class, `self.__size` means `self._Grid__size`."""
 
     def mangled(name: str) -> str:
-        return prefix + name if name.startswith("__") and not name.endswith("__") else name
+        return prefix + name if _is_private(name) else name
 
     for child in ast.iter_child_nodes(node):
         for field in ("id", "attr", "name", *["arg"] * isinstance(child, ast.arg)):

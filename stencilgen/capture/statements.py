@@ -1,4 +1,4 @@
-"""Runs Python's statements on stand-ins. A branch that the guards can decide leaves no trace in the program."""
+"""Runs Python's statements on stand-ins. A branch that the guards can decide leaves no trace."""
 
 import ast
 import functools

@@ -24,7 +24,7 @@ from stencilgen.span import Span
 class Start(NamedTuple):
     """A place in a function that Python is running. Its variables, in `names`, are in cells.
 
-    `body` has the statements up to the end of their block. `is_guarded` says that `try` or `with` is round it.
+    `body` has the statements up to the end of their block. `is_guarded` is true within `try` or `with`.
     """
 
     definition: Definition
@@ -50,7 +50,7 @@ class Captured:
 
 @dataclass(frozen=True)
 class Stretch:
-    """So many statements, for calls that pass the guards. `obstacle` is why the next one is not among them."""
+    """So many statements, for calls that pass the guards. `obstacle` is what keeps the next one out."""
 
     count: int
     guards: Callable[[Any, Any], Any]
@@ -84,7 +84,9 @@ def _capture(start: Start, count: int, trace: Trace, exits: Exits) -> Captured:
     statements, liveness = Statements(frame), definition.liveness
     statements.numbers = {stmt: number for number, stmt in enumerate(body)}
     returns = statements.block(body, liveness.after[body[-1]]) is Outcome.RETURN
-    live = liveness.always | (set() if returns and not start.is_guarded else liveness.after[body[-1]])
+    # Inner functions that Python has made, or will make, may read variables at any time.
+    always = set() if returns and body[0] is definition.source.tree.body[0] else liveness.always
+    live = always | (set() if returns and not start.is_guarded else liveness.after[body[-1]])
 
     def dead(live: set[str]) -> set[Place]:
         return {place for name, place in frame.own.items() if name not in live}
@@ -94,7 +96,7 @@ def _capture(start: Start, count: int, trace: Trace, exits: Exits) -> Captured:
     program = tuple(_resolved([*trace.prelude, *trace.steps]))
     for check in (step for step in steps(program) if isinstance(step, Check)):
         failure = trace.failures[check.exit - 1]
-        seen = liveness.always | (liveness.after[body[-1]] if start.is_guarded else set())
+        seen = always | (liveness.after[body[-1]] if start.is_guarded else set())
         skipped = dead(seen) | {p for p in frame.own.values() if failure.store.get(p) is LOST}
         fail = exits.failure(failure.function, failure.arguments, failure.store, failure.span)
         made[check.exit] = exits.exit(failure.store, skipped, fail)

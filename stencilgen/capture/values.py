@@ -78,8 +78,11 @@ class Method:
 
 @dataclass(frozen=True)
 class Bound:
+    """A function with some of its arguments."""
+
     function: Value
-    owner: Value
+    arguments: tuple[Value, ...]
+    keywords: tuple[tuple[str, Value], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -240,7 +240,7 @@ class _KernelWriter:
 
     def _loop(self, stage: Stage, loop: Loop) -> None:
         out, self._shift = self.out, stage.shift
-        writer = ScalarWriter(self.names, self, self.registers)
+        writer = ScalarWriter(self.names, self, self.registers, self.kernel.strict)
         if self.schedule.owns_column:
             with out.block(f"if ({bounds.stage_test(stage)} && {self._tests[self._test(loop)]})"):
                 writer.loop_body(loop.body, out)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from stencilgen.codegen import text
+from stencilgen.codegen.division import reciprocal_of
 from stencilgen.codegen.names import Names
 from stencilgen.ir.nodes import (
     Access,
@@ -89,7 +90,10 @@ def inside(box: Box) -> str:
 class ScalarWriter:
     """The point is (i, j, k). `registers` names the temporaries that are local variables."""
 
-    def __init__(self, names: Names, memory: Memory, registers: Mapping[str, Field] | None = None) -> None:
+    def __init__(
+        self, names: Names, memory: Memory, registers: Mapping[str, Field] | None = None, strict: bool = True
+    ) -> None:
+        self.strict = strict
         self.names = names
         self.memory = memory
         self.registers = registers or {}
@@ -111,6 +115,8 @@ class ScalarWriter:
                 }
                 element = self.memory.element(expr, subscripts)
                 return f"({element} != 0)" if expr.dtype is DType.BOOL else element
+            case Call(_, args) if not self.strict and (reciprocal := reciprocal_of(expr)):
+                return f"sg::divide({self.expression(args[0])}, {reciprocal})"
             case Call(op, args, dtype):
                 return scalar_call(op, [self.expression(arg) for arg in args], args[-1].dtype, dtype)
 

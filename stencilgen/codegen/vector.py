@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from stencilgen.analysis.cost import holds_dear, is_dear
 from stencilgen.codegen import text
+from stencilgen.codegen.division import reciprocal_of
 from stencilgen.codegen.names import Names
 from stencilgen.codegen.scalar import (
     FUNCTIONS,
@@ -50,6 +51,7 @@ class VectorWriter:
         self.axis = axis
         self.registers = set(registers)
         self.streams = streams
+        self.strict = strict
         self.library = "simd" if strict else "sg::fast"
         self.hoist = hoist
         self.out = text.Lines()
@@ -150,6 +152,8 @@ class VectorWriter:
         values = [self.expression(arg, needed) for arg in expr.args]
         if not any(value.varies for value in values):
             return Code(scalar_call(op, [value.text for value in values], operand, expr.dtype), False)
+        if not self.strict and (reciprocal := reciprocal_of(expr)):
+            return Code(f"simd::divide({values[0].text}, {reciprocal})", True)
         # Only floats broadcast by themselves in the operators.
         args = [v.text if op in INFIX and operand.is_float else self._lift(v, operand) for v in values]
         if op in COMPARISONS:

@@ -146,7 +146,7 @@ class Branch(Node):
 
 @dataclass(frozen=True, slots=True)
 class Repeat(Node):
-    """Runs `body` so many times, or with None until it leaves. Its last steps carry values to the next trip."""
+    """Runs `body` so many times, or with None until it leaves. Its last steps are the carries."""
 
     trips: Atom | None
     body: tuple["Step", ...]

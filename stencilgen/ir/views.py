@@ -25,7 +25,7 @@ def select(view: View, chosen: Sequence[range | int]) -> View:
 
 
 def rearranged(view: View, axes: Sequence[int | None]) -> View:
-    """Puts the axes in this order. None adds one of a single point; those left out must have a single point."""
+    """Puts the axes in this order. None adds an axis of one point, and one that is left out is dropped."""
     places = {axis: place for place, axis in enumerate(axes) if axis is not None}
     dims = (Dim(d.start, d.step, places[d.axis]) if d.axis in places else Dim(d.start) for d in view.dims)
     return View(view.slot, tuple(dims), tuple(1 if axis is None else view.shape[axis] for axis in axes))

@@ -1,1 +1,1 @@
-"""A captured program to its launch plan: what is fused, what is dropped, where arrays lie, what waits for what."""
+"""A captured program to its launch plan: fusion, dead work, memory, and what waits for what."""

@@ -7,39 +7,43 @@ from stencilgen.analysis.boxes import volume
 from stencilgen.analysis.extents import NO_HALO, Halo, join
 from stencilgen.ir.nodes import I, J, K
 from stencilgen.modes import Device
-from stencilgen.planning.groups import Group
+from stencilgen.planning.groups import Group, distance
 
 
 class Machine(NamedTuple):
     addition: float
     launch: float
     tile: tuple[int, int]
+    crowding: float
+    """The additions at one point at which each costs double, as registers run out."""
+    columns: int
+    """Fewer leave some of it idle, if their levels must run in order."""
     most_streams: int
     """Whole fields that one kernel may go through at once."""
-    most_work: int
-    """Additions at one point."""
 
 
 MACHINES = {
-    Device.CPU: Machine(addition=0.25, launch=2e4, tile=(256, 32), most_streams=16, most_work=1500),
-    Device.GPU: Machine(addition=0.2, launch=6e6, tile=(32, 8), most_streams=24, most_work=1500),
+    Device.CPU: Machine(addition=0.12, launch=2e4, tile=(256, 32), crowding=6000, columns=1, most_streams=16),
+    Device.GPU: Machine(addition=0.4, launch=6e6, tile=(32, 8), crowding=1500, columns=8192, most_streams=24),
 }
 _MOST_MEMBERS = 48
+_UNHIDDEN = 0.3
+"""Arithmetic and traffic overlap, but for this share of the smaller."""
 
 
 def is_worth_fusing(first: Group, second: Group, fused: Group, device: Device) -> bool:
     machine = MACHINES[device]
     streams = sum(not s.is_temporary and s.anchor.operand.field.axes == (I, J, K) for s in fused.strands)
-    work = sum(seat.usage.work for seat in fused.seats) / fused.domain[K]
-    apart = max(sum(seat.usage.work for seat in each.seats) for each in (first, second)) / fused.domain[K]
     if len(fused.seats) > _MOST_MEMBERS or streams > machine.most_streams:
-        return False
-    if work > max(machine.most_work, 1.1 * apart):
         return False
     # Without an array in common there is only a launch to save, and each call would need a kernel of its own.
     if len(fused.strands) == len(first.strands) + len(second.strands):
         return False
-    return cost(fused, machine) < cost(first, machine) + cost(second, machine)
+    # Kernels that do not wait for each other start together on a GPU.
+    newest = len(fused.seats) - 1
+    is_chained = any(s.is_written and s.taps[0].seat < s.taps[-1].seat == newest for s in fused.strands)
+    saved = machine.launch * (is_chained or device is Device.CPU)
+    return cost(fused, machine) < cost(first, machine) + cost(second, machine) + saved
 
 
 def cost(group: Group, machine: Machine) -> float:
@@ -49,9 +53,19 @@ def cost(group: Group, machine: Machine) -> float:
         read = max((volume(o.reads.box) for o in operands if o.reads), default=0)
         written = max((volume(o.writes.box) for o in operands if o.writes), default=0)
         traffic += operands[0].field.dtype.size * (read * bool(strand.exposed) + written)
-    columns = math.prod(group.domain[:K])
+    columns = max(math.prod(group.domain[:K]), machine.columns * _has_ordered_levels(group))
     work = sum(seat.usage.work * _overlap(seat.halo, machine) for seat in group.seats)
-    return machine.launch + traffic + machine.addition * columns * work
+    arithmetic = machine.addition * columns * work * (1 + work / group.domain[K] / machine.crowding)
+    return max(traffic, arithmetic) + _UNHIDDEN * min(traffic, arithmetic)
+
+
+def _has_ordered_levels(group: Group) -> bool:
+    for strand in (strand for strand in group.strands if strand.is_written):
+        for tap in strand.taps:
+            is_shifted = (distance(tap, strand.anchor) or (0, 0, 0))[K] != 0
+            if is_shifted or (tap.usage and tap.usage.is_vertical):
+                return True
+    return any(seat.usage.has_ordered_levels for seat in group.seats)
 
 
 def _overlap(halo: Halo, machine: Machine) -> float:

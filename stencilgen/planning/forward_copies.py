@@ -71,7 +71,7 @@ class _Forwarder:
             view, touched = operand.view, views.part_of(operand.view)
             held = (c for c in reversed(self.copies) if operand.reads and c.target.slot == view.slot)
             copy = next((c for c in held if covers(views.part_of(c.target).box, touched.box)), None)
-            source = copy and (self._through(copy, view) if isinstance(copy.source, View) else None)
+            source = self._through(copy, view) if copy and isinstance(copy.source, View) else None
             if source and not operand.writes and not self._meet([views.part_of(source)], writes):
                 view = source
             elif copy and (source or not isinstance(copy.source, View)):

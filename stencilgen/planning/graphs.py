@@ -84,7 +84,7 @@ def _batched(buffers: Sequence[Buffer], work: Sequence[Step]) -> list[Launch | C
 
 
 def _issued(tasks: Sequence[Task]) -> list[Task]:
-    """A task is ready once all that it depends on are issued. The least deep goes first, then the earliest."""
+    """Of the tasks whose dependences are all issued, the least deep goes first, and then the earliest."""
     followers: list[list[Task]] = [[] for _ in tasks]
     for task in tasks:
         for earlier in task.after:

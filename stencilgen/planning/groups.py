@@ -18,7 +18,7 @@ Shift = tuple[int, int]
 
 
 class Seat(NamedTuple):
-    """A call's place in a group: its column `shift` is the group's first, and it runs on `halo` round a tile."""
+    """A call in a group. Its column `shift` is the group's first, and it runs on `halo` round a tile."""
 
     run: Run
     usage: Usage
@@ -126,7 +126,7 @@ class Grouper:
                 return None
             if is_strict and each.usage.has_dear_calls and not each.run.routine.strict:
                 return None  # it would lose its vector math
-        group = replace(group, domain=(*group.domain[:K], depth))
+        group = replace(group, domain=(group.domain[I], group.domain[J], depth))
         if run.domain[:K] == group.domain[:K] and (joined := self._seated(group, seat, live)):
             return joined
         inner = self._as_producer(group, seat)
@@ -175,7 +175,9 @@ class Grouper:
                 assert strand is not None
             if operand.writes and seat.usage.can_tile and _can_vanish(strand, group.domain, live):
                 strand = replace(strand, is_temporary=True)
-            elif (operand.writes and is_inner) or (strand.is_written and met and not _stays_in_column(strand)):
+            elif (operand.writes and is_inner) or (
+                strand.is_written and met and not _stays_in_column(strand)
+            ):
                 return None
             strands = [each for each in strands if not any(each is other for other in met)] + [strand]
         return Group((*group.seats, seat), tuple(strands), group.domain)

@@ -1,4 +1,4 @@
-"""Replays a launch plan on the CPU: it becomes instructions for `cpu_plan.cpp`, which is compiled only once."""
+"""Replays a launch plan on the CPU: it becomes instructions for `cpu_plan.cpp`, which is built once."""
 
 import ctypes
 import enum
@@ -63,7 +63,7 @@ def load_machine(compiler: Compiler, cache: Path) -> ctypes.CDLL:
 
 
 class Workspace:
-    """The memory for one program's local arrays and scratch. It is kept between calls, and never shared by two."""
+    """Memory for a program's local arrays and scratch. It is kept, and serves one call at a time."""
 
     def __init__(self) -> None:
         self._idle: list[tuple[Any, int]] = []
@@ -109,8 +109,10 @@ class CpuPlan:
         )  # the last is the place
         reals = memoryview(self._initial).cast("B").cast("d")
         for atom, register in registers.atoms.items():
-            if isinstance(atom, Literal):
-                (reals if atom.dtype.is_float else self._initial)[register] = atom.value  # type: ignore[call-overload]
+            if isinstance(atom, Literal) and atom.dtype.is_float:
+                reals[register] = atom.value
+            elif isinstance(atom, Literal):
+                self._initial[register] = int(atom.value)
 
     def run(self, addresses: Mapping[int, int], inputs: Sequence[Any]) -> Finish:
         """`addresses` has those of all buffers but the local ones."""

@@ -14,7 +14,7 @@ from stencilgen.errors import DeviceError
 
 
 class Node(NamedTuple):
-    """Its arguments start at these places among the graph's `words`. `after` has the numbers of earlier nodes."""
+    """`arguments` and `words` are places among the graph's words. `after` numbers earlier nodes."""
 
     function: int
     blocks: int

@@ -61,7 +61,7 @@ class GpuVariant:
         return self._module.get_function(name)
 
     def prepare(self, number: int, domain: Domain) -> tuple[int, int]:
-        """The blocks and the shared memory of a launch. A kernel must ask for more than the default of that."""
+        """The blocks and the shared memory of a launch. A kernel must ask for more than the default."""
         launch = self.launches[number]
         blocks = math.prod(-(-size // (span or size)) for size, span in zip(domain, launch.tile, strict=True))
         shared_bytes = launch.shared_bytes[0] + launch.shared_bytes[1] * domain[2]

@@ -1,4 +1,4 @@
-"""Replays a launch plan on a GPU. Each of its graphs is a CUDA graph, and the host does what lies between them."""
+"""Replays a launch plan on a GPU. Each graph is a CUDA graph, and the host does what lies between."""
 
 import functools
 import hashlib
@@ -170,7 +170,7 @@ class GpuPlan:
         self._swapped, self._device = list(swapped_slots(plan.program.body)), cuda.current_gpu().number
 
     def run(self, addresses: Mapping[int, int], inputs: Sequence[Any]) -> Finish:
-        """On CuPy's current stream. Local arrays come from its pool, which keeps each stream's memory apart."""
+        """On CuPy's current stream. Local arrays come from its pool, which keeps streams apart."""
         library, registers = cuda.cupy().cuda, self._registers
         values = _Values(
             {v: v.dtype.numpy.type(x) for v, x in zip(self._program.inputs, inputs, strict=True)}

@@ -69,10 +69,8 @@ class Expansion:
                 graph.add_state("run", is_start_block=True), code, maps, _WORKER if is_parallel else 0
             )
 
-        if node.workers == 1 or not dace.symbolic.issymbolic(points * node.workers):
+        if node.workers == 1 or not dace.symbolic.issymbolic(points):
             add_call(self.sdfg, node.workers != 1 and int(points) > schedule.parallel_above)
-        elif not dace.symbolic.issymbolic(points) and int(points) <= schedule.parallel_above:
-            add_call(self.sdfg, False)
         else:
             choice = ConditionalBlock("by_size", self.sdfg)
             self.sdfg.add_node(choice, is_start_block=True)

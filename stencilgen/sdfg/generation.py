@@ -20,6 +20,7 @@ _SETTINGS = {
     ("compiler", "lineinfo"): "none",
     ("compiler", "cuda", "backend"): "cuda",
     ("compiler", "cpu", "explicit_copy"): False,  # there are no copies, and that pass is slow to import
+    ("compiler", "unique_functions"): "none",  # which would hash each expanded graph
     ("optimizer", "detect_control_flow"): False,
 }
 _DEVICE_CODE = re.compile(

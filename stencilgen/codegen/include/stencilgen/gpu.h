@@ -14,6 +14,9 @@ template <class Index> struct Levels {
   __device__ bool has(Index k) const { return k >= start && k < stop; }
 };
 
+// x / divisor, where high + low is the reciprocal.
+SG_INLINE double divide(double x, double, double high, double low) { return __fma_rn(x, high, __dmul_rn(x, low)); }
+
 SG_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Moves each level of a ring in registers one place back.

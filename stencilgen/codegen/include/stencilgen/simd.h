@@ -202,6 +202,17 @@ template <class V> SG_INLINE V max(V a, V b) { return (b > a) | (b != b) ? b : a
 template <class V> SG_INLINE auto isnan(V x) { return x != x; }
 template <class V> SG_INLINE V clamp(V x, V low, V high) { return min(max(x, low), high); }
 
+// x / divisor, where high + low is the reciprocal. Only a fused multiply-add gives the same bits.
+template <class V> SG_INLINE V divide(V x, double divisor, [[maybe_unused]] double high, [[maybe_unused]] double low) {
+#ifdef __FMA__
+  if constexpr (sizeof(V) >= 16) {
+    V result = x * low;
+    asm("vfmadd231pd %2, %1, %0" : "+v"(result) : "v"(x), "vm"(splat<width<V>>(high)));
+    return result;
+  }
+#endif
+  return x / divisor;
+}
 template <class V> SG_INLINE V abs(V x) {
   if constexpr (is_float<V>) return (V)((mask_for<V>)x & ~(mask_for<V>)(-V{}));
   else return x < 0 ? -x : x;
