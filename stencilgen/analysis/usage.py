@@ -10,7 +10,7 @@ from stencilgen.analysis.footprint import Domain, Footprint, Window, use_window
 from stencilgen.analysis.races import outputs_in_halo
 from stencilgen.analysis.ranges import Interval, covered, merged
 from stencilgen.ir import views
-from stencilgen.ir.nodes import Assign, Field, If, K, Order, Region, Stmt
+from stencilgen.ir.nodes import Assign, Field, If, K, Order, Region, Stencil, Stmt
 from stencilgen.ir.program import Atom, Operand, Part, Routine, Run, View
 from stencilgen.ir.traversal import expressions, statements, uses, written
 from stencilgen.span import Span
@@ -95,11 +95,18 @@ def find_usage(routine: Routine, domain: Domain) -> Usage:
     return Usage(
         fields,
         work,
-        any(block.order is not Order.PARALLEL for block in stencil.blocks) or bool(vertical & written(body)),
+        has_ordered_levels(stencil),
         any(map(is_dear, expressions(body))),
         reached == fields.keys() and not (has_regions and any(outputs_in_halo(stencil, None))),
         bool(everything.clamped - arguments.keys()),
     )
+
+
+def has_ordered_levels(stencil: Stencil) -> bool:
+    """True if some level needs what the stencil computes on another."""
+    body = [stmt for block in stencil.blocks for stmt in block.body]
+    targets, has_sweeps = written(body), any(block.order is not Order.PARALLEL for block in stencil.blocks)
+    return has_sweeps or any(access.name in targets and access.is_vertical for access, _, _ in uses(body))
 
 
 def _surely_written(body: Iterable[Stmt]) -> set[str]:

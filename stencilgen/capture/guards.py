@@ -113,7 +113,7 @@ class Guards:
         self._lines[mark:] = [line for line in self._lines[mark:] if not line.is_assumption]
 
     def compile(self, wanted: Sequence[Object]) -> Callable[[Any, Any], Any]:
-        """The function returns the values of `wanted`, or the number of a statement whose test failed."""
+        """The result returns the values of `wanted`, or else the statement whose test failed."""
         if len(self._distinct) > 1:
             ids = ", ".join(f"id({each.source})" for each in self._distinct.values())
             self._test(f"len({{{ids}}}) == {len(self._distinct)}", is_assumption=False)
@@ -122,7 +122,8 @@ class Guards:
             f"  {text}\n" if statement is None else f"  if not ({text}): return {statement}\n"
             for text, statement, _ in self._lines
         )
-        text = f"def guards(cells, function):\n try:\n{body}  return ({result})\n except Exception:\n  return 0\n"
+        body += f"  return ({result})\n"
+        text = f"def guards(cells, function):\n try:\n{body} except Exception:\n  return 0\n"
         namespace = dict(self._constants)
         exec(compile(text, "<stencilgen guards>", "exec"), namespace)
         guards: Callable[[Any, Any], Any] = namespace.pop("guards")

@@ -22,6 +22,12 @@ def stage_test(stage: Stage) -> str:
     return f"const Index k = {text.plus('step', stage.shift)}; k >= {start} && k < {stop}"
 
 
+def steady_test(steps: Range, least_shift: int, greatest_shift: int) -> str:
+    """For an `if`: declares k as the step, and is true if it lies in `steps` and all its levels in the tile."""
+    start, stop = _clipped(text.plus("k0", -least_shift), text.plus("k1", -greatest_shift), [steps], "nk")
+    return f"const Index k = step; k >= {start} && k < {stop}"
+
+
 def loop_columns(loop: Loop, axis: int) -> tuple[str, str]:
     name, (low, high) = "ij"[axis], loop.reach[axis]
     ranges = [box[axis] for box in loop.boxes]

@@ -5,12 +5,14 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
+from stencilgen.analysis.definitions import plus
 from stencilgen.analysis.ranges import may_meet
 from stencilgen.codegen import bounds, text
 from stencilgen.codegen.binding import Binding, Function
 from stencilgen.codegen.names import Names
 from stencilgen.codegen.parameters import OWN_NAMES, Parameters
 from stencilgen.codegen.scalar import ScalarWriter
+from stencilgen.codegen.steady import Steady, find_steady
 from stencilgen.codegen.vector import VectorWriter
 from stencilgen.ir.nodes import (
     ALL_LEVELS,
@@ -112,10 +114,30 @@ class _KernelWriter:
             f"step = {last} - 1; step >= {first}; --step",
         )
         with out.block(f"for (Index {falling if sweep.order is Order.BACKWARD else rising})"):
+            is_tiled = self.schedule.width and not self.is_large
+            if is_tiled and (steady := find_steady(self.kernel, sweep, self.schedule.cross)):
+                self._steady(steady, sweep)
             for stage in sweep.stages:
                 with out.block(f"if ({bounds.stage_test(stage)})"):
                     for loop in stage.loops:
                         self._loop(loop, stage, sweep)
+
+    def _steady(self, steady: Steady, sweep: Sweep) -> None:
+        """One long loop keeps loads in flight while it computes, where short ones would take turns."""
+        registers = self.registers
+        with self.out.block(f"if ({bounds.steady_test(steady.steps, *steady.shifts)})"):
+            for loop, parts, own in steady.loops:
+                self.registers = registers | {name: self.buffers[name].field for name in own}
+                self.fetches[id(loop)] = [
+                    replace(access, offset=plus(access.offset, (0, 0, stage.shift)))
+                    for stage, part in parts
+                    for access in self.fetches.get(id(part), ())
+                    if access.name not in own
+                ]
+                self._loop(loop, parts[0][0], sweep)
+                del self.fetches[id(loop)]
+            self.out.add("continue;")
+        self.registers = registers
 
     def _loop(self, loop: Loop, stage: Stage, sweep: Sweep) -> None:
         out, schedule = self.out, self.schedule
@@ -252,16 +274,19 @@ def _first_touches(kernel: Kernel, schedule: CpuSchedule) -> dict[int, list[Acce
     far = {operand.field.name for operand in kernel.operands if operand.field.axes == (I, J, K)}
     if schedule.refetch:
         far |= {buffer.field.name for buffer in kernel.buffers if buffer.extents[K].size.from_end}
-    best: dict[tuple[object, ...], tuple[int, Loop, Access]] = {}
+    best: dict[tuple[object, ...], tuple[tuple[int, int], Loop, Access]] = {}
     for sweep, stage, loop in loops_of(kernel.sweeps):
         for access, _, _ in uses(loop.body):
             if access.name in far and access.is_static and not loop.boxes and not is_thin(stage.interval):
                 lead = loop.lead + access.offset[schedule.march]
                 key = (access.name, access.index, (id(sweep), lead) if schedule.refetch else None)
-                if key not in best or lead > best[key][0]:
-                    best[key] = (lead, loop, access)
+                ahead = (lead, (stage.shift + access.offset[K]) * sweep.order * schedule.refetch)
+                if key not in best or ahead > best[key][0]:
+                    best[key] = (ahead, loop, access)
     fetches: dict[int, list[Access]] = {}
     for _, loop, access in best.values():
         i, j = (access.offset[axis] * (axis == schedule.march) for axis in (I, J))
-        fetches.setdefault(id(loop), []).append(replace(access, offset=(i, j, 0)))
+        fetches.setdefault(id(loop), []).append(
+            replace(access, offset=(i, j, access.offset[K] * schedule.refetch))
+        )
     return fetches

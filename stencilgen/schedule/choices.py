@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class CpuChoices:
-    recompute_budget: int = 16
+    recompute_budget: int | None = None
     """Additions at each point that it is worth to avoid storing one temporary."""
     width: int | None = None
     levels: int | None = None

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from stencilgen.analysis.cost import body_cost
 from stencilgen.analysis.ranges import LARGE
+from stencilgen.analysis.usage import has_ordered_levels
 from stencilgen.ir.nodes import Bound, Field, I, J, K, Order, Stencil
 from stencilgen.ir.traversal import uses
 from stencilgen.schedule import buffers
@@ -23,7 +24,10 @@ _WIDEST = 1024
 
 def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
     choices = target.choices.cpu
-    fused = fuse(stencil, target, choices.recompute_budget, choices.split_dear)
+    # Where tiles are whole columns, a ring of rows is too large for the nearest cache.
+    usual = 64 if has_ordered_levels(stencil) else 16
+    budget = usual if choices.recompute_budget is None else choices.recompute_budget
+    fused = fuse(stencil, target, budget, choices.split_dear)
     if not fused.stencil.blocks:
         return Lowered(fused.stencil, target, (), frozenset())
     march = next(axis for axis in target.order if axis != K)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from stencilgen.analysis.extents import find_extents
 from stencilgen.analysis.races import outputs_in_halo
+from stencilgen.analysis.usage import has_ordered_levels
 from stencilgen.ir.nodes import Block, Field, Order, Stencil
 from stencilgen.ir.traversal import Temporaries, uses, written
 from stencilgen.passes.recompute import recompute
@@ -41,9 +42,7 @@ class Fused:
 
     @property
     def has_independent_levels(self) -> bool:
-        body = [stmt for block in self.stencil.blocks for stmt in block.body]
-        targets = written(body)
-        return not self.has_sweeps and not any(a.name in targets and a.is_vertical for a, _, _ in uses(body))
+        return not has_ordered_levels(self.stencil)
 
     @property
     def reads_other_levels(self) -> bool:

@@ -37,7 +37,7 @@ def _generate(sdfg: dace.SDFG) -> Sequence[Any]:
 
 
 def lend_scratch(sdfg: dace.SDFG) -> dict[str, tuple[int, int]]:
-    """Makes the transients arguments, so that a plan can place them. Returns their bytes: in all, and a thread."""
+    """Makes the transients arguments, for a plan to place. Returns their bytes: fixed, and a thread's."""
     sizes = {}
     for name, array in sdfg.arrays.items():
         if array.transient:
