@@ -22,10 +22,12 @@ from stencilgen.runtime import cuda
 from stencilgen.runtime.arrays import address
 from stencilgen.runtime.cpu_plan import Workspace
 from stencilgen.runtime.registers import Finish
+from stencilgen.span import Span
 from stencilgen.toolchain.compiler import find_compiler, warn_of_fallback
 
 _MOST_VARIANTS = 32
 _MOST_ADDRESSES = 64
+_RETRIES = 3
 
 
 class Part:
@@ -88,11 +90,13 @@ class _Ending:
 
 
 class Site:
-    """The stretches that start at one statement, from the latest. One without a part is left to Python."""
+    """The stretches that start at one statement, from the longest. One without a part is left to Python."""
 
     def __init__(self, start: Start) -> None:
         self.start, self.limit = start, len(start.body)
         self.variants: list[tuple[Stretch, Part | None]] = []
+        self.obstacles: dict[tuple[Span | None, str], None] = {}
+        self._retries = _RETRIES
 
     def find(self, variables: FunctionType, hosts: "Hosts") -> tuple[Stretch, Part | None, Any, Any] | None:
         """Also returns what the guards have read, and the addresses of the arrays."""
@@ -104,27 +108,30 @@ class Site:
             elif part is None or (addresses := part.addresses(values)) is not None:
                 return stretch, part, values, part and addresses
         with hosts.lock:
-            if (
-                len(self.variants) >= _MOST_VARIANTS
-            ):  # the statement that keeps changing is left out from now on
+            if len(self.variants) >= _MOST_VARIANTS:  # what keeps changing is left out from now on
                 self.limit, self.variants = min(deepest, self.limit - 1), []
             if not self.limit:
                 return None
-            with pipeline.without_collection():
-                stretch = capture(
-                    self.start, variables.__closure__ or (), variables, self.limit, is_running=True
-                )
-            part = (
-                Part(stretch.captured, hosts.workspace)
-                if stretch.captured and self._pays(stretch.captured)
-                else None
-            )
-            self.variants = [(stretch, part), *self.variants]
+            stretch, part = self._capture(variables, hosts.workspace)
         values = stretch.guards(variables.__closure__, variables)
         # A guard can fail at once where what it reads is new at each read.
         if type(values) is int or (part and (addresses := part.addresses(values)) is None):
             return None
         return stretch, part, values, part and addresses
+
+    def _capture(self, variables: FunctionType, workspace: Workspace) -> tuple[Stretch, Part | None]:
+        with pipeline.without_collection():
+            stretch = capture(self.start, variables.__closure__ or (), variables, self.limit, is_running=True)
+        part = (
+            Part(stretch.captured, workspace) if stretch.captured and self._pays(stretch.captured) else None
+        )
+        if stretch.obstacle and not stretch.count:
+            self.obstacles[stretch.obstacle] = None
+        if stretch.may_pass and self._retries:
+            self._retries -= 1
+        else:
+            self.variants = sorted([(stretch, part), *self.variants], key=lambda variant: -variant[0].count)
+        return stretch, part
 
     def _pays(self, captured: Captured) -> bool:
         """A callback's own array arithmetic is not worth compiling."""
@@ -204,13 +211,19 @@ class Hosts:
     def hooked(self, function: FunctionType, is_outermost: bool) -> Callable[..., Any]:
         code = function.__code__
         if (key := (id(code), is_outermost)) not in self._hosts:
-            definition = definition_of(function) if is_outermost or not is_library_code(function) else ""
-            self._hosts[key] = (
-                code,
-                None if isinstance(definition, str) else Host(self, definition, code, is_outermost),
-            )
+            with self.lock:
+                self._hosts.setdefault(key, (code, self._host(function, is_outermost)))
         host = self._hosts[key][1]
         return host.stand_in_for(function) if host else function
+
+    def _host(self, function: FunctionType, is_outermost: bool) -> Host | None:
+        if not is_outermost and is_library_code(function):
+            return None
+        try:
+            found = definition_of(function)
+            return None if isinstance(found, str) else Host(self, found, function.__code__, is_outermost)
+        except RecursionError:  # an expression of hundreds of terms
+            return None
 
     def callee(self, callee: Any) -> Any:
         """What to call in its place."""

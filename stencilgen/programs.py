@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from types import CellType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -77,6 +78,17 @@ class Program(Wrapper, Generic[Result]):
 
     def __reduce__(self) -> Any:
         """A copy of a model gets programs of its own, bound to the copy."""
+        found = functools.reduce(
+            lambda owner, name: getattr(owner, name, None),
+            self._function.__qualname__.split("."),
+            sys.modules.get(self._function.__module__),
+        )
+        if isinstance(found, Program) and found._hosts is self._hosts:
+            return (
+                self._function.__qualname__
+                if found is self
+                else (getattr, (*self._leading, self._function.__name__))
+            )
         return Program, (self.__wrapped__,)
 
     def plan(self, /, *args: Any, **kwargs: Any) -> LaunchPlan:
@@ -126,9 +138,9 @@ class Program(Wrapper, Generic[Result]):
             for stretch, part in site.variants:
                 if part:
                     last = site.start.body[stretch.count - 1].end_lineno
-                    lines[f"compiled {place} to line {last}\n{part.plan}"] = None
-                elif stretch.obstacle and not stretch.count:
-                    lines[f"python {stretch.obstacle[0]}: {stretch.obstacle[1]}"] = None
+                    end = ", and stops at {}: {}".format(*stretch.obstacle) if stretch.obstacle else ""
+                    lines[f"compiled {place} to line {last}{end}\n{part.plan}"] = None
+            lines |= {f"python {span}: {reason}": None for span, reason in site.obstacles}
         return "\n".join(lines)
 
 

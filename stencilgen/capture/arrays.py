@@ -14,12 +14,13 @@ from stencilgen.capture.values import Array, Flavour, Number, Unsupported, Value
 from stencilgen.ir import views
 from stencilgen.ir.elementwise import RESULT, assignment
 from stencilgen.ir.nodes import Field, I, J, K
-from stencilgen.ir.program import Copy, Reduce, Run, View
+from stencilgen.ir.program import Copy, Reduce, View
 from stencilgen.ir.types import DType, Op
 from stencilgen.modes import Device
 from stencilgen.runtime.overlap import overlaps_itself
 
 _LARGEST_SIZE = 2**29
+_MOST_PARTS = 300
 
 
 def dtype_of(trace: Trace, array: Array) -> DType:
@@ -97,7 +98,9 @@ def element(trace: Trace, array: Array) -> Value:
         raise Unsupported("an array with dimensions stands for a number")
     if origin.given and origin.device is Device.CPU and array.version == 0 and is_current(array, trace.store):
         part = views.part_of(view)
-        is_changed = any(overlap(trace.buffers, part, other) for other in trace.written)
+        is_changed = any(
+            overlap(trace.buffers, part, other) for parts in trace.written.values() for other in parts
+        )
         if trace.device is Device.GPU or not (is_changed or trace.loop_depth):
             starts = tuple(dim.start for dim in view.dims)
             return trace.guards.read("{}[" + repr(starts) + "]", origin.given, name=origin.given.name)
@@ -108,12 +111,13 @@ def reduce(trace: Trace, op: Op, array: Array) -> Number:
     view, dtype, absolute = trace.view(array), dtype_of(trace, array), False
     if not view.size:
         raise Unsupported("it reduces an empty array")
-    last = trace.steps[-1] if trace.steps else None
-    if isinstance(last, Run) and last.routine.stencil.name == "absolute" and dtype.is_float:
-        source, result = last.operands[0], last.operands[-1]
-        is_result = trace.origins[view.slot].is_expression and result.writes == views.part_of(view)
-        if is_result and source.field.dtype is dtype and source.view.size == view.size:
+    run = trace.origins[view.slot].formula
+    if run and trace.steps and trace.steps[-1] is run and run.routine.stencil.name in ("absolute", "fabs"):
+        source = run.operands[0]
+        if dtype.is_float and source.field.dtype is dtype and run.operands[-1].writes == views.part_of(view):
             view, absolute = source.view, True
+    if op is Op.ADD and dtype.is_float and trace.device is Device.CPU:
+        trace.require_quiet()
     total = trace.variable(
         "total" if op is Op.ADD else op.value, max(dtype, DType.INT64) if op is Op.ADD else dtype
     )
@@ -125,7 +129,9 @@ def writable(trace: Trace, array: Array) -> View:
     view, origin = trace.view(array), trace.origins[array.view.slot]
     if origin.given:
         require_writable(trace, view.slot)
-    trace.written.add(views.part_of(view))
+    (parts := trace.written.setdefault(view.slot, set())).add(views.part_of(view))
+    if len(parts) > _MOST_PARTS:
+        raise Unsupported("it writes an array in too many pieces")
     trace.changes += 1
     return view
 
@@ -159,11 +165,13 @@ def assign(trace: Trace, target: Array, value: Value) -> None:
         return
     if overlap(trace.buffers, views.part_of(source), views.part_of(view)):
         source = copy_of(trace, value).view
-    if own is dtype and not (trace.origins[source.slot].is_expression and can_be_field(view.shape)):
+    if own is dtype and not (trace.origins[source.slot].formula and can_be_field(view.shape)):
         trace.emit(Copy(view, views.broadcast(source, view.shape), span=trace.span))
         return
     if own.is_float and dtype.is_int:
         raise Unsupported("it stores floats in integers")
+    if own > dtype and trace.device is Device.CPU:
+        trace.require_quiet()
     # As a stencil, the assignment can fuse with what computes its value.
     field, operand = as_field("source", own, source, view.shape)
     arrays: dict[str, Any] = {field.name: operand, RESULT: as_field(RESULT, dtype, view, view.shape)[1]}

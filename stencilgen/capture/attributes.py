@@ -11,8 +11,9 @@ import numpy as np
 
 from stencilgen.capture import heap
 from stencilgen.capture.trace import Trace
-from stencilgen.capture.values import Bound, Kind, Object, Place, Unsupported, Value, Wrapper
+from stencilgen.capture.values import Bound, Kind, Object, Passing, Place, Unsupported, Value, Wrapper
 from stencilgen.lazy import LazyStencil
+from stencilgen.runtime.arrays import unwrap
 from stencilgen.stencil import FrozenStencil, StencilObject
 
 Caller = Callable[[Value, list[Value]], Value]
@@ -63,6 +64,10 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Caller, default: 
             return default
         if not isinstance(found, enum.Enum) or name in ("name", "value") or name in vars(found):
             return heap.adopt(trace, guards.attribute(owner, name))
+    if name in ("data", "values") and unwrap(found) is not found and not heap.has_changed_objects(trace):
+        array = heap.adopt(trace, guards.read("{}({})", unwrap, owner, name=owner.name))
+        if name == "data" or type(unwrap(found)) is np.ndarray:
+            return array
     if not _is_ordinary(kind, "__getattribute__") and not isinstance(found, enum.Enum):
         raise Unsupported(f"it reads `{name}` of {heap.described(owner)}")
     member = lookup(kind.__mro__, name)
@@ -70,6 +75,7 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Caller, default: 
         member = lookup(found.__mro__, name)
     elif type(member) is property:
         return call(_accessor(trace, owner, name, member, "fget"), [owner])
+    _require_no_property(trace, owner, name)
     place = _place(trace, owner, name, member)
     if place in trace.store:
         return heap.load(trace, place, name)
@@ -78,7 +84,8 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Caller, default: 
         if name not in ("__dict__", "__class__", "__name__") and (
             not is_own or hasattr(type(member), "__set__")
         ):
-            raise Unsupported(f"`{name}` is a `{type(member).__name__}`")
+            kind_of_problem = Passing if isinstance(member, functools.cached_property) else Unsupported
+            raise kind_of_problem(f"`{name}` is a `{type(member).__name__}`")
         if place and is_own:
             guards.holds("{} in {}", name, place.owner)  # else the guards would compute a cached property
     has_fallback = lookup(kind.__mro__, "__getattr__") is not ABSENT or "__getattr__" in getattr(
@@ -89,6 +96,12 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Caller, default: 
     if default is not ABSENT and not guards.holds("hasattr({}, {})", owner, name):
         return default
     return heap.adopt(trace, guards.attribute(owner, name))
+
+
+def _require_no_property(trace: Trace, owner: Object, name: str) -> None:
+    """A class can be given one later."""
+    if not isinstance(owner.value, type | types.ModuleType | types.SimpleNamespace):
+        trace.guards.require("type(getattr(type({}), {}, None)) is not property", owner, name)
 
 
 def _is_set(trace: Trace, owner: Object, name: str) -> bool:
@@ -107,6 +120,8 @@ def set_attribute(trace: Trace, owner: Value, name: str, value: Value, call: Cal
     place = _place(trace, owner, name, member)
     if not is_ordinary or place is None or (hasattr(type(member), "__set__") and not is_slot):
         raise Unsupported(f"it sets `{name}` of {heap.described(owner)}")
+    _require_no_property(trace, owner, name)
+    trace.guards.require("type({}).__setattr__ is {}", owner, kind.__setattr__)
     heap.keep(trace, place, value)
 
 

@@ -19,6 +19,10 @@ def mark_scratch(array: Any) -> None:
     _scratch[id(array)] = array
 
 
+def unmark_scratch(array: Any) -> None:
+    _scratch.pop(id(array), None)
+
+
 def is_scratch(array: Any) -> bool:
     return _scratch.get(id(array)) is array
 
@@ -66,7 +70,7 @@ def settle(trace: Trace, body: Sequence[Step], kept: set[int], is_last: bool) ->
             problem.statement, problem.span = origin.swapped_by or (0, None)
             raise problem
         if origin.given:
-            if is_last and is_scratch(origin.given.value) and (slot in circles or slot not in kept):
+            if is_last and is_scratch(origin.given.value) and not circle & kept:
                 trace.guards.require("{}({})", is_scratch, origin.given)
                 buffers[slot] = replace(buffer, role=Role.SCRATCH)
         elif circle & kept:

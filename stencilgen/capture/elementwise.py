@@ -1,6 +1,7 @@
 """Operations on whole arrays. Each becomes a stencil of one statement, and planning fuses them."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 
 from stencilgen.analysis.usage import make_run
 from stencilgen.capture import arrays, heap, scalars
-from stencilgen.capture.operations import BY_FUNCTION, loop_types
+from stencilgen.capture.operations import BY_FUNCTION, Operation, loop_types
 from stencilgen.capture.trace import Trace
-from stencilgen.capture.values import Array, Flavour, Unsupported, Value
+from stencilgen.capture.values import Array, Flavour, Object, Unsupported, Value
 from stencilgen.ir import build, views
 from stencilgen.ir.elementwise import RESULT, elementwise
 from stencilgen.ir.nodes import Call, Expr, Field, Scalar
@@ -23,22 +24,29 @@ from stencilgen.modes import Device
 def operate(trace: Trace, function: Any, operands: Sequence[Value]) -> Value:
     """An operator or one of NumPy's functions, on arrays, numbers or both."""
     operands = [number_if_element(trace, each) for each in operands]
+    if function is np.square and not any(heap.type_of(each) is bool for each in operands):
+        function, operands = np.multiply, [*operands, *operands]
     if not any(isinstance(each, Array) for each in operands):
         return scalars.apply(trace, function, operands)
-    if function is np.square:
-        function, operands = np.multiply, [*operands, *operands]
     operation = BY_FUNCTION.get(function)
     if operation is None or operation.ufunc is np.floor_divide or len(operands) != operation.ufunc.nin:
         raise Unsupported(f"`{function.__name__}` is not captured for arrays")
-    dtype, result = loop_types(operation, [_type(trace, each) for each in operands])
+    dtype, result = _types(trace, operation, operands)
     op, name, exponent = operation.op, operation.ufunc.__name__, None
-    if op is Op.POW and not isinstance(operands[1], Array):
+    if op is Op.POW and _is_special_exponent(trace, operands[1], dtype):
         exponent, operands = heap.plain(trace, operands[1]), operands[:1]
         if exponent == 0.5 and function is operator.pow and trace.device is not Device.GPU:
             op, exponent = Op.SQRT, None  # as NumPy does
     if op is Op.POW and dtype.is_int and (exponent is None or not 0 <= exponent < 64):
         raise Unsupported("an integer power may raise")
     return _run(trace, functools.partial(_routine, name, op, exponent, result), operands, [dtype] * 2, result)
+
+
+def _is_special_exponent(trace: Trace, exponent: Value, dtype: DType) -> bool:
+    """Only these get kernels of their own. Others may change from call to call."""
+    if isinstance(exponent, Object) and dtype.is_float:
+        return trace.guards.holds("{} in (-1, 0.5, 1, 2)", exponent)
+    return not isinstance(exponent, Array)
 
 
 def number_if_element(trace: Trace, value: Value) -> Value:
@@ -49,7 +57,7 @@ def where(trace: Trace, *operands: Value) -> Array:
     given = [number_if_element(trace, each) for each in operands]
     if len(given) != 3 or not any(isinstance(each, Array) for each in given):
         raise Unsupported("`where` is captured for three operands, with an array among them")
-    dtype = loop_types(BY_FUNCTION[np.maximum], [_type(trace, each) for each in given[1:]])[0]
+    dtype = _types(trace, BY_FUNCTION[np.maximum], given[1:])[0]
     routine = functools.partial(_routine, "where", Op.SELECT, None, dtype)
     return _run(trace, routine, given, [DType.BOOL, dtype, dtype], dtype)
 
@@ -72,13 +80,20 @@ def store(trace: Trace, target: Value, result: Value) -> Array:
     return target
 
 
-def _type(trace: Trace, operand: Value) -> tuple[DType, bool]:
-    if isinstance(operand, Array):
-        return arrays.dtype_of(trace, operand), False
-    if not scalars.is_number(operand):
-        raise Unsupported(f"it combines an array with {heap.described(operand)}")
-    dtype, flavours = scalars.kind_of(operand)
-    return dtype, Flavour.PYTHON in flavours
+def _types(trace: Trace, operation: Operation, operands: Sequence[Value]) -> tuple[DType, DType]:
+    options = []
+    for operand in operands:
+        if isinstance(operand, Array):
+            options.append({(arrays.dtype_of(trace, operand), False)})
+        elif scalars.is_number(operand):
+            dtype, flavours = scalars.kind_of(operand)
+            options.append({(dtype, flavour is Flavour.PYTHON) for flavour in flavours})
+        else:
+            raise Unsupported(f"it combines an array with {heap.described(operand)}")
+    first, *others = {loop_types(operation, mix) for mix in itertools.product(*options)}
+    if others:
+        raise Unsupported("the type of the result depends on the data")
+    return first
 
 
 @functools.lru_cache(maxsize=1024)
@@ -108,8 +123,8 @@ def _run(
     given = [trace.view(each) for each in operands if isinstance(each, Array)]
     shape = heap.constant_call(np.broadcast_shapes, *(view.shape for view in given))
     domain, device = arrays.domain_of(shape), trace.origins[given[0].slot].device
-    if device is Device.CPU and not trace.guards.holds("'raise' not in {}().values()", np.geterr):
-        raise Unsupported("NumPy is set to raise on floating-point errors")
+    if device is Device.CPU:
+        trace.require_quiet()
     inputs: list[Field | Scalar] = []
     fields, atoms = {}, {}
     for name, operand, dtype in zip("abc", operands, dtypes, strict=False):
@@ -117,8 +132,6 @@ def _run(
             field, fields[name] = arrays.as_field(name, arrays.dtype_of(trace, operand), operand.view, shape)
             inputs.append(field)
             continue
-        if len(scalars.kind_of(operand)[1]) > 1 and scalars.kind_of(operand)[0] > dtype:
-            raise Unsupported("the type of the result depends on the data")
         atoms[name] = scalars.converted(trace, operand, dtype)
         inputs.append(Scalar(name, dtype))
     orders = {arrays.order_of(trace, view) for view in given if view.shape == shape}
@@ -126,10 +139,10 @@ def _run(
     made = arrays.allocate(
         trace, "value", result, shape, orders.pop() if is_kept else range(len(shape)), device
     )
-    trace.origins[made.view.slot].is_expression = True
     if made.view.size:
         fields[RESULT] = arrays.as_field(RESULT, result, made.view, shape)[1]
-        trace.emit(make_run(routine(tuple(inputs), tuple(dtypes)), domain, fields, atoms, trace.span))
+        trace.emit(run := make_run(routine(tuple(inputs), tuple(dtypes)), domain, fields, atoms, trace.span))
+        trace.origins[made.view.slot].formula = run
     return made
 
 

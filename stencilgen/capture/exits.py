@@ -1,9 +1,12 @@
 """What a captured stretch leaves behind in Python: attributes, items, variables and its result."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from stencilgen.capture import heap, scalars
+from stencilgen.capture.buffers import is_scratch, unmark_scratch
+from stencilgen.capture.guards import path
 from stencilgen.capture.trace import Trace, is_current
 from stencilgen.capture.values import (
     LOST,
@@ -66,10 +69,25 @@ class Exits:
     def exit(self, store: Store, skipped: set[Place], result: Maker) -> Exit:
         writes = []
         for place, value in store.items():
-            if place.is_outside and place not in skipped:
+            if place.is_outside and place not in skipped and not self._is_scratch_in_place(place, value):
+                if value is LOST:
+                    name = path(place.owner, place.key)
+                    raise Unsupported(f"what it leaves in `{name}` differs between trips or branches")
+                if place not in self.trace.own_cells and (given := self._given(value)):
+                    unmark_scratch(given.value)
                 write = setattr if place.kind is Kind.ATTRIBUTE else type(place.owner.value).__setitem__
                 writes.append((write, self.index(place.owner), place.key, self.maker(value, store)))
         return Exit(writes, result)
+
+    def _given(self, value: Value) -> Object | None:
+        return self.trace.origins[value.view.slot].given if isinstance(value, Array) else None
+
+    def _is_scratch_in_place(self, place: Place, value: Value) -> bool:
+        """As after `self.work += 1`. Scratch that is put anywhere else is state from then on."""
+        given = self._given(value)
+        with contextlib.suppress(Unsupported):
+            return bool(given and is_scratch(given.value) and heap.original(self.trace, place) == value)
+        return False
 
     def failure(self, function: Any, arguments: Sequence[Value], store: Store, span: Span | None) -> Maker:
         makers = [self.maker(each, store) for each in arguments]
@@ -78,7 +96,9 @@ class Exits:
             result = function(*(make(state) for make in makers))
             message = f"a program cannot go on with the result {result!r}"
             raise CaptureError(
-                message, span, "Its integers stay within 2**52, and it has no complex numbers."
+                message,
+                span,
+                "It has no complex numbers, and its integers stay within 2**62, or 2**52 in a division.",
             )
 
         return fail
@@ -97,9 +117,7 @@ class Exits:
             parts = [self.maker(each, store) for each in value]
             return lambda state: tuple(make(state) for make in parts)
         if value is LOST:
-            raise Unsupported(
-                "what it leaves in a variable or an attribute differs between trips or branches"
-            )
+            raise Unsupported("what it leaves in a list or a dict differs between trips or branches")
         if isinstance(value, STAND_INS):
             raise Unsupported(f"it leaves {heap.described(value)} to the lines after it")
         return lambda state: value

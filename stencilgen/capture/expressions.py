@@ -7,7 +7,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from stencilgen.capture import arrays, attributes, elementwise, heap, joins, library, scalars
+import numpy as np
+
+from stencilgen.capture import (
+    arrays,
+    attributes,
+    elementwise,
+    heap,
+    joins,
+    library,
+    python_functions,
+    scalars,
+)
 from stencilgen.capture.frames import Frame
 from stencilgen.capture.operations import OPERATORS
 from stencilgen.capture.source import Definition, as_function
@@ -134,7 +145,7 @@ class Expressions:
     def spread(self, nodes: Sequence[ast.expr]) -> Iterator[Value]:
         for node in nodes:
             if isinstance(node, ast.Starred):
-                yield from library.iterate(self.trace, self.value(node.value))
+                yield from python_functions.iterate(self.trace, self.value(node.value))
             else:
                 yield self.value(node)
 
@@ -203,6 +214,9 @@ class Expressions:
     def item(self, container: Value, key: Value) -> Value:
         if isinstance(container, Array):
             return arrays.get_item(self.trace, container, key)
+        if isinstance(container, Object) and container.value is np.s_:
+            self.trace.guards.require("{} is {}", container, np.s_)
+            return key
         if method := attributes.special_method(self.trace, container, "__getitem__"):
             return self.call(method, [key])
         return heap.get_item(self.trace, container, key)
@@ -232,9 +246,11 @@ class Expressions:
             return function is operator.ne
         if function is operator.or_ and kinds == {dict}:
             return heap.new_dict(trace, heap.entries(trace, left) | heap.entries(trace, right))
-        return heap.constant(
-            trace, heap.constant_call(function, heap.plain(trace, left), heap.plain(trace, right))
-        )
+        if function is operator.mul and heap.type_of(left) in (tuple, list) and heap.type_of(right) is int:
+            repeated = heap.items(trace, left) * min(heap.plain(trace, right), heap.MOST_ITEMS + 1)
+            if len(repeated) <= heap.MOST_ITEMS:
+                return heap.new_list(trace, repeated) if heap.type_of(left) is list else repeated
+        return python_functions.on_constants(function, trace, left, right)
 
     def _BoolOp(self, node: ast.BoolOp) -> Value:
         return self._chain(node.op, [partial(self.value, each) for each in node.values])
@@ -246,7 +262,9 @@ class Expressions:
 
     def _Compare(self, node: ast.Compare) -> Value:
         def rest(left: Value, number: int) -> Value:
-            right = self.value(node.comparators[number])
+            operand = node.comparators[number]
+            is_options = isinstance(operand, ast.Set) and isinstance(node.ops[number], ast.In | ast.NotIn)
+            right = tuple(self.spread(getattr(operand, "elts", ()))) if is_options else self.value(operand)
             result = self._compare(node.ops[number], left, right)
             if number + 1 == len(node.ops):
                 return result
@@ -268,7 +286,7 @@ class Expressions:
             ]
             found = self.truth(self._chain(ast.Or(), tests))
         else:
-            found = heap.constant_call(operator.contains, heap.plain(trace, right), heap.plain(trace, left))
+            found = python_functions.on_constants(operator.contains, trace, right, left)
         return self._as_value(found) if isinstance(op, ast.In) else self._not(found)
 
     def _is(self, left: Value, right: Value) -> bool:
@@ -328,7 +346,7 @@ class Expressions:
 
         def visit(number: int, iterable: Value) -> None:
             generator = generators[number]
-            for item in library.lazily(trace, iterable):
+            for item in python_functions.lazily(trace, iterable):
                 self.assign(generator.target, item)
                 if all(heap.plain(trace, self._as_value(self.condition(test))) for test in generator.ifs):
                     if number + 1 < len(generators):
@@ -368,7 +386,7 @@ class Expressions:
             case ast.Subscript(container, key):
                 self.set_item(self.value(container), self.value(key), value)
             case ast.Tuple(targets) | ast.List(targets):
-                values = list(library.iterate(self.trace, value))
+                values = list(python_functions.iterate(self.trace, value))
                 for at, each in enumerate(targets):
                     if isinstance(each, ast.Starred) and len(values) >= len(targets) - 1:
                         stop = at + len(values) - len(targets) + 1

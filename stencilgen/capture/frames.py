@@ -42,6 +42,8 @@ class Frame:
         place = self.places[name]()
         if name in self.definition.names:
             self.own[name] = place
+            if place.is_outside and name not in self.definition.liveness.always:
+                self.trace.own_cells.add(place)
         return place
 
     def load(self, name: str) -> Value:

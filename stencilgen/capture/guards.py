@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stencilgen.capture.values import Object, Unsupported, Value
+from stencilgen.capture.values import Object, Passing, Unsupported, Value
 from stencilgen.stencil import FrozenStencil, StencilObject
 
 _WITHOUT_IDENTITY = (
@@ -58,7 +58,7 @@ class Guards:
         try:
             return eval(text, self._constants, self._values)
         except Exception as problem:
-            raise Unsupported(f"it raises {type(problem).__name__}: {problem}") from None
+            raise Passing(f"it raises {type(problem).__name__}: {problem}") from None
 
     def read(self, template: str, *operands: Value, name: str = "value") -> Object:
         text = template.format(*map(self._name, operands))

@@ -13,12 +13,16 @@ from stencilgen.capture.values import (
     LOST,
     STAND_INS,
     Array,
+    Bound,
+    Closure,
     Counting,
     Fresh,
     Items,
     Kind,
+    Method,
     Number,
     Object,
+    Passing,
     Place,
     Unsteady,
     Unsupported,
@@ -30,7 +34,8 @@ from stencilgen.runtime import cuda
 from stencilgen.runtime.arrays import address, is_plain_array
 
 MOST_ITEMS = 4096
-_MOST_DIMENSIONS = 5
+MOST_DIMENSIONS = 5
+_SEQUENCE_METHODS = ("__iter__", "__getitem__", "__len__", "__contains__", "__bool__", "__reversed__")
 _BY_VALUE = (bool, int, str, bytes, slice, range)
 _BY_IDENTITY = (type, enum.Enum, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc)
 
@@ -48,7 +53,7 @@ def adopt(trace: Trace, found: Object) -> Value:
         dtype, size = DType.of(array.dtype), array.itemsize
         if (
             dtype is None
-            or array.ndim > _MOST_DIMENSIONS
+            or array.ndim > MOST_DIMENSIONS
             or any(n % size for n in (address(array), *array.strides))
         ):
             return found
@@ -89,6 +94,11 @@ def keep(trace: Trace, place: Place, value: Value) -> None:
     trace.changes += place.kind is not Kind.LOCAL
 
 
+def has_changed_objects(trace: Trace) -> bool:
+    """If so, the guards cannot run other code than ours: it would see what was there before."""
+    return any(place.is_outside and place not in trace.own_cells for place in trace.store)
+
+
 def kept(value: Value) -> Value:
     if isinstance(value, Items):
         raise Unsupported("it keeps an iterator")
@@ -117,15 +127,19 @@ def type_of(value: Value) -> type | None:
 def is_sequence(value: Value) -> bool:
     kind = type_of(value)
     if kind and issubclass(kind, tuple):
-        return all(
-            getattr(kind, name) is getattr(tuple, name) for name in ("__iter__", "__getitem__", "__len__")
-        )
+        return all(getattr(kind, name, None) is getattr(tuple, name, None) for name in _SEQUENCE_METHODS)
     return kind is list
 
 
 def described(value: Value) -> str:
     if isinstance(value, Array | Number):
         return "an array" if isinstance(value, Array) else "a number"
+    if isinstance(value, Bound | Closure | Method):
+        return "a function"
+    if isinstance(value, Object) and is_plain_array(value.value):
+        return (
+            f"an array of {value.value.dtype} in {value.value.ndim} dimensions, which a program cannot hold,"
+        )
     return f"a `{(type_of(value) or type(value)).__name__}`"
 
 
@@ -260,7 +274,7 @@ def constant_call(function: Any, *arguments: Any, **keywords: Any) -> Any:
     try:
         return function(*arguments, **keywords)
     except Exception as problem:
-        raise Unsupported(f"it raises {type(problem).__name__}: {problem}") from None
+        raise Passing(f"it raises {type(problem).__name__}: {problem}") from None
 
 
 def constant(trace: Trace, value: Any) -> Value:
@@ -297,6 +311,16 @@ def plain(trace: Trace, value: Value) -> Any:
     else:
         raise Unsupported(f"it needs the value of {described(value)}")
     return found
+
+
+def flat(trace: Trace, value: Value, is_outermost: bool = True) -> Any:
+    """As `plain`, for a call whose result may hold its operands, or depend on their classes."""
+    kind = type_of(value)
+    if kind is dict or (is_sequence(value) and kind is not tuple and not (kind is list and is_outermost)):
+        raise Unsupported(f"it passes on {described(value)}")
+    if kind in (tuple, list):
+        return kind(flat(trace, item, False) for item in items(trace, value))
+    return plain(trace, value)
 
 
 def is_library(kind: type | None) -> bool:

@@ -77,7 +77,14 @@ def with_hooks(definition: Definition, code: CodeType) -> Hooked:
         module = ast.fix_missing_locations(ast.Module([outer], []))
         compiled = compile(module, code.co_filename, "exec", code.co_flags & FUTURE_FLAGS, dont_inherit=True)
     found = next(each for each in code_objects(compiled) if each.co_name == _FUNCTION)
-    return Hooked(found.replace(co_name=code.co_name, co_qualname=code.co_qualname), starts, ends)
+    return Hooked(
+        _renamed(found, found.co_qualname, code.co_qualname).replace(co_name=code.co_name), starts, ends
+    )
+
+
+def _renamed(code: CodeType, old: str, new: str) -> CodeType:
+    constants = (_renamed(each, old, new) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_qualname=code.co_qualname.replace(old, new, 1), co_consts=tuple(constants))
 
 
 class _Calls(ast.NodeTransformer):

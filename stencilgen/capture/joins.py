@@ -34,9 +34,16 @@ class Join:
 
 def join(trace: Trace, stores: Sequence[Store], first_new_slot: int) -> Join:
     """The arrays from `first_new_slot` on were made on the paths."""
+    added = ([p for p in store if p.kind is Kind.ITEM and _is_new_key(p)] for store in stores)
+    if len({tuple(places) for places in added if places}) > 1:
+        raise Unsteady("the paths add different attributes or keys")
     result = _join(trace, stores, first_new_slot, True) or _join(trace, stores, first_new_slot, False)
     assert result is not None
     return result
+
+
+def _is_new_key(place: Place) -> bool:
+    return type(place.owner.value) is dict and place.key not in place.owner.value
 
 
 def _join(trace: Trace, stores: Sequence[Store], first_new_slot: int, carries_arrays: bool) -> Join | None:

@@ -7,9 +7,20 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from stencilgen.capture import heap, joins, library, scalars
+from stencilgen.capture import heap, joins, python_functions, scalars
 from stencilgen.capture.trace import Later
-from stencilgen.capture.values import Counting, Flavour, Number, Object, Store, Unsteady, Unsupported, Value
+from stencilgen.capture.values import (
+    LOST,
+    Counting,
+    Flavour,
+    Kind,
+    Number,
+    Object,
+    Store,
+    Unsteady,
+    Unsupported,
+    Value,
+)
 from stencilgen.capture.variables import in_scope, names_read
 from stencilgen.ir import build
 from stencilgen.ir.nodes import Literal
@@ -152,7 +163,7 @@ class Loop:
         trace, source = self.trace, self.source
         if isinstance(source, Counting) and heap.plain(trace, source)[_LONGEST_UNROLLED:]:
             raise Unsteady("the loop is too long to unroll")
-        values = library.lazily(trace, source)
+        values = python_functions.lazily(trace, source)
         iterators = trace.iterated[self.first_iterator :] if not isinstance(source, Counting) else []
         for value in values:
             if (outcome := self._trip(value)) is not Outcome.NEXT:
@@ -215,7 +226,7 @@ class Loop:
         counter, end = trace.compute(first, "counter"), scalars.lift(trace, stop).atom
         low, high = (first, end) if step > 0 else (end, first)
         is_far = isinstance(stop, Number) or isinstance(self.source.start, Number)
-        limit = 2 * scalars.LARGEST_INT if is_far else _FARTHEST
+        limit = scalars.LARGEST_INT if is_far else _FARTHEST
         bounds = (
             int(low.value) + (step < 0) if isinstance(low, Literal) else -limit,
             int(high.value) - (step > 0) if isinstance(high, Literal) else limit,
@@ -241,6 +252,8 @@ class Loop:
         stores, mark, first_new = [trace.store], trace.guards.mark(), len(trace.buffers)
         for _ in range(_MOST_ROUNDS):
             head, self.breaks = joins.join(trace, stores, first_new), []
+            if any(value is LOST and place.kind is Kind.ITEM for place, value in head.store.items()):
+                raise Unsteady("an attribute or an item holds something else after each trip")
             trace.store, trace.loop_depth = dict(head.store), trace.loop_depth + 1
             try:
                 with trace.writing([]) as body:

@@ -18,8 +18,9 @@ from stencilgen.ir.nodes import Call, Literal
 from stencilgen.ir.program import Atom, Check
 from stencilgen.ir.types import COMPARISONS, DType, Op
 
-LARGEST_INT = 2**52
-"""Python's integers are captured up to here, where a float still holds them exactly."""
+LARGEST_INT = 2**62
+"""Python's integers are captured up to here."""
+_EXACT_IN_FLOAT = 2**52
 CASTS = (bool, int, float, *(dtype.numpy.type for dtype in DType))
 _PYTHON_TYPES: dict[DType, type] = {DType.BOOL: bool, DType.INT64: int, DType.FLOAT64: float}
 _EXACT = (operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.neg, float)
@@ -200,7 +201,8 @@ class _Arithmetic:
             if rounding := {math.floor: Op.FLOOR, math.ceil: Op.CEIL, round: Op.ROUND}.get(function):
                 atom = self.op(rounding, atom) if atom.dtype.is_float else atom
             limit = min(LARGEST_INT, int(np.iinfo(dtype.numpy).max))
-            is_safe = given.flavours == {Flavour.PYTHON} and dtype is DType.INT64
+            wraps = flavour is Flavour.NUMPY and given.flavours == {Flavour.NUMPY}
+            is_safe = wraps or (given.flavours == {Flavour.PYTHON} and dtype is DType.INT64)
             if atom.dtype.is_float or not (is_safe or max(map(abs, bounds_of(self.trace, atom))) <= limit):
                 self.check_size(cast(self.trace, atom, DType.FLOAT64), limit)
         return number(cast(self.trace, atom, dtype), flavour)
@@ -232,6 +234,12 @@ class _Arithmetic:
                 require_range(trace, argument, (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max))
         atoms = [cast(trace, each.atom, dtype) for each in self.numbers]
         is_python = Flavour.PYTHON in flavours and self.is_checked
+        if Flavour.NUMPY in flavours and self.is_checked and op not in COMPARISONS:
+            trace.require_quiet()
+        # Python divides two integers, and compares one with a float, without rounding them first.
+        is_quotient = op is Op.DIV and not any(each.dtype.is_float for each in self.numbers)
+        if Flavour.PYTHON in flavours and (is_quotient or (op in COMPARISONS and dtype.is_float)):
+            self._require_exact(flavour)
         if op in (Op.DIV, Op.MOD) and is_python and not (isinstance(atoms[1], Literal) and atoms[1].value):
             self.check(cast(trace, atoms[1], DType.BOOL), flavour)
         if operation.ufunc is np.floor_divide:
@@ -250,6 +258,16 @@ class _Arithmetic:
                 else self.op(op, *atoms)
             )
         return Number(result, flavour, flavours)
+
+    def _require_exact(self, flavour: Atom) -> None:
+        trace = self.trace
+        for each, argument in zip(self.numbers, self.arguments, strict=True):
+            if not each.dtype.is_int:
+                continue
+            if not isinstance(argument, Number):
+                require_range(trace, argument, (-_EXACT_IN_FLOAT, _EXACT_IN_FLOAT))
+            elif max(map(abs, bounds_of(trace, each.atom))) > _EXACT_IN_FLOAT:
+                self.check_size(cast(trace, each.atom, DType.FLOAT64), _EXACT_IN_FLOAT, flavour)
 
     def _types(self, operation: Operation, mix: Sequence[Flavour], least: Flavour) -> tuple[DType, DType]:
         """That of the operands, and that of the result."""

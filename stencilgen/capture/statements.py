@@ -22,6 +22,7 @@ from stencilgen.capture.values import (
 from stencilgen.capture.variables import in_scope
 from stencilgen.ir.program import Atom, Branch, Step
 
+_MOST_PATHS = 48
 _MOST_FORKS = 4
 """How often, on one path, the statements after a branch may be captured for each of its arms."""
 
@@ -45,7 +46,7 @@ class Statements:
         self.loops: list[Loop] = []
         self.numbers: dict[ast.stmt, int] = {}
         """Of the statements that a capture starts with."""
-        self._forks = 0
+        self._forks = self._paths = 0
 
     def block(self, body: Sequence[ast.stmt], live: set[str] | None = None) -> Outcome:
         """Runs to the end of a function, a trip or the capture. `live` is what may be read after that."""
@@ -99,7 +100,7 @@ class Statements:
             case ast.Pass() | ast.Global() | ast.Nonlocal() | ast.AnnAssign(ast.Name()):
                 pass
             case _:
-                raise Unsupported(f"it is a `{type(stmt).__name__.lower()}` statement")
+                raise Unsupported(f"a `{ast.unparse(stmt).split()[0].rstrip(':')}` statement is not captured")
         return Outcome.NEXT
 
     def _update(self, stmt: ast.AugAssign) -> None:
@@ -141,6 +142,9 @@ class Statements:
             trace.store = before
             trace.guards.retract(mark)
         pending.clear()
+        self._paths = self._paths + 1 if self._forks else 1
+        if self._paths > _MOST_PATHS:
+            raise Unsupported("too many paths lead through its branches")
         self._forks += 1
         try:
             outcome = self._branch(condition, [[*arm, *rest] for arm in arms], live, False)

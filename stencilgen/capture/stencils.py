@@ -94,7 +94,7 @@ def _field(trace: Trace, field: Field, value: Value, device: Device, reorder: bo
     """The array, and the origin that it brings along."""
     origin = None
     if isinstance(value, Object) and not hasattr(value.value, "__torch_function__"):
-        if any(place.is_outside and not scalars.is_number(each) for place, each in trace.store.items()):
+        if heap.has_changed_objects(trace):
             raise Unsupported(f"`{field.name}` wraps an array, which a line before may have replaced")
         guards, wrapper = trace.guards, value
         value = heap.adopt(

@@ -15,7 +15,7 @@ from stencilgen.capture.loops import Outcome
 from stencilgen.capture.source import Definition
 from stencilgen.capture.statements import Statements
 from stencilgen.capture.trace import Later, Trace
-from stencilgen.capture.values import LOST, Place, Unsupported
+from stencilgen.capture.values import LOST, Passing, Place, Unsupported
 from stencilgen.ir.program import Branch, Check, Copy, Program, Reduce, Repeat, Run, Step, steps
 from stencilgen.modes import Device
 from stencilgen.span import Span
@@ -56,25 +56,26 @@ class Stretch:
     guards: Callable[[Any, Any], Any]
     captured: Captured | None
     obstacle: tuple[Span | None, str] | None
+    may_pass: bool = False
 
 
 def capture(
     start: Start, cells: Sequence[CellType], function: FunctionType, limit: int, is_running: bool
 ) -> Stretch:
-    count, obstacle = min(limit, len(start.body)), None
+    count, obstacle, may_pass = min(limit, len(start.body)), None, False
     while True:
         trace = Trace(Guards(cells, function), is_running)
         try:
             exits = Exits(trace)
             captured = _capture(start, count, trace, exits)
-            return Stretch(count, trace.guards.compile(list(exits.wanted)), captured, obstacle)
+            return Stretch(count, trace.guards.compile(list(exits.wanted)), captured, obstacle, may_pass)
         except (Unsupported, RecursionError) as problem:
             blamed = getattr(problem, "statement", None)
             count = min(trace.guards.statement if blamed is None else blamed, count - 1)
             span = getattr(problem, "span", None) or start.definition.source.span(start.body[count])
-            obstacle = span, str(problem)
+            obstacle, may_pass = (span, str(problem)), may_pass or isinstance(problem, Passing)
             if not count:
-                return Stretch(0, trace.guards.compile([]), None, obstacle)
+                return Stretch(0, trace.guards.compile([]), None, obstacle, may_pass)
 
 
 def _capture(start: Start, count: int, trace: Trace, exits: Exits) -> Captured:

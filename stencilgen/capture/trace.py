@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from stencilgen.analysis.ranges import Interval
 from stencilgen.capture.guards import Guards
 from stencilgen.capture.values import Array, Kind, Number, Object, Place, Store, Unsteady, Unsupported, Value
 from stencilgen.codegen.names import Names
 from stencilgen.ir import views
 from stencilgen.ir.nodes import Expr, Scalar
-from stencilgen.ir.program import Atom, Buffer, Compute, Part, Role, Step, View, Work
+from stencilgen.ir.program import Atom, Buffer, Compute, Part, Role, Run, Step, View, Work
 from stencilgen.ir.types import DType
 from stencilgen.modes import Device
 from stencilgen.span import Span
@@ -38,7 +40,8 @@ class Origin:
     given: Object | None = None
     is_recycled: bool = False
     """It is made in a loop, so each trip overwrites whatever memory its slot has then."""
-    is_expression: bool = False
+    formula: Run | None = None
+    """The operation on arrays whose result it is."""
     is_named: bool = False
     swapped_by: tuple[int, Span | None] | None = None
     """A statement's number, and the line."""
@@ -61,13 +64,15 @@ class Trace:
         """If not, the capture is only to be looked at, and may hold stencils of any backend."""
         self.span: Span | None = None
         self.store: Store = {}
+        self.own_cells: set[Place] = set()
+        """Variables that only the captured function can see."""
         self.prelude: list[Step] = []
         self.steps: list[Step] = []
         self.loop_depth = 0
         self.buffers: list[Buffer] = []
         self.origins: list[Origin] = []
         self.arrays: dict[Object, Array] = {}
-        self.written: set[Part] = set()
+        self.written: dict[int, set[Part]] = {}
         self.changes = 0
         """Counts the writes to arrays, and to places outside."""
         self.iterated: list[Callable[[], bool]] = []
@@ -87,6 +92,11 @@ class Trace:
         self._fuel -= 1
         if self._fuel < 0:
             raise Unsupported("it is too long to capture")
+
+    def require_quiet(self) -> None:
+        """For arithmetic that NumPy would do."""
+        if not self.guards.holds("'raise' not in {}().values()", np.geterr):
+            raise Unsupported("NumPy is set to raise on floating-point errors")
 
     def emit(self, *steps: Step) -> None:
         self.steps += steps

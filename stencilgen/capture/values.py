@@ -1,6 +1,7 @@
 """The stand-ins for Python's values. Constants stand for themselves, and a tuple may hold stand-ins."""
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from stencilgen.ir.types import DType
 from stencilgen.span import Span
 
 Value = Any
+Handler = Callable[..., Value]
+"""Stands in for a function. It takes the trace, and then that function's arguments."""
 
 
 class Unsupported(Exception):
@@ -16,6 +19,10 @@ class Unsupported(Exception):
 
     span: Span | None = None
     statement: int | None = None
+
+
+class Passing(Unsupported):
+    """The statement raises, or does something once, so the next call may well be captured."""
 
 
 class Unsteady(Unsupported):

@@ -23,7 +23,7 @@ def stage_test(stage: Stage) -> str:
 
 
 def steady_test(steps: Range, least_shift: int, greatest_shift: int) -> str:
-    """For an `if`: declares k as the step, and is true if it lies in `steps` and all its levels in the tile."""
+    """For an `if`: declares k as the step, and is true if it is in `steps` and its levels in the tile."""
     start, stop = _clipped(text.plus("k0", -least_shift), text.plus("k1", -greatest_shift), [steps], "nk")
     return f"const Index k = step; k >= {start} && k < {stop}"
 

@@ -20,6 +20,10 @@ class DType(enum.IntEnum):
     def __str__(self) -> str:
         return self.name.lower()
 
+    def __bool__(self) -> bool:
+        """Or BOOL, which ranks 0, would pass for None."""
+        return True
+
     def __format__(self, spec: str) -> str:
         return format(str(self), spec)
 

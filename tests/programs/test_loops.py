@@ -162,6 +162,6 @@ def test_an_integer_that_outgrows_the_program_is_refused(cpu):
 
     model = cpu.model()
     assert step(model) == 10**9
-    model.steps = 9
+    model.steps = 7
     with pytest.raises(CaptureError, match=r"total \*= 1000"):
         step(model)
