@@ -9,7 +9,7 @@ Each row compares with whichever GT4Py backend is fastest on it, built for this 
 With --model, our step is a `stencilgen.program`. "stepwise" is the same step undecorated, one stencil at a
 time, and "gain" is the program's speed-up over that.
 The last line is the geometric mean of the speed-ups, `copy` left out.
-The exit status is 1 when results differ or that mean is below --at-least.
+The exit status is 1 when our results match no GT4Py backend, or that mean is below --at-least.
 """
 
 import argparse
@@ -98,6 +98,10 @@ def run_peer(options, backend):
         return run(options.peer_python, arguments, empty, settings | {"GT_CACHE_ROOT": empty})
 
 
+def agree(row, other):
+    return np.allclose(row["checksum"], other["checksum"], rtol=1e-7, atol=1e-7)
+
+
 def print_times(options, ours, peers, stepwise=None):
     """Returns the exit status. `stepwise` holds the rows of a model's undecorated step."""
     key, unit, scale, what = "ms", "ms", 1, "GT4Py's fastest backend"
@@ -117,13 +121,14 @@ def print_times(options, ours, peers, stepwise=None):
         if name != "copy":
             speedups.append(speedup)
         others = [rows[name, domain] for rows in peers]
+        odd = [other["backend"] for other in others if not agree(row, other)]
         if stepwise:
-            others.append(undecorated := stepwise[name, domain])
+            undecorated = stepwise[name, domain]
             extra = f" {undecorated[key] * scale:11.3f} {undecorated[key] / row[key]:6.2f}"
-        for other in others:
-            if not np.allclose(row["checksum"], other["checksum"], rtol=1e-7, atol=1e-7):
-                differing.append(name)
-                print(f"{row['checksum']} against {other['checksum']} on {other['backend']}", file=sys.stderr)
+        if len(odd) == len(others) or (stepwise and not agree(row, undecorated)):
+            differing.append(name)
+        elif odd:
+            print(f"{name}, {domain}: GT4Py's {', '.join(odd)} differs from its other backends and from ours")
         print(
             f"{name:18} {domain:14} {row[key] * scale:9.3f} {best[key] * scale:9.3f} {speedup:8.2f}"
             f" {share:>8}{extra}  {best['backend']}"

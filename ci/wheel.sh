@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A built wheel must run the example, with only its own dependencies and away from the checkout.
+# A built wheel must run the examples, with only its own dependencies and away from the checkout.
 source "$(dirname "$0")/env.sh"
 
 need_compiler
@@ -8,14 +8,16 @@ trap 'rm -rf "$folder"' EXIT
 
 pip install -q build
 python -m build --outdir "$folder" . >"$folder/build.log" 2>&1 || { cat "$folder/build.log"; exit 1; }
-cp examples/smooth.py "$folder"
+cp examples/smooth.py examples/program.py "$folder"
 cd "$folder"
 python -m venv venv
 venv/bin/pip install -q ./*.whl
-env -u PYTHONPATH -u STENCILGEN_BACKEND STENCILGEN_CACHE="$folder/cache" venv/bin/python smooth.py
+for example in smooth.py program.py; do
+    env -u PYTHONPATH -u STENCILGEN_BACKEND STENCILGEN_CACHE="$folder/cache" venv/bin/python "$example"
+done
 
 # The fallback to NumPy would print the same result.
 if [ -z "$(find cache -name '*.so')" ]; then
-    echo "The example ran, but compiled nothing." >&2
+    echo "The examples ran, but compiled nothing." >&2
     exit 1
 fi

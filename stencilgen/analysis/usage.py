@@ -39,6 +39,7 @@ class Usage:
     fields: Mapping[str, FieldUsage]
     work: int
     has_ordered_levels: bool
+    orders: frozenset[Order]
     has_dear_calls: bool
     can_tile: bool
     indexes_temporaries: bool
@@ -96,6 +97,7 @@ def find_usage(routine: Routine, domain: Domain) -> Usage:
         fields,
         work,
         has_ordered_levels(stencil),
+        frozenset(block.order for block in stencil.blocks),
         any(map(is_dear, expressions(body))),
         reached == fields.keys() and not (has_regions and any(outputs_in_halo(stencil, None))),
         bool(everything.clamped - arguments.keys()),

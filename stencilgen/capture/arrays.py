@@ -119,7 +119,8 @@ def reduce(trace: Trace, op: Op, array: Array) -> Number:
     if op is Op.ADD and dtype.is_float and trace.device is Device.CPU:
         trace.require_quiet()
     total = trace.variable(
-        "total" if op is Op.ADD else op.value, max(dtype, DType.INT64) if op is Op.ADD else dtype
+        {Op.ADD: "total", Op.MIN: "least", Op.MAX: "greatest"}[op],
+        max(dtype, DType.INT64) if op is Op.ADD else dtype,
     )
     trace.emit(Reduce(total, op, view, absolute, span=trace.span))
     return scalars.number(total, Flavour.NUMPY if device_of(trace, array) is Device.CPU else Flavour.CUPY)

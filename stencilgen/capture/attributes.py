@@ -77,21 +77,19 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Caller, default: 
         return call(_accessor(trace, owner, name, member, "fget"), [owner])
     _require_no_property(trace, owner, name)
     place = _place(trace, owner, name, member)
-    if place in trace.store:
+    if place is not None and place.kind is Kind.ITEM and name in place.owner.value:
+        if not hasattr(type(member), "__set__"):
+            return heap.load(trace, place)
+    elif place in trace.store:
         return heap.load(trace, place, name)
-    is_own = place is not None and place.kind is Kind.ITEM and name in place.owner.value
-    if hasattr(type(member), "__get__") and not isinstance(member, _HARMLESS):
-        if name not in ("__dict__", "__class__", "__name__") and (
-            not is_own or hasattr(type(member), "__set__")
-        ):
-            kind_of_problem = Passing if isinstance(member, functools.cached_property) else Unsupported
-            raise kind_of_problem(f"`{name}` is a `{type(member).__name__}`")
-        if place and is_own:
-            guards.holds("{} in {}", name, place.owner)  # else the guards would compute a cached property
+    is_harmless = isinstance(member, _HARMLESS) or name in ("__dict__", "__class__", "__name__")
+    if hasattr(type(member), "__get__") and not is_harmless:
+        problem = Passing if isinstance(member, functools.cached_property) else Unsupported
+        raise problem(f"`{name}` is a `{type(member).__name__}`")
     has_fallback = lookup(kind.__mro__, "__getattr__") is not ABSENT or "__getattr__" in getattr(
         found, "__dict__", ()
     )
-    if member is ABSENT and has_fallback and not (place and heap.has_key(trace, place.owner, name)):
+    if member is ABSENT and has_fallback:
         raise Unsupported(f"`{name}` comes from `__getattr__`")
     if default is not ABSENT and not guards.holds("hasattr({}, {})", owner, name):
         return default

@@ -64,7 +64,7 @@ def _join(trace: Trace, stores: Sequence[Store], first_new_slot: int, carries_ar
                 else Literal(int(min(flavours)), DType.INT8)
             )
             result.carried.add(
-                made := Number(trace.variable(name, scalars.kind_of(first)[0]), flavour, flavours)
+                made := Number(trace.variable(f"{name}_now", scalars.kind_of(first)[0]), flavour, flavours)
             )
             return made
         if carries_arrays and all(

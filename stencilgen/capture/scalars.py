@@ -132,7 +132,7 @@ def apply(trace: Trace, function: Any, arguments: Sequence[Value]) -> Value:
         return _Arithmetic(trace, function, tuple(arguments), is_checked=True).result()
     if not any(isinstance(each, Object) for each in arguments):
         return heap.constant(trace, heap.constant_call(function, *arguments))
-    name = next(each.name for each in arguments if isinstance(each, Object))
+    name = "from_" + next(each.name for each in arguments if isinstance(each, Object)).removeprefix("from_")
     found = trace.guards.read("{}(" + "{}, " * len(arguments) + ")", function, *arguments, name=name)
     if not (is_number(found) or type(found.value) is tuple):
         raise Unsupported(f"it makes {heap.described(found)}")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from stencilgen.analysis.boxes import volume
 from stencilgen.analysis.extents import NO_HALO, Halo, join
-from stencilgen.ir.nodes import I, J, K
+from stencilgen.ir.nodes import I, J, K, Order
 from stencilgen.modes import Device
 from stencilgen.planning.groups import Group, distance
 
@@ -18,13 +18,19 @@ class Machine(NamedTuple):
     """The additions at one point at which each costs double, as registers run out."""
     columns: int
     """Fewer leave some of it idle, if their levels must run in order."""
+    two_way: float
+    """How much dearer work is in a kernel that sweeps both ways, and so must keep whole columns."""
     most_streams: int
     """Whole fields that one kernel may go through at once."""
 
 
 MACHINES = {
-    Device.CPU: Machine(addition=0.12, launch=2e4, tile=(256, 32), crowding=6000, columns=1, most_streams=16),
-    Device.GPU: Machine(addition=0.4, launch=6e6, tile=(32, 8), crowding=1500, columns=8192, most_streams=24),
+    Device.CPU: Machine(
+        0.12, launch=2e4, tile=(256, 32), crowding=6000, columns=1, two_way=1.5, most_streams=16
+    ),
+    Device.GPU: Machine(
+        0.22, launch=6e6, tile=(32, 8), crowding=1500, columns=8192, two_way=4.5, most_streams=24
+    ),
 }
 _MOST_MEMBERS = 48
 _UNHIDDEN = 0.3
@@ -56,6 +62,8 @@ def cost(group: Group, machine: Machine) -> float:
     columns = max(math.prod(group.domain[:K]), machine.columns * _has_ordered_levels(group))
     work = sum(seat.usage.work * _overlap(seat.halo, machine) for seat in group.seats)
     arithmetic = machine.addition * columns * work * (1 + work / group.domain[K] / machine.crowding)
+    if {Order.FORWARD, Order.BACKWARD} <= {order for seat in group.seats for order in seat.usage.orders}:
+        arithmetic *= machine.two_way
     return max(traffic, arithmetic) + _UNHIDDEN * min(traffic, arithmetic)
 
 

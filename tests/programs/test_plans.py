@@ -41,7 +41,7 @@ def test_the_printed_plan(plan):
         reads m_a
         writes m_b
     1: reduce  [stream 1; signals]
-        max_ = max(m_a[0, 0:11, 0:6])
+        greatest = max(m_a[0, 0:11, 0:6])
     2: copy  [stream 2; signals]
         m_d[0, 0:11, 0:6] = m_dt
     3: kernel smooth  [stream 0; after 0]
