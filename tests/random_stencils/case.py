@@ -13,7 +13,7 @@ INTERPRETED_POINTS = 150
 
 @dataclass(frozen=True)
 class Call:
-    """`seed` decides the values, origins and margins. `way` is "call", "run" or "frozen"."""
+    """`seed` decides the values, origins and margins. `way` is "call", "run", "frozen" or "program"."""
 
     domain: Domain
     seed: int
@@ -53,6 +53,9 @@ def generate(seed: int, *, portable: bool = False) -> Case:
         sizes = list(calls[0].domain)
         sizes[random.randrange(3)] = 0
         calls.append(Call(tuple(sizes), 0, random.choice(("run", "frozen"))))
+    if random.random() < 0.4:
+        kind = random.choice(("small", "thin", "medium", "medium"))
+        calls.append(Call(_domain(random, kind, program.fewest_levels), random.getrandbits(32), "program"))
     return Case(seed, program.source, program.strict, program.exact, layout, tuple(calls))
 
 

@@ -21,6 +21,7 @@ from stencilgen.passes.lower_limits import lower_limits
 from tests.random_stencils import probes
 from tests.random_stencils.arrays import Guarded, Inputs, layout_of, make_inputs
 from tests.random_stencils.case import Call, Case, is_interpreted
+from tests.random_stencils.fused import run_fused
 from tests.random_stencils.hooks import varied_schedule
 from tests.random_stencils.probes import Results
 
@@ -148,7 +149,10 @@ def _run_guarded(case: Case, call: Call, stencil: StencilObject, inputs: Inputs)
     if inputs.alias:
         source, target = inputs.alias
         arguments[source] = arguments[target]
-    if call.way == "frozen":
+    dropped = []
+    if call.way == "program":
+        dropped = run_fused(stencil, arguments, inputs.origins, call.domain, call.seed)
+    elif call.way == "frozen":
         stencil.freeze(origin=inputs.origins, domain=call.domain)(**arguments)
     elif call.way == "run":
         stencil.run(call.domain, inputs.origins, **arguments)
@@ -160,4 +164,4 @@ def _run_guarded(case: Case, call: Call, stencil: StencilObject, inputs: Inputs)
         results[name], is_intact = each.fetch()
         if not is_intact:
             raise MismatchError(f"memory outside `{name}` was written: {stencil.backend}, {call}")
-    return results
+    return {name: values for name, values in results.items() if name not in dropped}
