@@ -68,7 +68,9 @@ def fill_inputs(workload, fields, xp):
 
 
 def scalars_of(workload):
-    return {name: np.float64(value) for name, value in workload.scalars.items()}
+    return {
+        name: workload.definition.__annotations__[name](value) for name, value in workload.scalars.items()
+    }
 
 
 def measure_time(workload, domain, halo, options):
@@ -78,7 +80,7 @@ def measure_time(workload, domain, halo, options):
     args = fields | scalars_of(workload)
     wait()
     start = time.perf_counter()
-    stencil = gtscript.stencil(backend=backend, definition=workload.definition)
+    stencil = gtscript.stencil(backend=backend, definition=workload.definition, **workload.options)
     frozen = stencil.freeze(origin=origins, domain=domain)
     frozen(**args)
     wait()
@@ -100,7 +102,7 @@ def resident_bytes(key):
 
 def measure_memory(workload, domain, halo, options):
     """Needs a process of its own, and a warm cache: the compiler's memory would count too."""
-    stencil = gtscript.stencil(backend=options.backend, definition=workload.definition)
+    stencil = gtscript.stencil(backend=options.backend, definition=workload.definition, **workload.options)
     before = resident_bytes("VmRSS")
     fields, origins = allocate(workload, options.backend, domain, halo, options.layout)
     for name, array in fields.items():

@@ -161,6 +161,7 @@ class Workload:
     inputs: dict[str, tuple[float, float]]
     outputs: tuple[str, ...]
     scalars: dict[str, float] = field(default_factory=dict)
+    options: dict[str, int] = field(default_factory=dict)
 
 
 WORKLOADS = {

@@ -97,6 +97,7 @@ class Site:
         self.variants: list[tuple[Stretch, Part | None]] = []
         self.obstacles: dict[tuple[Span | None, str], None] = {}
         self._retries = _RETRIES
+        self.latest: Part | None = None
 
     def find(self, variables: FunctionType, hosts: "Hosts") -> tuple[Stretch, Part | None, Any, Any] | None:
         """Also returns what the guards have read, and the addresses of the arrays."""
@@ -165,6 +166,7 @@ class _Running:
         if (found := site.find(self._variables, self._host.hosts)) is None:
             return True
         stretch, part, values, addresses = found
+        site.latest = part
         if part is None:
             end = number
             for _ in range(stretch.count):

@@ -120,8 +120,7 @@ class Program(Wrapper, Generic[Result]):
 
     def _latest_plan(self) -> LaunchPlan | None:
         site = next(self._hosts.sites(), None)
-        whole = (part for stretch, part in (site.variants if site else ()) if part and part.captured.returns)
-        return next((part.plan for part in whole), None)
+        return site.latest.plan if site and site.latest and site.latest.captured.returns else None
 
     def to_sdfg(self, /, *args: Any, **kwargs: Any) -> "SDFG":
         """That plan as one unexpanded graph, in `Mode.ORCHESTRATED`."""

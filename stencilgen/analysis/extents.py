@@ -1,7 +1,8 @@
 """How far into the halo each statement is computed, and each name needed."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from stencilgen.analysis.ranges import LARGE, Interval
@@ -24,7 +25,7 @@ from stencilgen.ir.nodes import (
     While,
     source_name,
 )
-from stencilgen.ir.traversal import Use, limit_reads, reads, uses, written
+from stencilgen.ir.traversal import Use, has_regions, limit_reads, reads, uses, written
 
 Halo = tuple[Interval, Interval]
 """For I and J, `(low, high)` stands for the points `low <= n < size + high`."""
@@ -67,7 +68,7 @@ class Placed:
 @dataclass(frozen=True)
 class Extents:
     blocks: tuple[tuple[Placed, ...], ...]
-    needs: dict[str, Halo]
+    needs: Mapping[str, Halo]
 
     def halos(self) -> list[list[Halo]]:
         return [[placed.halo for placed in block] for block in self.blocks]
@@ -75,6 +76,25 @@ class Extents:
 
 def find_extents(stencil: Stencil, sizes: Sizes | None = ANY_SIZES) -> Extents:
     """With `sizes=None` regions clip nothing, which gives the halo round any tile of the domain."""
+    return _find_extents(_Same(stencil), sizes if has_regions(stencil) else None)
+
+
+@dataclass(frozen=True)
+class _Same:
+    """A key that stands for one stencil object, which is much quicker to compare than its content."""
+
+    stencil: Stencil
+
+    def __hash__(self) -> int:
+        return id(self.stencil)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.stencil is self.stencil
+
+
+@functools.lru_cache(maxsize=1024)
+def _find_extents(key: _Same, sizes: Sizes | None) -> Extents:
+    stencil = key.stencil
     walk = _BackwardWalk(stencil.fields(), sizes)
     blocks = [walk.block(block) for block in reversed(stencil.blocks)]
     return Extents(tuple(reversed(blocks)), walk.needs)

@@ -10,9 +10,9 @@ from stencilgen.analysis.footprint import Domain, Footprint, Window, use_window
 from stencilgen.analysis.races import outputs_in_halo
 from stencilgen.analysis.ranges import Interval, covered, merged
 from stencilgen.ir import views
-from stencilgen.ir.nodes import Assign, Field, If, K, Order, Region, Stencil, Stmt
+from stencilgen.ir.nodes import Assign, Field, If, K, Order, Stencil, Stmt
 from stencilgen.ir.program import Atom, Operand, Part, Routine, Run, View
-from stencilgen.ir.traversal import expressions, statements, uses, written
+from stencilgen.ir.traversal import expressions, has_regions, uses, written
 from stencilgen.span import Span
 
 
@@ -49,9 +49,8 @@ class Usage:
 def find_usage(routine: Routine, domain: Domain) -> Usage:
     stencil, arguments = routine.stencil, routine.stencil.arguments()
     body = [stmt for block in stencil.blocks for stmt in block.body]
-    has_regions = any(isinstance(stmt, Region) for stmt in statements(body))
     extents = find_extents(stencil, domain[:2])
-    reaches = find_extents(stencil, None).needs if has_regions else extents.needs
+    reaches = find_extents(stencil, None).needs
     everything, outside, work = Footprint(), Footprint(), 0
     filled: dict[str, list[Interval]] = {name: [] for name in arguments}
     for block, placed_body in zip(stencil.blocks, extents.blocks, strict=True):
@@ -99,7 +98,7 @@ def find_usage(routine: Routine, domain: Domain) -> Usage:
         has_ordered_levels(stencil),
         frozenset(block.order for block in stencil.blocks),
         any(map(is_dear, expressions(body))),
-        reached == fields.keys() and not (has_regions and any(outputs_in_halo(stencil, None))),
+        reached == fields.keys() and not (has_regions(stencil) and any(outputs_in_halo(stencil, None))),
         bool(everything.clamped - arguments.keys()),
     )
 

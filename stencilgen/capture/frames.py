@@ -9,7 +9,7 @@ from stencilgen.capture import heap
 from stencilgen.capture.source import Definition
 from stencilgen.capture.trace import Trace
 from stencilgen.capture.values import LOST, Kind, Object, Place, Unsupported, Value
-from stencilgen.capture.variables import global_names, parameters
+from stencilgen.capture.variables import parameters
 from stencilgen.span import Span
 
 
@@ -23,7 +23,7 @@ class Frame:
         """The function's own variables, as far as they have been used."""
 
     def declare(self, names: set[str]) -> None:
-        for name in global_names(self.definition.source.tree):
+        for name in self.definition.outline.global_names:
             self.places.pop(name, None)
         for name in names:
             self.places[name] = functools.partial(Place, Kind.LOCAL, object(), name)

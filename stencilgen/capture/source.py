@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 
-from stencilgen.capture.variables import Liveness, local_names
-from stencilgen.frontend.source import Source
+from stencilgen.capture.variables import Liveness, Outline, outline_of
+from stencilgen.frontend.source import Source, statements_in
 
 FUTURE_FLAGS = __future__.annotations.compiler_flag
 _SUSPENDING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -33,9 +33,13 @@ class Definition:
 
     source: Source
 
-    @functools.cached_property
+    @property
     def names(self) -> set[str]:
-        return local_names(self.source.tree)
+        return self.outline.names
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        return outline_of(self.source.tree)
 
     @functools.cached_property
     def liveness(self) -> Liveness:
@@ -118,12 +122,12 @@ def _mangle(node: ast.AST, prefix: str) -> None:
 
 
 class _File:
-    def __init__(self, module: ast.Module) -> None:
+    def __init__(self, module: ast.Module, has_lambdas: bool) -> None:
         self.module = module
         self.functions: dict[tuple[str, int], list[tuple[ast.FunctionDef | ast.Lambda, ast.stmt]]] = {}
         self._compiled: dict[tuple[object, int], set[CodeType]] = {}
         for outermost in module.body:
-            for node in ast.walk(outermost):
+            for node in (ast.walk if has_lambdas else statements_in)(outermost):
                 if isinstance(node, ast.FunctionDef | ast.Lambda):
                     first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
                     self.functions.setdefault((getattr(node, "name", "<lambda>"), first), []).append(
@@ -161,5 +165,5 @@ def _parse(text: str) -> _File:
         contextlib.suppress(SyntaxError, ValueError, RecursionError),
         warnings.catch_warnings(action="ignore"),
     ):
-        return _File(ast.parse(text.removeprefix("\ufeff")))
-    return _File(ast.Module([], []))
+        return _File(ast.parse(text.removeprefix("\ufeff")), "lambda" in text)
+    return _File(ast.Module([], []), False)

@@ -32,7 +32,7 @@ def run_body(frame: Frame) -> Value:
     trace, statements = frame.trace, Statements(frame)
     statements.block(frame.definition.source.tree.body)
     result = heap.load(trace, statements.result)
-    for place in (statements.result, *([] if frame.definition.liveness.has_closures else frame.own.values())):
+    for place in (statements.result, *([] if frame.definition.outline.has_closures else frame.own.values())):
         trace.store.pop(place, None)
     trace.span = frame.caller
     return result

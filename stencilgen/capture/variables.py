@@ -2,9 +2,9 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -27,7 +27,14 @@ def parameters(arguments: ast.arguments) -> list[str]:
     return [each.arg for each in every if each]
 
 
-def local_names(function: ast.FunctionDef) -> set[str]:
+class Outline(NamedTuple):
+    names: set[str]
+    """Its own variables."""
+    global_names: set[str]
+    has_closures: bool
+
+
+def outline_of(function: ast.FunctionDef) -> Outline:
     nodes = list(in_scope(function.body))
     private = {
         name for node in nodes if isinstance(node, ast.comprehension) for name in ast.walk(node.target)
@@ -42,11 +49,8 @@ def local_names(function: ast.FunctionDef) -> set[str]:
             foreign.update(node.names)
         elif isinstance(name := getattr(node, "name", None) or getattr(node, "rest", None), str):
             names.add(name)
-    return names - foreign
-
-
-def global_names(function: ast.FunctionDef) -> set[str]:
-    return {name for node in in_scope(function.body) if isinstance(node, ast.Global) for name in node.names}
+    declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+    return Outline(names - foreign, declared, any(isinstance(node, SCOPES) for node in nodes))
 
 
 def names_read(nodes: Iterable[ast.AST]) -> set[str]:
@@ -72,7 +76,6 @@ class Liveness:
         self.after: dict[ast.stmt, set[str]] = {}
         self.at_head: dict[ast.stmt, set[str]] = {}
         nodes = list(in_scope(function.body))
-        self.has_closures = any(isinstance(node, SCOPES) for node in nodes)
         self.always = names_read(node for node in nodes if isinstance(node, (*SCOPES, ast.GeneratorExp)))
         self.always |= {
             name for node in ast.walk(function) if isinstance(node, ast.Nonlocal) for name in node.names

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from stencilgen.frontend.definition import Definition, definition_of, is_function
 from stencilgen.frontend.scope import MAX_NESTING
-from stencilgen.frontend.source import dotted_name, parameters_of
+from stencilgen.frontend.source import dotted_name, parameters_of, statements_in
 
 
 def least_statements(stencil: Definition) -> int:
@@ -35,7 +35,8 @@ def _certain_nodes(tree: ast.FunctionDef) -> Iterator[ast.AST]:
 
 def _callees(definition: Definition, nodes: list[ast.AST]) -> Iterator[Definition]:
     bound = {parameter.arg for parameter in parameters_of(definition.source.tree)} | definition.local_names
-    bound |= {node.name for node in ast.walk(definition.source.tree) if isinstance(node, ast.alias)}
+    imports = (n for n in statements_in(definition.source.tree) if isinstance(n, ast.Import | ast.ImportFrom))
+    bound |= {alias.name for node in imports for alias in node.names}
     for node in nodes:
         path = dotted_name(node.func) if isinstance(node, ast.Call) else None
         if path and path[0] not in bound and is_function(function := definition.lookup(path)):

@@ -4,6 +4,7 @@ import ast
 import functools
 import linecache
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FunctionType
 
@@ -70,9 +71,18 @@ def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
         ) from None
     return {
         (node.name, node.decorator_list[0].lineno if node.decorator_list else node.lineno): node
-        for node in ast.walk(module)
+        for node in statements_in(module)
         if isinstance(node, ast.FunctionDef)
     }
+
+
+def statements_in(tree: ast.AST) -> Iterator[ast.AST]:
+    """At every depth. Expressions are most of a file, and hold none."""
+    pending = [tree]
+    while pending:
+        yield (node := pending.pop())
+        for name in ("body", "orelse", "finalbody", "handlers", "cases"):
+            pending += getattr(node, name, ())
 
 
 def dotted_name(node: ast.AST) -> tuple[str, ...] | None:

@@ -124,6 +124,10 @@ def statements(body: Iterable[Stmt]) -> Iterator[Stmt]:
             yield from statements(stmt.otherwise)
 
 
+def has_regions(stencil: Stencil) -> bool:
+    return any(isinstance(stmt, Region) for block in stencil.blocks for stmt in statements(block.body))
+
+
 def expressions(body: Iterable[Stmt]) -> Iterator[Expr]:
     """Every expression node that the statements evaluate."""
     for stmt in statements(body):

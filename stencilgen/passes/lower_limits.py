@@ -28,6 +28,8 @@ def lower_limits(stencil: Stencil) -> Stencil:
 
     The block now spans levels that it may skip, so its K offsets become clamped ones.
     """
+    if all(block.limits == (None, None) for block in stencil.blocks):
+        return stencil
     temporaries = Temporaries(stencil.temporaries)
     blocks = tuple(lowered for block in stencil.blocks for lowered in _lower(block, temporaries))
     return replace(stencil, blocks=blocks, temporaries=temporaries.declared())

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 from stencilgen.analysis.extents import ANY_SIZES, Placed, clipped, find_extents
 from stencilgen.ir.nodes import Assign, Box, If, Region, Stencil, Stmt, While
+from stencilgen.ir.traversal import has_regions
 
 
 def prune_regions(stencil: Stencil) -> Stencil:
@@ -10,6 +11,8 @@ def prune_regions(stencil: Stencil) -> Stencil:
 
     A region that misses the extent counts neither toward halos nor toward a field's access.
     """
+    if not has_regions(stencil):
+        return stencil
     bodies = (_prune(body, ()) for body in find_extents(stencil).blocks)
     blocks = tuple(replace(block, body=body) for block, body in zip(stencil.blocks, bodies, strict=True))
     return replace(stencil, blocks=blocks)

@@ -12,8 +12,8 @@ from stencilgen.analysis.footprint import (
 from stencilgen.analysis.races import outputs_in_halo
 from stencilgen.errors import ArgumentError
 from stencilgen.info import AccessKind, Boundary, DomainInfo, FieldInfo, ParameterInfo
-from stencilgen.ir.nodes import Field, I, J, K, Region, Scalar, Stencil
-from stencilgen.ir.traversal import block_uses, expressions, statements, walk
+from stencilgen.ir.nodes import Field, I, J, K, Scalar, Stencil
+from stencilgen.ir.traversal import block_uses, expressions, has_regions, walk
 from stencilgen.passes.lower_limits import lower_limits
 
 
@@ -22,7 +22,7 @@ class Interface:
 
     def __init__(self, stencil: Stencil) -> None:
         self.stencil = stencil
-        self.has_regions = any(isinstance(s, Region) for b in stencil.blocks for s in statements(b.body))
+        self.has_regions = has_regions(stencil)
         self.footprint = functools.lru_cache(maxsize=32)(self._footprint)
         access = _access_kinds(stencil)
         # Under a run-time bound no assignment is sure to happen, which can widen horizontal halos.
