@@ -1,4 +1,4 @@
-# ruff: noqa: F821, F841, SIM117
+# ruff: noqa: F821, F841
 """Stencils of kinds that workloads.py lacks. `column_mixing` is meant for `--layout c`."""
 
 import numpy as np

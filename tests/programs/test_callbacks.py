@@ -117,7 +117,7 @@ def test_what_cannot_be_a_program(cpu):
         yield
 
     namespace = {}
-    exec("def step(): pass", namespace)
+    exec(compile("def step(): pass", "<nowhere>", "exec"), namespace)
     with pytest.raises(CaptureError, match="source is not available"):
         stencilgen.program(namespace["step"])
     with pytest.raises(CaptureError, match=r"test_callbacks.py:\d+.*generator"):
