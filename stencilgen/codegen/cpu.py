@@ -178,7 +178,13 @@ class _KernelWriter:
         axis = self.schedule.vector
         rows = _Rows(self, axis)
         writer = VectorWriter(
-            self.names, rows, axis, self.registers, self.streams, self.kernel.strict, rows.declarations.append
+            self.names,
+            rows,
+            axis,
+            self.registers,
+            {} if loop.boxes else self.streams,
+            self.kernel.strict,
+            rows.declarations.append,
         )
         for access in self.fetches.get(id(loop), ()):
             writer.out.add(self._prefetch(access, rows, sweep))
@@ -249,17 +255,22 @@ def _widest(loop: Loop) -> int:
 
 
 def _streamable(kernel: Kernel, schedule: CpuSchedule) -> list[str]:
-    """The outputs that are never read, and whose rows are written once and whole."""
+    """The outputs that are never read, and whose rows are written once and whole, but for a row at an edge."""
     writes: dict[str, list[tuple[Stage, Loop]]] = {}
+    read = set()
     for _, stage, loop in loops_of(kernel.sweeps):
-        for use in uses(loop.body):
-            if use.is_write:
-                writes.setdefault(use.access.name, []).append((stage, loop))
+        for access, is_write, _ in (
+            () if any(is_thin(box[schedule.march]) for box in loop.boxes) else uses(loop.body)
+        ):
+            if is_write:
+                writes.setdefault(access.name, []).append((stage, loop))
+            else:
+                read.add(access.name)
     return [
         name
         for operand in kernel.operands
-        if operand.reads is None and operand.field.axes == (I, J, K) and not operand.field.data_dims
-        for name in [operand.field.name]
+        if (name := operand.field.name) in writes and name not in read
+        if operand.field.axes == (I, J, K) and not operand.field.data_dims
         if not any(loop.boxes or not loop.is_straight for _, loop in writes[name])
         and not any(
             may_meet([a.interval, b.interval], 4)

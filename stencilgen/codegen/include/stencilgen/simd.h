@@ -155,6 +155,12 @@ template <class T, class V> SG_INLINE void store(T* p, int64_t stride, V x, int 
 
 // Lane n reads p[n * stride + offsets[n]].
 template <int W, class T> SG_INLINE vec<T, W> gather(const T* p, int64_t stride, vec<int64_t, W> offsets, all) {
+#if defined(SG_X86_MEMORY) && defined(__AVX512F__)
+  if constexpr (sizeof(T) == 8 && W == 8) {
+    const auto places = (vec<long long, W>)(offsets + count_from<W>(int64_t(0)) * stride);
+    return (vec<T, W>)__builtin_ia32_gatherdiv8df(vec<double, W>{}, p, places, -1, 8);
+  }
+#endif
   return generate<vec<T, W>>([&](int n) SG_LAMBDA { return p[n * stride + offsets[n]]; });
 }
 template <int W, class T> SG_INLINE vec<T, W> gather(const T* p, int64_t stride, vec<int64_t, W> offsets, int count) {
