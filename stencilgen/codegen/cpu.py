@@ -33,6 +33,8 @@ from stencilgen.schedule.kernel import CpuSchedule, Kernel, Loop, Stage, Sweep, 
 
 _OUTLINE_ABOVE = 150
 """Statements in a kernel above which each loop is a function of its own, to keep compile time linear."""
+_MANY_LEVELS = 32
+"""On fewer, the intervals at the bottom and the top may overlap, but streaming is then only slower."""
 
 
 def write_cpu_function(kernel: Kernel, schedule: CpuSchedule, binding: Binding) -> Function:
@@ -273,7 +275,7 @@ def _streamable(kernel: Kernel, schedule: CpuSchedule) -> list[str]:
         if operand.field.axes == (I, J, K) and not operand.field.data_dims
         if not any(loop.boxes or not loop.is_straight for _, loop in writes[name])
         and not any(
-            may_meet([a.interval, b.interval], 4)
+            may_meet([a.interval, b.interval], _MANY_LEVELS)
             for (a, _), (b, _) in itertools.combinations(writes[name], 2)
         )
         and (schedule.vector != K or writes[name][0][0].interval == ALL_LEVELS)

@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 
-from stencilgen.analysis.cost import body_cost
+from stencilgen.analysis.cost import body_cost, is_dear
 from stencilgen.analysis.ranges import LARGE
 from stencilgen.analysis.usage import has_ordered_levels
-from stencilgen.ir.nodes import Bound, Field, I, J, K, Order, Stencil
-from stencilgen.ir.traversal import uses
+from stencilgen.ir.nodes import Access, Bound, Field, I, J, K, Order, Stencil
+from stencilgen.ir.traversal import expressions, uses
 from stencilgen.schedule import buffers
 from stencilgen.schedule.fusion import fuse
 from stencilgen.schedule.kernel import Buffer, CpuSchedule, Extent, Sweep, loops_of
@@ -20,6 +20,7 @@ _CACHE_LINE = 64
 _LONG_ROW_BYTES = 2 * 1024 * 1024
 _SLAB_POINTS = 2560
 _WIDEST = 1024
+_NEVER = 2**62
 
 
 def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
@@ -53,13 +54,17 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
     operands = [field for field in fused.stencil.arguments().values() if field.name in used]
     bytes_per_point = sum(field.dtype.size for field in operands if field.axes == (I, J, K))
     work = len(operands) + sum(body_cost(loop.body) for _, _, loop in loops_of(sweeps) if not loop.boxes)
+    # The math library gathers from tables, and on Ice Lake a gather waits for all streaming stores to drain.
+    nodes = (node for _, _, loop in loops_of(sweeps) for node in expressions(loop.body))
+    gathers = any(is_dear(node) or (isinstance(node, Access) and not node.is_static) for node in nodes)
+    cached_points = _NEVER if gathers else target.shared_cache_bytes // max(bytes_per_point, 1)
     schedule = CpuSchedule(
         march,
         vector,
         width=None,
         levels=None,
         prefetch=choices.prefetch,
-        stream_above=choices.stream_above or target.shared_cache_bytes // max(bytes_per_point, 1),
+        stream_above=choices.stream_above or cached_points,
         parallel_above=choices.parallel_work // work,
         refetch=target.order[-1] != K and not fused.has_independent_levels,
     )
