@@ -185,3 +185,15 @@ def test_a_column_that_is_read_sideways_needs_no_halo(backend, run):
     out = np.zeros((1, 1, 3))
     run(stencil, np.arange(3.0), out)
     assert out.ravel().tolist() == [0, 2, 4]
+
+
+def test_zero_minus_zero_is_positive(backend, run):
+    @gtscript.stencil(backend=backend)
+    def stencil(x: Field[float], level: Field[float], size: Field[float]):
+        with computation(PARALLEL), interval(...):
+            level = 0.0 - K
+            size = -abs(x) + 0.0
+
+    x, level, size = (np.full((9, 1, 1), value, order="F") for value in (0.0, 1.0, 1.0))
+    run(stencil, x, level, size)
+    assert not (level.any() or size.any() or np.signbit([level, size]).any())

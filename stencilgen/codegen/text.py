@@ -48,6 +48,8 @@ def literal(expr: Literal) -> str:
         return "true" if value else "false"
     if expr.dtype.is_int:
         return f"{ctype}({value})" if value > -(2**63) else f"int64_t({value + 1} - 1)"
+    if repr(value) == "0.0":
+        return f"sg::zero<{ctype}>()"
     if math.isnan(value):
         return f"sg::nan<{ctype}>()"
     digits = f"sg::infinity<{ctype}>()" if math.isinf(value) else repr(abs(value)) + "f" * (ctype == "float")

@@ -69,6 +69,19 @@ template <class T> SG_INLINE T infinity() { return T(__builtin_inff()); }
 template <class T> SG_INLINE T nan() { return T(__builtin_nanf("")); }
 #endif
 
+// g++ 12 turns 0.0 - x into -x where x cannot be -0.0, which is wrong for x = 0. So it must not see a zero.
+template <class T> SG_INLINE T zero() {
+  T value = 0;
+#if !defined(__CUDACC__) && !defined(__clang__)
+#ifdef __x86_64__
+  asm("" : "+x"(value));
+#else
+  asm("" : "+g"(value));
+#endif
+#endif
+  return value;
+}
+
 // Integers wrap round. Signed overflow is undefined in C++, so they compute as unsigned ones.
 template <class T> SG_INLINE T wrap(uint64_t x) {
 #ifdef __CUDA_ARCH__
