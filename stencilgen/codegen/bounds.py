@@ -6,13 +6,17 @@ from stencilgen.schedule.kernel import Extent, Loop, Stage, Sweep
 
 
 def stage_levels(stage: Stage) -> tuple[str, str]:
-    return _clipped("k0", "k1", [stage.interval] if stage.interval != ALL_LEVELS else [], "nk")
+    limits = [stage.interval] if stage.interval != ALL_LEVELS or any(stage.reach) else []
+    return _clipped(text.plus("k0", stage.reach[0]), text.plus("k1", stage.reach[1]), limits, "nk")
 
 
 def sweep_steps(sweep: Sweep) -> tuple[str, str]:
     ends = [(*stage_levels(stage), stage.shift) for stage in sweep.stages]
     if len(ends) > 1:  # the stages' own tests do the rest
-        ends = [("k0", "k1", pick(stage.shift for stage in sweep.stages)) for pick in (max, min)]
+        ends = [
+            ("k0", "k1", pick(stage.shift - stage.reach[side] for stage in sweep.stages))
+            for side, pick in enumerate((max, min))
+        ]
     return text.plus(ends[0][0], -ends[0][2]), text.plus(ends[-1][1], -ends[-1][2])
 
 

@@ -51,7 +51,7 @@ def _timeline(kernels: tuple[Kernel, ...]) -> Iterator[tuple[Use, _Moment, bool]
             moment = _Moment(number, -stage.shift * sweep.order, loop.lead, stage.interval)
             for stmt in loop.body:
                 for use in uses([stmt, stmt] if isinstance(stmt, While) else [stmt]):
-                    yield use, moment, (loop.halo, loop.reach) != (NO_HALO, NO_HALO)
+                    yield use, moment, (loop.halo, loop.reach) != (NO_HALO, NO_HALO) or any(stage.reach)
 
 
 def _is_earlier(read: _Moment, read_position: int, write: _Moment, write_position: int) -> bool:

@@ -39,6 +39,12 @@ def level_ring(visits: list[Visit]) -> Extent | None:
     return Extent(0, Bound(max(levels) - min(levels) + 1), is_ring=True)
 
 
+def levels_reached(visit: Visit) -> tuple[int, int]:
+    """How far below and above a tile's levels an access goes."""
+    (low, high), shift = visit.stage.reach, visit.access.offset[K]
+    return low + shift, high + shift
+
+
 def row_ring(visits: list[Visit], march: int) -> Extent:
     rows = [visit.loop.lead + visit.access.offset[march] for visit in visits]
     return Extent(reach_along(visits, march)[0], Bound(max(rows) - min(rows) + 1), is_ring=True)

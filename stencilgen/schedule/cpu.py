@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from stencilgen.analysis.cost import body_cost, is_dear
-from stencilgen.analysis.ranges import LARGE
+from stencilgen.analysis.ranges import LARGE, hull
 from stencilgen.analysis.usage import has_ordered_levels
 from stencilgen.ir.nodes import Access, Bound, Field, I, J, K, Order, Stencil
 from stencilgen.ir.traversal import expressions, uses
@@ -13,6 +13,7 @@ from stencilgen.schedule.fusion import fuse
 from stencilgen.schedule.kernel import Buffer, CpuSchedule, Extent, Sweep, loops_of
 from stencilgen.schedule.leads import find_leads
 from stencilgen.schedule.lowered import USUAL_LEVELS, Lowered, Target
+from stencilgen.schedule.slabs import find_level_reaches
 
 LANE_MULTIPLE = 16
 """Tiles start on multiples of this along the vector axis, which keeps aligned rows aligned."""
@@ -21,6 +22,8 @@ _LONG_ROW_BYTES = 2 * 1024 * 1024
 _SLAB_POINTS = 2560
 _WIDEST = 1024
 _NEVER = 2**62
+_MANY_STREAMS = 6
+"""So many long runs of memory keep the processor's own prefetcher busy, and ours would be in its way."""
 
 
 def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
@@ -44,6 +47,9 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
         fused = replace(
             fused, loops=[[replace(loop, lead=next(remaining)) for loop in each] for each in fused.loops]
         )
+    if leads is not None and vector != K and target.order[0] == K and not fused.has_independent_levels:
+        fused = replace(fused, level_reaches=find_level_reaches(fused.stencil))
+    has_slabs = fused.has_independent_levels or fused.level_reaches is not None
     sweeps = (
         tuple(Sweep(Order.PARALLEL, (stage,)) for stage in fused.stages()) if vector == K else fused.sweeps()
     )
@@ -66,14 +72,17 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
         prefetch=choices.prefetch,
         stream_above=choices.stream_above or cached_points,
         parallel_above=choices.parallel_work // work,
-        refetch=target.order[-1] != K and not fused.has_independent_levels,
+        refetch=target.order[-1] != K and not has_slabs,
     )
     if leads is None and vector != K and fused.has_independent_levels:
         schedule = replace(schedule, levels=1)
     elif leads is not None:
-        if vector != K and fused.has_independent_levels:
+        if vector != K and has_slabs:
             is_deep = fused.reads_other_levels or target.order[0] != K
-            schedule = replace(schedule, levels=choices.levels or (8 if is_deep else 1))
+            usual = 16 if fused.level_reaches else 8 if is_deep else 1
+            schedule = replace(schedule, levels=choices.levels or usual)
+            if schedule.levels == 1 and sum(field.axes == (I, J, K) for field in operands) >= _MANY_STREAMS:
+                schedule = replace(schedule, prefetch=False)
         schedule = replace(schedule, width=choices.width or _width(schedule, stored, bytes_per_point, target))
     return fused.finish(
         sweeps, [_buffer(field, each, schedule) for field, each in stored.items()], schedule, target
@@ -120,5 +129,6 @@ def _buffer(field: Field, visits: list[buffers.Visit], schedule: CpuSchedule) ->
     ring = buffers.level_ring(visits) if is_one_row and schedule.vector != K else None
     if K not in field.axes:
         ring = Extent(0, Bound(1), is_ring=True)
-    column = Extent(0, Bound(schedule.levels) if schedule.levels else Bound(0, from_end=True))
-    return Buffer(field, (extents[I], extents[J], ring or column))
+    low, high = hull([(0, 0), *(buffers.levels_reached(visit) for visit in visits if schedule.levels)])
+    column = Extent(low, Bound(schedule.levels + high - low) if schedule.levels else Bound(0, from_end=True))
+    return Buffer(field, (extents[I], extents[J], replace(ring, low=low) if ring else column))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from stencilgen.analysis.extents import find_extents
 from stencilgen.analysis.races import outputs_in_halo
+from stencilgen.analysis.ranges import Interval
 from stencilgen.analysis.usage import has_ordered_levels
 from stencilgen.ir.nodes import Block, Field, Order, Stencil
 from stencilgen.ir.traversal import Temporaries, uses, written
@@ -31,6 +32,7 @@ class Fused:
     loops: list[list[Loop]]
     temporaries: tuple[Field, ...]
     can_tile: bool
+    level_reaches: list[Interval] | None = None
 
     @property
     def fields(self) -> dict[str, Field]:
@@ -49,8 +51,10 @@ class Fused:
         return any(use.access.is_vertical for block in self.stencil.blocks for use in uses(block.body))
 
     def stages(self) -> list[Stage]:
-        blocks = zip(self.stencil.blocks, self.loops, strict=True)
-        return [Stage(block.interval, 0, tuple(loops)) for block, loops in blocks]
+        blocks = zip(
+            self.stencil.blocks, self.loops, self.level_reaches or itertools.repeat((0, 0)), strict=False
+        )
+        return [Stage(block.interval, 0, tuple(loops), reach) for block, loops, reach in blocks]
 
     def sweeps(self, keep_parallel: bool = False) -> tuple[Sweep, ...]:
         """With `keep_parallel`, a PARALLEL block of many levels is a sweep of its own, in no order."""

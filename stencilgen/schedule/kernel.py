@@ -30,11 +30,15 @@ class Loop:
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    """At each step of its sweep, a stage runs the level `step + shift` if that lies in `interval`."""
+    """At each step of its sweep, a stage runs the level `step + shift` if that lies in `interval`.
+
+    It covers the levels of a tile, and `reach` below and above them.
+    """
 
     interval: Range
     shift: int
     loops: tuple[Loop, ...]
+    reach: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,8 @@ from stencilgen.ir import nodes, types
 from stencilgen.schedule import kernel
 from stencilgen.span import Span
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 lacks `Stage.reach`, whose default means what it did."""
 
 _CLASSES: dict[str, Any] = {
     name: value

@@ -31,6 +31,16 @@ def layered_by_numpy(src, out, scale):
     return expected
 
 
+def stacked(src: F3, out: F3):
+    with computation(PARALLEL):
+        with interval(0, 1):
+            step = 0.0
+        with interval(1, None):
+            step = src - src[0, 0, -1]
+    with computation(PARALLEL), interval(0, -1):
+        out = step[0, 0, 1] * step
+
+
 def arrays(shape=(9, 7, 5)):
     return np.random.default_rng(3).random(shape), np.full(shape, -7.0)
 

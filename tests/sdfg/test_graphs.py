@@ -173,6 +173,13 @@ def test_a_graph_of_format_1_still_runs():
     np.testing.assert_allclose(out, expected, rtol=1e-12)
 
 
+def test_a_graph_of_format_2_still_runs():
+    sdfg, (src, out) = dace.SDFG.from_file(str(SAMPLE.with_name("stacked_format_2.sdfg"))), arrays((5, 4, 40))
+    sdfg(src=src, out=out, **symbol_values(sdfg, src=src, out=out))
+    step = np.diff(src, axis=2, prepend=src[:, :, :1])
+    np.testing.assert_array_equal(out[:, :, :-1], step[:, :, 1:] * step[:, :, :-1])
+
+
 def test_a_kernel_of_a_later_format_is_refused():
     sdfg = graph()
     ((node, _),) = nodes(sdfg, StencilKernel)
