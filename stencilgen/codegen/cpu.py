@@ -257,7 +257,7 @@ def _widest(loop: Loop) -> int:
 
 
 def _streamable(kernel: Kernel, schedule: CpuSchedule) -> list[str]:
-    """The outputs that are never read, and whose rows are written once and whole, but for a row at an edge."""
+    """The outputs that are never read, and whose rows are written once and whole, but for an edge's."""
     writes: dict[str, list[tuple[Stage, Loop]]] = {}
     read = set()
     for _, stage, loop in loops_of(kernel.sweeps):
