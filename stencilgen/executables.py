@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from stencilgen import pipeline
-from stencilgen.codegen.names import identifier
 from stencilgen.modes import Device
 from stencilgen.planning.plan import LaunchPlan
 from stencilgen.planning.work import Recipe
@@ -20,7 +19,7 @@ from stencilgen.runtime.gpu_plan import GpuPlan, load_helpers
 from stencilgen.runtime.registers import Finish
 from stencilgen.schedule import choices
 from stencilgen.toolchain import cache, machine
-from stencilgen.toolchain.compiler import find_compiler
+from stencilgen.toolchain.compiler import Compiler, find_compiler
 from stencilgen.toolchain.cpu_build import build_cpu_program
 from stencilgen.toolchain.nvrtc import build_gpu_program, nvrtc_version
 from stencilgen.toolchain.versions import generator_identity
@@ -44,7 +43,8 @@ def make_executable(plan: LaunchPlan, workspace: Workspace, waits: bool) -> Exec
     assert compiler is not None
     with ThreadPoolExecutor(1) as pool:
         helper = pool.submit(load_machine, compiler, folder)
-        on_cpu = _kernels(plan.recipes(), (compiler, machine.processor()), _generate_for_cpu, CpuVariant)
+        generate = functools.partial(_generate_for_cpu, compiler)
+        on_cpu = _kernels(plan.recipes(), (compiler, machine.processor()), generate, CpuVariant)
     return CpuPlan(plan, on_cpu, helper.result(), machine.thread_count(), workspace)
 
 
@@ -57,47 +57,41 @@ def _kernels(
     """DaCe generates one kernel at a time, while other threads wait for the compiler."""
     common, folder = repr((identity, choices.DEFAULTS, generator_identity())), cache.cache_folder({})
     kernels: dict[Recipe, Kernel] = {}
-    building: dict[Recipe, tuple[Path, Future[None]]] = {}
-    pool = ThreadPoolExecutor(machine.core_count())
+    building: dict[Recipe, Future[Path]] = {}
+
+    def fill(recipe: Recipe, draft: Path) -> None:
+        with pipeline.DACE_LOCK, pipeline.without_collection():
+            compile_into = generate(recipe)
+        compile_into(draft)
+
+    pool = ThreadPoolExecutor(machine.core_count() + 1)
     try:
         for recipe in recipes:
             digest = hashlib.sha256(f"{recipe!r}{common}".encode()).hexdigest()
-            entry = folder / f"{identifier(recipe.name)[:60]}-{digest[:24]}"
-            is_present = entry.exists()
+            entry = folder / cache.entry_name(recipe.name, digest)
             if (found := cache.find(entry, load)) is not None:
                 kernels[recipe] = found
             else:
-                building[recipe] = entry, pool.submit(cache.publish, entry, generate(recipe), is_present)
-        for recipe, (entry, built) in building.items():
-            built.result()
-            kernels[recipe] = cache.load_new(entry, load)
+                building[recipe] = pool.submit(cache.build, entry, functools.partial(fill, recipe))
+        for recipe, built in building.items():
+            kernels[recipe] = cache.load_new(built.result(), load)
     finally:
         pool.shutdown(cancel_futures=True)
     return kernels
 
 
-@pipeline.without_collection()
-def _generate_for_cpu(recipe: Recipe) -> Build:
+def _generate_for_cpu(compiler: Compiler, recipe: Recipe) -> Build:
     from stencilgen.sdfg.generation import generate_cpu_program, lend_scratch
 
-    lowered, compiler = pipeline.lower_recipe(recipe, Device.CPU), find_compiler()
-    assert compiler is not None
-    with pipeline.DACE_LOCK:
-        sdfg = pipeline.recipe_graph(recipe, lowered)
-        extra = {"in_place": [], "scratch": lend_scratch(sdfg)}
-        return functools.partial(
-            build_cpu_program, generate_cpu_program(sdfg), compiler, recipe.strict, extra
-        )
+    sdfg = pipeline.recipe_graph(recipe, pipeline.lower_recipe(recipe, Device.CPU))
+    extra = {"in_place": [], "scratch": lend_scratch(sdfg)}
+    return functools.partial(build_cpu_program, generate_cpu_program(sdfg), compiler, recipe.strict, extra)
 
 
-@pipeline.without_collection()
 def _generate_for_gpu(gpu: cuda.Gpu, recipe: Recipe) -> Build:
     from stencilgen.sdfg.generation import generate_gpu_program, lend_scratch
 
-    lowered = pipeline.lower_recipe(recipe, Device.GPU, gpu.shared_bytes)
-    with pipeline.DACE_LOCK:
-        sdfg = pipeline.recipe_graph(recipe, lowered)
-        extra = {"in_place": [], "scratch": lend_scratch(sdfg)}
-        return functools.partial(
-            build_gpu_program, generate_gpu_program(sdfg), gpu.architecture, recipe.strict, extra
-        )
+    sdfg = pipeline.recipe_graph(recipe, pipeline.lower_recipe(recipe, Device.GPU, gpu.shared_bytes))
+    extra = {"in_place": [], "scratch": lend_scratch(sdfg)}
+    program = generate_gpu_program(sdfg)
+    return functools.partial(build_gpu_program, program, gpu.architecture, recipe.strict, extra)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stencilgen import pipeline
+from stencilgen.capture.attributes import lookup
 from stencilgen.capture.buffers import overlaps
 from stencilgen.capture.hooks import HOST, with_hooks
 from stencilgen.capture.source import Definition, definition_of, is_library_code
@@ -238,5 +239,5 @@ class Hosts:
             return functools.partial(self.callee(callee.func), *callee.args, **callee.keywords)
         if issubclass(kind, Wrapper):
             return self.callee(callee.__wrapped__)
-        method = next((vars(each)["__call__"] for each in kind.__mro__ if "__call__" in vars(each)), None)
+        method = lookup(kind.__mro__, "__call__")
         return MethodType(self.hooked(method, False), callee) if type(method) is FunctionType else callee

@@ -9,7 +9,6 @@ from typing import Any, Generic, TypeVar
 
 from stencilgen import pipeline
 from stencilgen.analysis.footprint import ANY_DOMAIN, Domain
-from stencilgen.codegen.names import identifier
 from stencilgen.errors import BuildError
 from stencilgen.modes import Device
 from stencilgen.options import Options
@@ -17,7 +16,7 @@ from stencilgen.pipeline import Placement
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.layout import Layout
 from stencilgen.schedule.lowered import Lowered, Target
-from stencilgen.toolchain.cache import cache_folder, find, load_new, publish
+from stencilgen.toolchain import cache
 from stencilgen.toolchain.versions import generator_identity
 
 Variant = TypeVar("Variant")
@@ -76,18 +75,21 @@ class Variants(Generic[Variant]):
     def _fetch(self, key: str, target: Target, layout: Layout, placement: Placement | None) -> Variant:
         options = self.options
         digest = pipeline.fingerprint(self.stencil, key, generator_identity())
-        entry = cache_folder(options.cache_settings) / f"{identifier(self.stencil.name)[:60]}-{digest[:24]}"
-        is_present = entry.exists()
-        if not options.rebuild and (found := self._timed("load_time", lambda: find(entry, self.load))):
+        entry = cache.cache_folder(options.cache_settings) / cache.entry_name(self.stencil.name, digest)
+        if not options.rebuild and (found := self._timed("load_time", lambda: cache.find(entry, self.load))):
             return found
         if options.raise_if_not_cached:
             raise BuildError(
                 f"`{self.stencil.name}` is not in the cache for this call, and `raise_if_not_cached` is set"
             )
-        lowered = self.lower(target)
-        compile_into = self._timed("codegen_time", lambda: self._generate(lowered, layout, placement))
-        self._timed("build_time", lambda: publish(entry, compile_into, replace=is_present))
-        return self._timed("load_time", lambda: load_new(entry, self.load))
+
+        def fill(folder: Path) -> None:
+            lowered = self.lower(target)
+            compile_into = self._timed("codegen_time", lambda: self._generate(lowered, layout, placement))
+            self._timed("build_time", lambda: compile_into(folder))
+
+        built = cache.build(entry, fill, again=options.rebuild)
+        return self._timed("load_time", lambda: cache.load_new(built, self.load))
 
     def _generate(
         self, lowered: Lowered, layout: Layout, placement: Placement | None

@@ -11,7 +11,7 @@ import numpy as np
 from stencilgen.ir.program import Box, Buffer, Part
 
 _EFFORT = 100_000
-_SOME_ADDRESS = 1 << 46
+SOME_ADDRESS = 1 << 46
 
 
 def volume(box: Box) -> int:
@@ -82,7 +82,7 @@ def _in_bytes(buffer: Buffer, box: Box) -> tuple[int, int, tuple[int, ...], tupl
 
 @functools.lru_cache(maxsize=4096)
 def _share_memory(distance: int, first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
-    return share_memory(phantom(_SOME_ADDRESS, *first), phantom(_SOME_ADDRESS + distance, *second))
+    return share_memory(phantom(SOME_ADDRESS, *first), phantom(SOME_ADDRESS + distance, *second))
 
 
 def phantom(

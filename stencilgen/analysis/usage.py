@@ -70,7 +70,7 @@ def find_usage(routine: Routine, domain: Domain) -> Usage:
                 everything.add(name, use.is_write, window)
                 looks_back = access.offset[K] * block.order < 0
                 is_own = name in so_far if access.offset[K] == 0 else looks_back and name in ever
-                known = merged([*filled[name], levels]) if is_own else filled[name]
+                known = [*filled[name], levels] if is_own else filled[name]
                 is_known = covered(window[K], known) if K in arguments[name].axes else bool(known)
                 if not use.is_write and (access.level is not None or access.is_sideways or not is_known):
                     outside.add(name, False, window)

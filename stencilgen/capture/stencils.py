@@ -4,7 +4,7 @@ import itertools
 from dataclasses import replace
 from typing import Any
 
-from stencilgen.analysis.boxes import overlap, phantom
+from stencilgen.analysis.boxes import SOME_ADDRESS, overlap, phantom
 from stencilgen.analysis.usage import make_run
 from stencilgen.backends import Engine
 from stencilgen.capture import arrays, heap, scalars
@@ -18,8 +18,6 @@ from stencilgen.modes import Device
 from stencilgen.runtime.arguments import check_call, explicit_origins
 from stencilgen.runtime.arrays import as_array, axis_order, default_origin
 from stencilgen.stencil import FrozenStencil, StencilObject
-
-_SOME_ADDRESS = 1 << 46
 
 
 def call_stencil(
@@ -73,7 +71,7 @@ def _call(
     for name, field in interface.fields.items():
         fields[name], own_origin = _field(trace, field, given[name], device, reorder)
         shape, dtype = fields[name].view.shape, arrays.dtype_of(trace, fields[name])
-        sample = phantom(_SOME_ADDRESS, dtype.numpy, shape, (0,) * len(shape))
+        sample = phantom(SOME_ADDRESS, dtype.numpy, shape, (0,) * len(shape))
         samples[name] = sample if own_origin is None else _Described(sample, own_origin)
     samples |= {name: _sample(trace, scalar, given[name]) for name, scalar in interface.scalars.items()}
     call = check_call(interface, samples, origin, domain, Device.CPU, reorder=False, validate=validate)

@@ -261,9 +261,9 @@ def _streamable(kernel: Kernel, schedule: CpuSchedule) -> list[str]:
     writes: dict[str, list[tuple[Stage, Loop]]] = {}
     read = set()
     for _, stage, loop in loops_of(kernel.sweeps):
-        for access, is_write, _ in (
-            () if any(is_thin(box[schedule.march]) for box in loop.boxes) else uses(loop.body)
-        ):
+        if any(is_thin(box[schedule.march]) for box in loop.boxes):
+            continue
+        for access, is_write, _ in uses(loop.body):
             if is_write:
                 writes.setdefault(access.name, []).append((stage, loop))
             else:

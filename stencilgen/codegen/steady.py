@@ -10,8 +10,7 @@ from stencilgen.ir.nodes import Access, Bound, Expr, I, J, K, Level, Range, Stmt
 from stencilgen.ir.traversal import bottom_up, expressions, map_expressions, map_targets, uses, written
 from stencilgen.ir.types import Op
 from stencilgen.schedule.kernel import Kernel, Loop, Stage, Sweep, loops_of
-
-_LONGEST_LOOP = 120
+from stencilgen.schedule.loops import LONGEST_LOOP
 
 
 class Steady(NamedTuple):
@@ -58,7 +57,7 @@ def _can_join(earlier: Sequence[Loop], loop: Loop, cross: int) -> bool:
         earlier[0].is_straight and loop.is_straight
     ):
         return False
-    if len(body) + len(loop.body) > _LONGEST_LOOP or all(
+    if len(body) + len(loop.body) > LONGEST_LOOP or all(
         any(map(is_dear, expressions(b))) for b in (body, loop.body)
     ):
         return False

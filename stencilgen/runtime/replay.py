@@ -20,7 +20,7 @@ from stencilgen.ir.types import DType
 from stencilgen.runtime.arrays import address, byte_span
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.runner import Replay, snapshot
-from stencilgen.toolchain.cache import publish, read_manifest, write_manifest
+from stencilgen.toolchain.cache import fetch, read_manifest, write_manifest
 from stencilgen.toolchain.compiler import Compiler
 from stencilgen.toolchain.machine import processor
 
@@ -36,20 +36,19 @@ def load_helper(compiler: Compiler, cache: Path) -> ctypes.PyDLL | None:
     if sys.implementation.name != "cpython" or object.__basicsize__ != 16:
         return None
     key = hashlib.sha256(repr((_SOURCE.read_bytes(), compiler, processor())).encode()).hexdigest()
-    entry = cache / f"replay-{key[:24]}"
 
     def build(folder: Path) -> None:
         flags = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
         compiler.build(Path(shutil.copy(_SOURCE, folder)), folder / _LIBRARY, ["-fno-exceptions", *flags])
         write_manifest(folder, _LIBRARY, {})
 
+    def load(found: Path) -> ctypes.PyDLL:
+        read_manifest(found, _LIBRARY)
+        return ctypes.PyDLL(str(found / _LIBRARY))
+
     try:
-        try:
-            read_manifest(entry, _LIBRARY)
-        except (OSError, ValueError):
-            publish(entry, build, replace=entry.exists())
-        helper = ctypes.PyDLL(str(entry / _LIBRARY))
-    except (BuildError, OSError):
+        helper = fetch(cache / f"replay-{key[:24]}", load, build)
+    except BuildError:
         return None
     helper.sg_make_replay.argtypes, helper.sg_make_replay.restype = [ctypes.py_object], ctypes.py_object
     helper.sg_knows_layout.argtypes = [ctypes.py_object] * 3 + [ctypes.c_void_p]

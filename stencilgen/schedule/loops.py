@@ -9,7 +9,7 @@ from stencilgen.ir.nodes import Box, Stmt
 from stencilgen.ir.traversal import expressions, peel_regions, uses, written
 from stencilgen.schedule.kernel import Loop, is_straight
 
-_LONGEST_LOOP = 120
+LONGEST_LOOP = 120
 """Statements; C++ compilers need more than linear time for a longer body."""
 
 
@@ -45,7 +45,7 @@ def fuse_loops(
         roomy = (
             n
             for n in candidates
-            if len(drafts[n].body) < _LONGEST_LOOP and not (is_dear and drafts[n].is_dear)
+            if len(drafts[n].body) < LONGEST_LOOP and not (is_dear and drafts[n].is_dear)
         )
         index = next((n for n in roomy if n >= least), len(drafts))
         if index == len(drafts):

@@ -11,7 +11,7 @@ def find_level_reaches(stencil: Stencil) -> list[Interval] | None:
     """How far below and above a tile each block must run; None if tiles must be whole columns."""
     changed = written(stmt for block in stencil.blocks for stmt in block.body)
     outputs = changed & stencil.arguments().keys()
-    if any(K not in stencil.fields()[name].axes for name in changed):
+    if any(K not in field.axes for name, field in stencil.fields().items() if name in changed):
         return None
     needs: dict[str, Interval] = {}
     reaches = []

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from stencilgen.codegen.names import identifier
 from stencilgen.errors import BuildError
 
 Loaded = TypeVar("Loaded")
@@ -28,6 +29,10 @@ def cache_folder(overrides: Mapping[str, Any]) -> Path:
     return Path(root, settings["dir_name"]).absolute()
 
 
+def entry_name(name: str, digest: str) -> str:
+    return f"{identifier(name)[:60]}-{digest[:24]}"
+
+
 def write_manifest(folder: Path, binary: str, content: Mapping[str, Any]) -> None:
     manifest = {**content, "sha256": hashlib.sha256((folder / binary).read_bytes()).hexdigest()}
     (folder / _MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
@@ -44,9 +49,7 @@ def read_manifest(entry: Path, binary: str) -> dict[str, Any]:
 def fetch(entry: Path, load: Callable[[Path], Loaded], fill: Callable[[Path], None]) -> Loaded:
     """Loads an entry, which is built first if it is missing or damaged."""
     found = find(entry, load)
-    if found is None:
-        publish(entry, fill, replace=entry.exists())
-    return load_new(entry, load) if found is None else found
+    return load_new(build(entry, fill), load) if found is None else found
 
 
 def find(entry: Path, load: Callable[[Path], Loaded]) -> Loaded | None:
@@ -64,8 +67,9 @@ def load_new(entry: Path, load: Callable[[Path], Loaded]) -> Loaded:
         raise BuildError(f"cannot load the code in {entry}: {problem}", hint=hint) from problem
 
 
-def publish(entry: Path, fill: Callable[[Path], None], replace: bool = False) -> None:
-    """Has `fill` write a folder, which then becomes `entry`. If another process is first, its entry stays."""
+def build(entry: Path, fill: Callable[[Path], None], again: bool = False) -> Path:
+    """Has `fill` write a folder, and returns where that now is. Unless `again`, a whole entry may stay."""
+    replace = entry.exists()
     try:
         entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".building-", dir=entry.parent) as workspace:
@@ -84,3 +88,4 @@ def publish(entry: Path, fill: Callable[[Path], None], replace: bool = False) ->
             f"cannot write to the cache in {entry.parent}: {problem}",
             hint="Set STENCILGEN_CACHE to a folder that is writable and has room.",
         ) from problem
+    return entry
