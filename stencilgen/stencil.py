@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -39,14 +39,21 @@ if TYPE_CHECKING:
 class StencilObject(Orchestrable):
     """A checked stencil. Its first call builds it; calls update arrays in place."""
 
-    def __init__(self, definition: Any, parsed: Parsed, backend: Backend, options: Options) -> None:
+    def __init__(
+        self,
+        definition: Any,
+        signature: inspect.Signature,
+        parsed: Parsed,
+        backend: Backend,
+        options: Options,
+    ) -> None:
         self._interface = interface = Interface(parsed.stencil)
         self._backend, self._options = backend, options
-        self._signature = signature_of(definition)
+        self._signature = signature
         self._positional = [
             p.name for p in self._signature.parameters.values() if p.kind is not p.KEYWORD_ONLY
         ]
-        self._factory = runners.runner_factory(interface, backend, options)
+        self._factory = self._runner_factory()
         self._call_runner, self._run_runner = self._factory(None), self._factory(None)
         self._unvalidated_runner = self._factory(None)
         self.backend = backend.name
@@ -63,6 +70,9 @@ class StencilObject(Orchestrable):
         }
 
     _gt_id_: str
+
+    def _runner_factory(self) -> Callable[[pipeline.Placement | None], Runner]:
+        return runners.runner_factory(self._interface, self._backend, self._options)
 
     @functools.cached_property
     def _identity(self) -> str:
@@ -279,12 +289,13 @@ def signature_of(definition: Any) -> inspect.Signature:
 def define(definition: Any, backend: Backend, options: Options) -> StencilObject:
     """Each stencil gets a class of its own, since callers key their timings by its name."""
     started = time.perf_counter()
-    parsed = pipeline.define(function_of(definition), signature_of(definition), options)
+    signature = signature_of(definition)
+    parsed = pipeline.define(function_of(definition), signature, options)
     fingerprint = pipeline.fingerprint(parsed.stencil, backend.name, options.module, options.strict)
     name = f"{options.name}_{backend.name.replace(':', '_')}_{fingerprint[:10]}"
     members = {"_gt_id_": fingerprint, "__doc__": definition.__doc__, "__module__": options.module}
     stencil: StencilObject = type(name.replace("\0", ""), (StencilObject,), members)(
-        definition, parsed, backend, options
+        definition, signature, parsed, backend, options
     )
     options.add_time("parse_time", time.perf_counter() - started)
     return stencil
