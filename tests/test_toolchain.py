@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import pytest
@@ -104,14 +105,15 @@ def test_a_cxx_that_does_not_run_is_an_error(monkeypatch):
         gtscript.stencil("dace:cpu", scale, externals={"FACTOR": 2.0})
 
 
-def test_a_cache_that_cannot_be_written_is_an_error(tmp_path):
+def test_with_no_folder_to_build_in_a_call_is_an_error(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "file"))
     settings = {"root_path": tmp_path / "file"}
     stencil, out = (
         gtscript.stencil("dace:cpu", scale, externals={"FACTOR": 2.0}, cache_settings=settings),
         np.ones((2, 2, 2)),
     )
-    with pytest.raises(BuildError, match=r"(?s)cannot write to the cache.*STENCILGEN_CACHE"):
+    with pytest.raises(BuildError, match=r"(?s)cannot use the cache.*temporary folder.*STENCILGEN_CACHE"):
         stencil(out.copy(), out)
     assert (out == 1).all()
 

@@ -1,0 +1,67 @@
+"""Stores an entry. One rename makes it appear whole; the lock only spares others the same work."""
+
+import errno
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from stencilgen.errors import BuildError
+from stencilgen.toolchain.cache.contents import discard, drafts_of, lock_path, mark_used, new_draft_path
+from stencilgen.toolchain.cache.filesystem import check_private, check_room, copy_permissions
+from stencilgen.toolchain.cache.locking import turn
+from stencilgen.toolchain.cache.manifest import is_whole
+
+Fill = Callable[[Path], None]
+
+
+def store(entry: Path, fill: Fill, again: bool) -> bool:
+    """Returns whether it had to build. Raises OSError if the folder is at fault."""
+
+    def is_done() -> bool:
+        return not again and is_whole(entry)
+
+    entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    check_private(entry.parent)
+    if is_done():
+        return False
+    with turn(lock_path(entry), is_done):
+        if is_done():
+            return False
+        for abandoned in drafts_of(entry):
+            discard(abandoned)
+        draft = new_draft_path(entry)
+        try:
+            draft.mkdir(mode=0o700)
+            _fill(draft, fill)
+            if not is_done():
+                _publish(draft, entry)
+        except OSError:
+            if not is_done():  # by a process that took this one for dead
+                raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return True
+
+
+def _fill(draft: Path, fill: Fill) -> None:
+    """A compiler's failure is an OSError if it was for lack of room, which it may say in any language."""
+    try:
+        fill(draft)
+    except BuildError as problem:
+        for code in (errno.ENOSPC, errno.EDQUOT):
+            if os.strerror(code) in problem.message:
+                raise OSError(code, os.strerror(code)) from problem
+        check_room(draft)
+        raise
+
+
+def _publish(draft: Path, entry: Path) -> None:
+    copy_permissions(entry.parent, draft)
+    mark_used(draft)
+    discard(entry)  # and never overwrite it: a process may be running its library
+    try:
+        draft.rename(entry)
+    except OSError:
+        if not is_whole(entry):  # NFS may report an error for a rename that it made
+            raise
