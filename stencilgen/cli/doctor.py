@@ -1,0 +1,159 @@
+"""`stencilgen doctor`: tries each thing that stencilgen can use, and says how to mend what fails."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import click
+
+from stencilgen.errors import BuildError, GTError, counted
+from stencilgen.runtime import cuda
+from stencilgen.toolchain.cache import cache_folder
+from stencilgen.toolchain.cache.contents import MEGABYTE, size_limit
+from stencilgen.toolchain.cache.filesystem import check_private, check_room, is_remote
+from stencilgen.toolchain.compiler import Compiler, find_compiler
+from stencilgen.toolchain.machine import thread_count
+from stencilgen.toolchain.nvrtc import nvrtc_version
+
+_PATIENCE_S = 60
+_GET_COMPILER = "Install g++ 10 or clang++ 12 or later (`apt install g++`), or set CXX."
+_PLAIN_PROBE = """
+#include <bit>
+extern "C" [[gnu::visibility("default")]] int probe() { return std::popcount(1u); }
+"""
+_OPENMP_PROBE = """
+extern "C" [[gnu::visibility("default")]] int probe() {
+    int threads = 0;
+#pragma omp parallel num_threads(2) reduction(+ : threads)
+    threads += 1;
+    return threads;
+}
+"""
+_CALL_PROBE = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).probe())"
+# Starting MPI can hang on a login node, and its version needs no start.
+_MPI_PROBE = """
+import mpi4py
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+name, version = MPI.get_vendor()
+print(f"mpi4py {mpi4py.__version__}, {name} {'.'.join(map(str, version))}")
+"""
+
+
+def _check_compiler() -> str:
+    compiler = _compiler()
+    _run_probe(compiler, _PLAIN_PROBE, [], _GET_COMPILER)
+    return f"{shlex.join(compiler.command)}: {_first_line(compiler.version)}"
+
+
+def _check_openmp() -> str:
+    hint = "Install the compiler's OpenMP (`apt install libomp-dev` for clang++), and unset OMP_THREAD_LIMIT."
+    if _run_probe(_compiler(), _OPENMP_PROBE, ["-fopenmp"], hint) != "2":
+        raise BuildError("a parallel region did not get the two threads that it asked for", hint=hint)
+    return f"stencils use {counted(thread_count(), 'thread')}"
+
+
+def _check_cache() -> str:
+    folder, limit = cache_folder({}), size_limit()
+    try:
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        if nearest == folder:
+            check_private(folder)
+        check_room(nearest)
+        if os.statvfs(nearest).f_flag & getattr(os, "ST_NOEXEC", 0):
+            raise PermissionError("its file system does not allow programs to run")
+    except OSError as problem:
+        hint = "Set STENCILGEN_CACHE to a folder of your own that is writable and has room."
+        raise BuildError(f"cannot store code in {folder}: {problem}", hint=hint) from problem
+    return f"{folder}, at most {limit / MEGABYTE:g} MB{', on a network' * is_remote(nearest)}"
+
+
+def _check_fortran() -> str:
+    hint = "Only Fortran callers of a bundle need one. Install it (`apt install gfortran`), or set FC."
+    names = [name for name in ("gfortran", "ifx", "flang", "nvfortran") if shutil.which(name)]
+    if not (command := os.environ.get("FC", "").split() or names[:1]):
+        raise BuildError("no Fortran compiler was found", hint=hint)
+    return _first_line(_output([*command, "--version"], hint))
+
+
+def _check_gpu() -> str:
+    with cuda.reported("looking at the GPU"):
+        gpu = cuda.current_gpu()
+    major, minor = nvrtc_version()
+    return (
+        f"device {gpu.number}, sm_{gpu.architecture}, CuPy {cuda.cupy().__version__}, NVRTC {major}.{minor}"
+    )
+
+
+def _check_mpi() -> str:
+    hint = "Only runs on several ranks need it. Load your cluster's MPI and `pip install mpi4py`"
+    hint += ", or `pip install mpi4py mpich`."
+    library = _output([sys.executable, "-c", _MPI_PROBE], hint)
+    if not (launcher := next(filter(None, map(shutil.which, ("mpiexec", "mpirun", "srun"))), None)):
+        raise BuildError(f"{library}, but neither mpiexec, mpirun nor srun is on the PATH", hint=hint)
+    return f"{library}, started by {launcher}"
+
+
+_NEEDED: dict[str, Callable[[], str]] = {
+    "C++": _check_compiler,
+    "OpenMP": _check_openmp,
+    "Cache": _check_cache,
+}
+_OPTIONAL: dict[str, Callable[[], str]] = {"Fortran": _check_fortran, "GPU": _check_gpu, "MPI": _check_mpi}
+
+
+@click.command()
+def doctor() -> None:
+    """Check the compilers, OpenMP, the cache, the GPU and MPI.
+
+    The exit status is 1 if C++, OpenMP or the cache fails. The others are optional.
+    """
+    verdicts = []
+    for name, check in (_NEEDED | _OPTIONAL).items():
+        try:
+            verdict, details = "ok", check()
+        except (GTError, OSError) as problem:
+            verdict, details = "FAILED" if name in _NEEDED else "absent", str(problem)
+        verdicts.append(verdict)
+        click.echo(f"{name:9}{verdict:8}{textwrap.indent(details, ' ' * 17).lstrip()}")
+    if "FAILED" in verdicts:
+        sys.exit(1)
+
+
+def _compiler() -> Compiler:
+    if (compiler := find_compiler()) is None:
+        raise BuildError("no C++ compiler was found, so stencils run on NumPy", hint=_GET_COMPILER)
+    return compiler
+
+
+def _run_probe(compiler: Compiler, code: str, flags: Sequence[str], hint: str) -> str:
+    """Builds it as a kernel is built, and calls it in a process that may crash."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(folder, "probe.cpp"), Path(folder, "probe.so")
+        source.write_text(code)
+        try:
+            compiler.build(source, library, [*compiler.kernel_flags(strict=False), *flags])
+        except BuildError as problem:
+            raise BuildError(problem.message, hint=hint) from problem
+        return _output([sys.executable, "-c", _CALL_PROBE, str(library)], hint)
+
+
+def _output(command: Sequence[str], hint: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PATIENCE_S)
+    except (OSError, subprocess.TimeoutExpired) as problem:
+        raise BuildError(str(problem), hint=hint) from problem
+    if done.returncode:
+        last_words = done.stderr.strip().rpartition("\n")[2]
+        raise BuildError(last_words or f"{command[0]} ended with status {done.returncode}", hint=hint)
+    return done.stdout.strip()
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0]
