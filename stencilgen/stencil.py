@@ -47,7 +47,7 @@ class StencilObject(Orchestrable):
         backend: Backend,
         options: Options,
     ) -> None:
-        self._interface = interface = Interface(parsed.stencil)
+        self._interface = interface = self._interface_of(parsed)
         self._backend, self._options = backend, options
         self._signature = signature
         self._positional = [
@@ -70,6 +70,9 @@ class StencilObject(Orchestrable):
         }
 
     _gt_id_: str
+
+    def _interface_of(self, parsed: Parsed) -> Interface:
+        return Interface(parsed.stencil)
 
     def _runner_factory(self) -> Callable[[pipeline.Placement | None], Runner]:
         return runners.runner_factory(self._interface, self._backend, self._options)

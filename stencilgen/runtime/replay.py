@@ -27,13 +27,14 @@ from stencilgen.toolchain.machine import processor
 _SOURCE = Path(__file__).with_suffix(".cpp")
 _LIBRARY = "replay.so"
 _MOST_PLANS = 32
+IS_USABLE = sys.implementation.name == "cpython" and object.__basicsize__ == 16
 _UNUSED, _INPUT, _OUTPUT, _REAL, _INTEGER, _TRUTH = range(6)
 
 
 @functools.cache
 def load_helper(compiler: Compiler, cache: Path) -> ctypes.PyDLL | None:
     """None where objects are not laid out as the helper expects. Calls then take the slow path."""
-    if sys.implementation.name != "cpython" or object.__basicsize__ != 16:
+    if not IS_USABLE:
         return None
     key = hashlib.sha256(repr((_SOURCE.read_bytes(), compiler, processor())).encode()).hexdigest()
 
@@ -50,6 +51,10 @@ def load_helper(compiler: Compiler, cache: Path) -> ctypes.PyDLL | None:
         helper = fetch(cache / f"replay-{key[:24]}", load, build)
     except BuildError:
         return None
+    return checked_helper(helper)
+
+
+def checked_helper(helper: ctypes.PyDLL) -> ctypes.PyDLL | None:
     helper.sg_make_replay.argtypes, helper.sg_make_replay.restype = [ctypes.py_object], ctypes.py_object
     helper.sg_knows_layout.argtypes = [ctypes.py_object] * 3 + [ctypes.c_void_p]
     helper.sg_knows_layout.restype = ctypes.c_bool
