@@ -17,57 +17,69 @@ from stencilgen.runtime.cpu_plan import CpuPlan, Workspace, load_machine
 from stencilgen.runtime.gpu import GpuVariant
 from stencilgen.runtime.gpu_plan import GpuPlan, load_helpers
 from stencilgen.runtime.registers import Finish
-from stencilgen.schedule import choices
+from stencilgen.schedule.choices import Choices
+from stencilgen.schedule.lowered import Lowered
 from stencilgen.toolchain import cache, machine
 from stencilgen.toolchain.compiler import Compiler, find_compiler
 from stencilgen.toolchain.cpu_build import build_cpu_program
 from stencilgen.toolchain.nvrtc import build_gpu_program, nvrtc_version
 from stencilgen.toolchain.versions import generator_identity
+from stencilgen.tuning.lookup import kernel_choices
 
 Kernel = TypeVar("Kernel")
 Build = Callable[[Path], None]
+Choose = Callable[[Recipe], Choices]
 
 
 class Executable(Protocol):
     def run(self, addresses: Mapping[int, int], inputs: Sequence[Any]) -> Finish: ...
 
 
-def make_executable(plan: LaunchPlan, workspace: Workspace, waits: bool) -> Executable:
-    folder = cache.cache_folder({})
+def make_executable(
+    plan: LaunchPlan, workspace: Workspace, waits: bool, choose: Choose | None = None
+) -> Executable:
+    """Without `choose`, kernels have their tuned schedules."""
+    folder, choose = cache.cache_folder({}), choose or kernel_choices(plan.program.device)
+    chosen = {recipe: choose(recipe) for recipe in plan.recipes()}
     if plan.program.device is Device.GPU:
         gpu = cuda.current_gpu()
         identity = (gpu.architecture, gpu.shared_bytes, nvrtc_version())
-        on_gpu = _kernels(plan.recipes(), identity, functools.partial(_generate_for_gpu, gpu), GpuVariant)
+        on_gpu = _kernels(chosen, identity, functools.partial(_generate_for_gpu, gpu), GpuVariant)
         return GpuPlan(plan, on_gpu, load_helpers(gpu, folder), waits)
     compiler = find_compiler()
     assert compiler is not None
     with ThreadPoolExecutor(1) as pool:
         helper = pool.submit(load_machine, compiler, folder)
         generate = functools.partial(_generate_for_cpu, compiler)
-        on_cpu = _kernels(plan.recipes(), (compiler, machine.processor()), generate, CpuVariant)
+        on_cpu = _kernels(chosen, (compiler, machine.processor()), generate, CpuVariant)
     return CpuPlan(plan, on_cpu, helper.result(), machine.thread_count(), workspace)
 
 
+def lower_kernel(recipe: Recipe, device: Device, chosen: Choices) -> Lowered:
+    shared_bytes = cuda.current_gpu().shared_bytes if device is Device.GPU else 0
+    return pipeline.lower_recipe(recipe, device, shared_bytes, chosen)
+
+
 def _kernels(
-    recipes: Sequence[Recipe],
+    chosen: Mapping[Recipe, Choices],
     identity: object,
-    generate: Callable[[Recipe], Build],
+    generate: Callable[[Recipe, Choices], Build],
     load: Callable[[Path], Kernel],
 ) -> dict[Recipe, Kernel]:
     """DaCe generates one kernel at a time, while other threads wait for the compiler."""
-    common, folder = repr((identity, choices.DEFAULTS, generator_identity())), cache.cache_folder({})
+    common, folder = repr((identity, generator_identity())), cache.cache_folder({})
     kernels: dict[Recipe, Kernel] = {}
     building: dict[Recipe, Future[Path]] = {}
 
     def fill(recipe: Recipe, draft: Path) -> None:
         with pipeline.DACE_LOCK, pipeline.without_collection():
-            compile_into = generate(recipe)
+            compile_into = generate(recipe, chosen[recipe])
         compile_into(draft)
 
     pool = ThreadPoolExecutor(machine.core_count() + 1)
     try:
-        for recipe in recipes:
-            digest = hashlib.sha256(f"{recipe!r}{common}".encode()).hexdigest()
+        for recipe, own in chosen.items():
+            digest = hashlib.sha256(f"{recipe!r}{own}{common}".encode()).hexdigest()
             entry = folder / cache.entry_name(recipe.name, digest)
             if (found := cache.find(entry, load)) is not None:
                 kernels[recipe] = found
@@ -80,18 +92,21 @@ def _kernels(
     return kernels
 
 
-def _generate_for_cpu(compiler: Compiler, recipe: Recipe) -> Build:
+def _generate_for_cpu(compiler: Compiler, recipe: Recipe, chosen: Choices) -> Build:
     from stencilgen.sdfg.generation import generate_cpu_program, lend_scratch
 
-    sdfg = pipeline.recipe_graph(recipe, pipeline.lower_recipe(recipe, Device.CPU))
+    lowered = pipeline.lower_recipe(recipe, Device.CPU, 0, chosen)
+    sdfg = pipeline.recipe_graph(recipe, lowered)
     extra = {"in_place": [], "scratch": lend_scratch(sdfg)}
-    return functools.partial(build_cpu_program, generate_cpu_program(sdfg), compiler, recipe.strict, extra)
+    program = generate_cpu_program(sdfg)
+    return functools.partial(build_cpu_program, program, compiler, not lowered.target.uses_fma, extra)
 
 
-def _generate_for_gpu(gpu: cuda.Gpu, recipe: Recipe) -> Build:
+def _generate_for_gpu(gpu: cuda.Gpu, recipe: Recipe, chosen: Choices) -> Build:
     from stencilgen.sdfg.generation import generate_gpu_program, lend_scratch
 
-    sdfg = pipeline.recipe_graph(recipe, pipeline.lower_recipe(recipe, Device.GPU, gpu.shared_bytes))
+    lowered = pipeline.lower_recipe(recipe, Device.GPU, gpu.shared_bytes, chosen)
+    sdfg = pipeline.recipe_graph(recipe, lowered)
     extra = {"in_place": [], "scratch": lend_scratch(sdfg)}
     program = generate_gpu_program(sdfg)
-    return functools.partial(build_gpu_program, program, gpu.architecture, recipe.strict, extra)
+    return functools.partial(build_gpu_program, program, gpu.architecture, not lowered.target.uses_fma, extra)

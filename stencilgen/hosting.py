@@ -2,92 +2,25 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
 from stencilgen import pipeline
 from stencilgen.capture.attributes import lookup
-from stencilgen.capture.buffers import overlaps
 from stencilgen.capture.hooks import HOST, with_hooks
 from stencilgen.capture.source import Definition, definition_of, is_library_code
 from stencilgen.capture.stretches import Captured, Start, Stretch, capture
 from stencilgen.capture.values import Wrapper
-from stencilgen.executables import Executable, make_executable
-from stencilgen.ir.nodes import Scalar
-from stencilgen.ir.program import Buffer, Role, Run, steps
+from stencilgen.ir.program import Run, steps
 from stencilgen.modes import Device
-from stencilgen.runtime import cuda
-from stencilgen.runtime.arrays import address
+from stencilgen.parts import Part
 from stencilgen.runtime.cpu_plan import Workspace
-from stencilgen.runtime.registers import Finish
 from stencilgen.span import Span
 from stencilgen.toolchain.compiler import find_compiler, warn_of_fallback
 
 _MOST_VARIANTS = 32
-_MOST_ADDRESSES = 64
 _RETRIES = 3
-
-
-class Part:
-    """A captured stretch that has work to do."""
-
-    def __init__(self, captured: Captured, workspace: Workspace) -> None:
-        self.captured, self.plan = captured, pipeline.plan_program(captured.program)
-        buffers = captured.program.buffers
-        self._executable: Executable = make_executable(self.plan, workspace, captured.waits)
-        inputs = dict(zip(captured.program.inputs, captured.inputs, strict=True))
-        self._inputs = [inputs[variable] for variable in self.plan.program.inputs]
-        self._given = [buffers[slot] for slot in captured.arrays]
-        slots = list(captured.arrays)
-        self._overlaps = [(slots.index(buffer.memory), buffer.offset) for buffer in self._given]
-        self._results = [(slot, buffer) for slot, buffer in enumerate(buffers) if buffer.role is Role.RESULT]
-        self._checked: set[tuple[int, ...]] = set()
-
-    def addresses(self, values: Sequence[Any]) -> tuple[int, ...] | None:
-        """None unless the arrays overlap just as they did when they were captured."""
-        found = tuple([address(values[index]) for index in self.captured.arrays.values()])
-        if found not in self._checked:
-            if overlaps(self._given, found) != self._overlaps:
-                return None
-            if len(self._checked) >= _MOST_ADDRESSES:
-                self._checked.clear()
-            self._checked.add(found)
-        return found
-
-    def run(self, values: Sequence[Any], given: tuple[int, ...]) -> Any:
-        addresses = dict(zip(self.captured.arrays, given, strict=True))
-        results = {slot: _allocate(buffer, self.captured.program.device) for slot, buffer in self._results}
-        addresses |= {slot: address(array) for slot, array in results.items()}
-        finish = self._executable.run(addresses, [values[index] for index in self._inputs])
-        return self.captured.exits[finish.status].take(_Ending(self.captured, values, results, finish))
-
-
-def _allocate(buffer: Buffer, device: Device) -> Any:
-    dtype, strides = buffer.dtype.numpy, tuple(stride * buffer.dtype.size for stride in buffer.strides)
-    if device is Device.GPU:
-        return cuda.cupy().ndarray(buffer.shape, dtype, cuda.allocate(buffer.bytes), strides)
-    array = np.empty(buffer.shape, dtype)
-    if array.strides == strides or not array.size:
-        return array
-    return np.ndarray(buffer.shape, dtype, np.empty(buffer.bytes, np.uint8), 0, strides)
-
-
-class _Ending:
-    def __init__(
-        self, captured: Captured, values: Sequence[Any], results: dict[int, Any], finish: Finish
-    ) -> None:
-        self.values, self.made = values, dict[object, Any]()
-        self._captured, self._results, self._finish = captured, results, finish
-
-    def array(self, slot: int) -> Any:
-        slot = self._finish.slots.get(slot, slot)
-        return self._results[slot] if slot in self._results else self.values[self._captured.arrays[slot]]
-
-    def number(self, variable: Scalar) -> Any:
-        return self._finish.outputs[self._captured.program.outputs.index(variable)]
 
 
 class Site:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from stencilgen.analysis.extents import NO_HALO, find_extents, join
+from stencilgen.analysis.extents import NO_HALO, Sizes, find_extents, join
 from stencilgen.analysis.footprint import ANY_DOMAIN, Domain
 from stencilgen.analysis.initialisation import check_initialisation
 from stencilgen.analysis.races import check_output_halos, check_races
@@ -21,7 +21,7 @@ from stencilgen.frontend.scope import Settings
 from stencilgen.frontend.stencils import Parsed, parse
 from stencilgen.ir.nodes import Expr, I, J, K, Stencil
 from stencilgen.ir.printer import format_stencil
-from stencilgen.ir.program import Program
+from stencilgen.ir.program import Program, Routine
 from stencilgen.ir.traversal import bottom_up
 from stencilgen.ir.types import DType
 from stencilgen.modes import Device, Mode
@@ -38,6 +38,7 @@ from stencilgen.passes.remove_dead_code import remove_dead_code
 from stencilgen.passes.simplify_algebra import simplify_algebra
 from stencilgen.passes.split_versions import split_versions
 from stencilgen.passes.unfold_powers import unfold_powers
+from stencilgen.planning.choices import UNTILED, PlanChoices
 from stencilgen.planning.compose import compose
 from stencilgen.planning.forward_copies import forward_copies
 from stencilgen.planning.fuse_calls import fuse_calls
@@ -45,10 +46,12 @@ from stencilgen.planning.graphs import make_plan
 from stencilgen.planning.plan import LaunchPlan
 from stencilgen.planning.remove_dead_work import remove_dead_work
 from stencilgen.planning.share_memory import share_memory
+from stencilgen.planning.tile_loops import Cores, tile_loops
 from stencilgen.planning.validation import validate
 from stencilgen.planning.work import Recipe
 from stencilgen.runtime.layout import Layout, find_layout
 from stencilgen.schedule import choices
+from stencilgen.schedule.choices import Choices
 from stencilgen.schedule.cpu import schedule_cpu
 from stencilgen.schedule.gpu import schedule_gpu
 from stencilgen.schedule.lowered import Lowered, Target
@@ -115,13 +118,15 @@ def lower(stencil: Stencil, target: Target) -> Lowered:
     """Checked IR to scheduled kernels. The schedulers also recompute temporaries and share subexpressions."""
     schedule = schedule_gpu if target.device is Device.GPU else schedule_cpu
     lowered = schedule(optimise(stencil, target.strict), target)
-    _check_footprint(lower_limits(stencil), lowered)
+    _check_footprint(lower_limits(stencil), lowered, target.domain[:2])
+    if target.is_windowed:
+        _check_footprint(lower_limits(stencil), lowered, None)
     return lowered
 
 
-def _check_footprint(source: Stencil, lowered: Lowered) -> None:
-    """Calls are checked against the source's halos, so no pass may widen one."""
-    allowed, needed = (find_extents(s, lowered.target.domain[:2]).needs for s in (source, lowered.stencil))
+def _check_footprint(source: Stencil, lowered: Lowered, sizes: Sizes | None) -> None:
+    """Calls are checked and time tiles are cut by the source's halos, so no pass may widen one."""
+    allowed, needed = (find_extents(s, sizes).needs for s in (source, lowered.stencil))
     for name, field in source.arguments().items():
         halo = join(allowed.get(name, NO_HALO), NO_HALO)
         widest = join(halo, needed.get(name, NO_HALO))
@@ -130,28 +135,39 @@ def _check_footprint(source: Stencil, lowered: Lowered) -> None:
             raise BuildError(message, source.span, 'Please report it. The "numpy" backend is not affected.')
 
 
+def tidy_program(program: Program) -> Program:
+    return remove_dead_work(forward_copies(program))
+
+
 @without_collection()
-def plan_program(program: Program) -> LaunchPlan:
+def plan_program(program: Program, chosen: PlanChoices = UNTILED) -> LaunchPlan:
     """A captured program to a checked plan. Its kernels are recipes, which `lower_recipe` takes further."""
-    program = forward_copies(program)
-    program = remove_dead_work(program)
-    program = fuse_calls(program)
+    program = fuse_calls(tidy_program(program), chosen)
     program = share_memory(program)
+    if program.device is Device.CPU:
+        program = tile_loops(program, chosen, Cores(machine.thread_count(), machine.cache_bytes(3, 2**25)))
     validate(plan := make_plan(program))
     return plan
 
 
-def lower_recipe(recipe: Recipe, device: Device, shared_bytes: int = 0) -> Lowered:
+def lower_recipe(
+    recipe: Recipe, device: Device, shared_bytes: int = 0, chosen: Choices | None = None
+) -> Lowered:
     """`shared_bytes` is what a GPU's block may have of shared memory."""
-    arrays = {field: (shape, strides) for field, shape, strides, _ in recipe.arguments}
-    is_huge = any(sum(n * abs(s) for n, s in zip(*each, strict=True)) >= 2**31 for each in arrays.values())
-    target = make_target(device, find_layout(arrays, (K, J, I)).order, recipe.strict, recipe.domain)
-    stencil, target = compose(recipe), replace(target, is_huge=is_huge)
+    spans = (zip(argument.shape, argument.strides, strict=True) for argument in recipe.arguments)
+    is_huge = any(sum(size * abs(stride) for size, stride in each) >= 2**31 for each in spans)
+    target = make_target(device, recipe_order(recipe), recipe.strict, recipe.domain, chosen)
+    stencil, target = compose(recipe), replace(target, is_huge=is_huge, is_windowed=recipe.is_windowed)
     if shared_bytes:
         on_chip = lower(stencil, replace(target, cache_bytes=shared_bytes))
         if recipe.domain[K] <= on_chip.most_levels:
             return on_chip
     return lower(stencil, target)
+
+
+def recipe_order(recipe: Recipe) -> tuple[int, ...]:
+    arrays = {field: (shape, strides) for field, shape, strides, _ in recipe.arguments}
+    return find_layout(arrays, (K, J, I)).order
 
 
 def recipe_graph(recipe: Recipe, lowered: Lowered) -> "SDFG":
@@ -204,13 +220,16 @@ def to_sdfg(
 def program_to_sdfg(plan: LaunchPlan, parameters: Sequence[str]) -> "SDFG":
     from stencilgen.sdfg.programs import build_program_sdfg
 
-    kernels = {recipe: lower_recipe(recipe, plan.program.device) for recipe in plan.recipes()}
+    device = plan.program.device
+    kernels = {each: lower_recipe(replace(each, is_windowed=False), device) for each in plan.recipes()}
     with DACE_LOCK:
         return build_program_sdfg(plan, kernels, machine.thread_count(), parameters)
 
 
-def make_target(device: Device, order: tuple[int, ...], strict: bool, domain: Domain) -> Target:
-    target = Target(device, order, strict, domain, choices=choices.DEFAULTS)
+def make_target(
+    device: Device, order: tuple[int, ...], strict: bool, domain: Domain, chosen: Choices | None = None
+) -> Target:
+    target = Target(device, order, strict, domain, choices=chosen or choices.DEFAULTS)
     if device is Device.GPU:  # how much shared memory there is, only a call knows
         return replace(target, cache_bytes=0)
     own, shared = (
@@ -222,6 +241,10 @@ def make_target(device: Device, order: tuple[int, ...], strict: bool, domain: Do
 
 def axis_order(backend: Backend) -> tuple[int, ...]:
     return tuple(map("IJK".index, backend.order))
+
+
+def routine_of(lowered: Stencil, strict: bool) -> Routine:
+    return Routine(fingerprint(lowered), strict, lowered)
 
 
 def fingerprint(stencil: Stencil, *details: object) -> str:

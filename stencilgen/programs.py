@@ -10,14 +10,18 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from stencilgen import pipeline
 from stencilgen.capture.buffers import mark_scratch
 from stencilgen.capture.source import Definition, definition_of
-from stencilgen.capture.stretches import Start, capture
+from stencilgen.capture.stretches import Captured, Start, capture
 from stencilgen.capture.values import Wrapper
 from stencilgen.errors import ArgumentTypeError, CaptureError, shown
 from stencilgen.hosting import Hosts
 from stencilgen.orchestration import Orchestrable
+from stencilgen.parts import Part, tune_parts
 from stencilgen.planning.plan import LaunchPlan
 from stencilgen.runtime.arrays import is_plain_array
+from stencilgen.runtime.cpu_plan import Workspace
 from stencilgen.span import Span
+from stencilgen.tuning.lookup import plan_choices
+from stencilgen.tuning.session import DEFAULT_BUDGET, Tuning, deadline_after
 
 if TYPE_CHECKING:
     from dace import SDFG
@@ -93,17 +97,51 @@ class Program(Wrapper, Generic[Result]):
 
     def plan(self, /, *args: Any, **kwargs: Any) -> LaunchPlan:
         """The launch plan for a call with these arguments, or else for the latest call. Nothing is run."""
-        function, definition = self._function, self._definition()
+        if not (args or kwargs or self._takes()) and (latest := self._latest_plan()):
+            return latest
+        program = self._capture(args, kwargs, is_running=False)[0].program
+        return pipeline.plan_program(program, plan_choices(program))
+
+    def tune(self, /, *args: Any, budget_s: float = DEFAULT_BUDGET, seed: int = 0, **kwargs: Any) -> Tuning:
+        """Searches for a faster plan and faster kernels, and keeps them. No array or attribute is changed.
+
+        A function with callbacks must have been called: then the plans that have run are tuned.
+        """
+        deadline = deadline_after(budget_s, seed)
+        parts = [part for site in self._hosts.sites() for _, part in site.variants if part]
+        if args or kwargs or self._takes() or not parts:
+            try:
+                captured, values = self._capture(args, kwargs, is_running=True)
+            except CaptureError as error:
+                if not parts:
+                    hint = "Call the program once. `tune` then takes the plans that have run."
+                    raise CaptureError(error.message, error.span, hint) from None
+            else:
+                parts = [Part(captured, Workspace())]
+                parts[0].remember(values)
+        return tune_parts(self._function.__name__, parts, deadline, seed)
+
+    def _takes(self) -> bool:
+        """True if it can be called without arguments."""
         try:
-            bound = inspect.signature(function, follow_wrapped=False).bind(
-                *self._leading, *args, **self._keywords | kwargs
-            )
+            self._bind((), {})
+        except ArgumentTypeError:
+            return False
+        return True
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+        signature = inspect.signature(self._function, follow_wrapped=False)
+        try:
+            return signature.bind(*self._leading, *args, **self._keywords | kwargs)
         except TypeError as problem:
-            if not (args or kwargs) and (latest := self._latest_plan()):
-                return latest
-            raise ArgumentTypeError(
-                f"{function.__name__}: {problem}", hint="Give the arguments of a call."
-            ) from None
+            hint = "Give the arguments of a call."
+            raise ArgumentTypeError(f"{self._function.__name__}: {problem}", hint=hint) from None
+
+    def _capture(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], is_running: bool
+    ) -> tuple[Captured, Any]:
+        """The whole function, and what its guards read."""
+        function, definition, bound = self._function, self._definition(), self._bind(args, kwargs)
         bound.apply_defaults()
         cells = {name: CellType() for name in definition.names} | {
             n: CellType(v) for n, v in bound.arguments.items()
@@ -111,12 +149,12 @@ class Program(Wrapper, Generic[Result]):
         cells |= dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         body = definition.source.tree.body
         start = Start(definition, tuple(cells), body, is_guarded=False, is_outermost=True)
-        stretch = capture(start, list(cells.values()), function, len(body), is_running=False)
+        stretch = capture(start, list(cells.values()), function, len(body), is_running)
         if stretch.obstacle or not stretch.captured:
             span, reason = stretch.obstacle or (None, "")
             hint = "The program runs, with this statement in Python. `report()` shows the plans round it."
             raise CaptureError(f"this statement has no place in a plan or a graph: {reason}", span, hint)
-        return pipeline.plan_program(stretch.captured.program)
+        return stretch.captured, stretch.guards(list(cells.values()), function)
 
     def _latest_plan(self) -> LaunchPlan | None:
         site = next(self._hosts.sites(), None)

@@ -16,18 +16,21 @@ from stencilgen.pipeline import Placement, axis_order
 from stencilgen.reference.interpreter import interpret
 from stencilgen.reference.vectorised import VectorisedStencil
 from stencilgen.runtime import cuda
+from stencilgen.runtime.compiled import CompiledRunner
 from stencilgen.runtime.cpu import CpuRunner, CpuVariant
 from stencilgen.runtime.gpu import GpuRunner, GpuVariant
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.layout import Layout
 from stencilgen.runtime.replay import load_helper
 from stencilgen.runtime.runner import ReferenceRunner, Runner
+from stencilgen.schedule.choices import Choices
 from stencilgen.schedule.lowered import Lowered, Target
 from stencilgen.toolchain.cache import cache_folder
 from stencilgen.toolchain.compiler import Compiler, find_compiler, warn_of_fallback
 from stencilgen.toolchain.cpu_build import build_cpu_program
 from stencilgen.toolchain.machine import processor
 from stencilgen.toolchain.nvrtc import build_gpu_program, nvrtc_version
+from stencilgen.tuning import records
 from stencilgen.variants import Variants
 
 
@@ -45,7 +48,9 @@ class CpuVariants(Variants[CpuVariant]):
         from stencilgen.sdfg.generation import generate_cpu_program
 
         program, extra = generate_cpu_program(sdfg), {"in_place": sorted(lowered.in_place)}
-        return functools.partial(build_cpu_program, program, self.compiler, self.options.strict, extra)
+        return functools.partial(
+            build_cpu_program, program, self.compiler, not lowered.target.uses_fma, extra
+        )
 
     def load(self, entry: Path) -> CpuVariant:
         return CpuVariant(entry)
@@ -63,8 +68,10 @@ class GpuVariants(Variants[GpuVariant]):
     def context(self) -> object:
         return cuda.current_gpu().number
 
-    def target(self, placement: Placement | None, layout: Layout, domain: Domain) -> Target:
-        target = super().target(placement, layout, domain)
+    def target(
+        self, placement: Placement | None, layout: Layout, domain: Domain, chosen: Choices | None
+    ) -> Target:
+        target = super().target(placement, layout, domain, chosen)
         on_chip = replace(target, cache_bytes=cuda.current_gpu().shared_bytes)
         return on_chip if domain[K] <= self.lower(on_chip).most_levels else target
 
@@ -73,26 +80,45 @@ class GpuVariants(Variants[GpuVariant]):
 
         program, extra = generate_gpu_program(sdfg), {"in_place": sorted(lowered.in_place)}
         architecture = cuda.current_gpu().architecture
-        return functools.partial(build_gpu_program, program, architecture, self.options.strict, extra)
+        return functools.partial(build_gpu_program, program, architecture, not lowered.target.uses_fma, extra)
 
     def load(self, entry: Path) -> GpuVariant:
         return GpuVariant(entry)
 
 
+class CompiledRunners:
+    """Makes the runners of one stencil, frozen or not. They share its variants, and follow its records."""
+
+    def __init__(self, interface: Interface, backend: Backend, options: Options) -> None:
+        self.interface, self._order = interface, axis_order(backend)
+        self.variants: CpuVariants | GpuVariants
+        if backend.device is Device.GPU:
+            self.variants = GpuVariants(interface, options)
+        else:
+            compiler = find_compiler()
+            assert compiler is not None
+            self.variants = CpuVariants(interface, options, compiler)
+
+    def __call__(self, at: Placement | None) -> Runner:
+        records.followers.add(runner := self.fixed(at, None))
+        return runner
+
+    def fixed(self, at: Placement | None, chosen: Choices | None) -> CompiledRunner[Any]:
+        variants = self.variants
+        if isinstance(variants, CpuVariants):
+            find = functools.partial(variants.find, at, chosen)
+            return CpuRunner(self.interface, self._order, find, variants.helper)
+        on_gpu = functools.partial(variants.find, at, chosen)
+        return GpuRunner(self.interface, self._order, on_gpu, at is not None, variants.options.device_sync)
+
+
 def runner_factory(
     interface: Interface, backend: Backend, options: Options
 ) -> Callable[[Placement | None], Runner]:
-    """Makes the runners of one stencil, frozen or not. They share its compiled variants."""
-    stencil, order = interface.stencil, axis_order(backend)
-    if backend.device is Device.GPU:
-        on_gpu = GpuVariants(interface, options)
-        return lambda at: GpuRunner(
-            interface, order, functools.partial(on_gpu.find, at), at is not None, options.device_sync
-        )
+    stencil = interface.stencil
     if backend.engine is Engine.COMPILED:
-        if compiler := find_compiler():
-            on_cpu = CpuVariants(interface, options, compiler)
-            return lambda at: CpuRunner(interface, order, functools.partial(on_cpu.find, at), on_cpu.helper)
+        if backend.device is Device.GPU or find_compiler():
+            return CompiledRunners(interface, backend, options)
         warn_of_fallback()
     is_interpreted = backend.engine is Engine.INTERPRETER
     execute = (

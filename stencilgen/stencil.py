@@ -31,6 +31,7 @@ from stencilgen.runtime.arguments import (
 from stencilgen.runtime.exec_info import end_call, end_run, start_call, start_run
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.runner import Runner
+from stencilgen.tuning.session import DEFAULT_BUDGET, Tuning, automatic_budget, deadline_after
 
 if TYPE_CHECKING:
     from dace import SDFG
@@ -85,8 +86,7 @@ class StencilObject(Orchestrable):
 
     @functools.cached_property
     def _routine(self) -> Routine:
-        stencil = self._interface.lowered
-        return Routine(pipeline.fingerprint(stencil), self._options.strict, stencil)
+        return pipeline.routine_of(self._interface.lowered, self._options.strict)
 
     def __repr__(self) -> str:
         return f"<stencil {self._options.name}({', '.join(self._signature.parameters)}) on {self.backend}>"
@@ -114,10 +114,7 @@ class StencilObject(Orchestrable):
     ) -> None:
         """By default each field's origin is 0, and the domain is the largest that the fields allow."""
         if args:
-            given = len(args) + len(arguments)
-            arguments.update(zip(self._positional, args, strict=False))
-            if len(arguments) != given:
-                raise self._wrong_arguments("too many arguments, or one that is given twice")
+            self._add_positional(args, arguments)
         runner = self._call_runner if validate_args else self._unvalidated_runner
         if exec_info is not None:
             self._call_timed(runner, arguments, origin, domain, validate_args, exec_info)
@@ -146,6 +143,21 @@ class StencilObject(Orchestrable):
     def freeze(self, *, origin: Mapping[str, Any], domain: Any) -> "FrozenStencil":
         """The stencil, specialised on an origin for each field and a domain."""
         return FrozenStencil(self, origin, domain)
+
+    def tune(
+        self,
+        /,
+        *args: Any,
+        domain: Any = None,
+        origin: Any = None,
+        budget_s: float = DEFAULT_BUDGET,
+        seed: int = 0,
+        **arguments: Any,
+    ) -> Tuning:
+        """Searches for a faster schedule for calls like this one, and keeps it. No array is changed."""
+        deadline = deadline_after(budget_s, seed)
+        self._add_positional(args, arguments)
+        return self._tune(self._check(arguments, origin, domain, True, True), None, deadline, seed)
 
     def to_sdfg(self, mode: Mode = Mode.STENCIL) -> "SDFG":
         """The unexpanded graph, for any origin, domain and strides."""
@@ -184,14 +196,42 @@ class StencilObject(Orchestrable):
         domain: Any,
         reorder: bool,
         validate: bool,
+        placement: pipeline.Placement | None = None,
     ) -> CheckedCall:
-        complete, device = self._with_defaults(arguments), self._backend.device
-        call = check_call(
-            self._interface, complete, origin, domain, device, reorder=reorder, validate=validate
-        )
+        call = self._check(arguments, origin, domain, reorder, validate)
         if all(call.domain):
+            if budget := automatic_budget():
+                self._tune(call, placement, deadline_after(budget), only_once=True)
             runner.run(call, arguments, origin, domain)
         return call
+
+    def _check(
+        self, arguments: dict[str, Any], origin: Any, domain: Any, reorder: bool, validate: bool
+    ) -> CheckedCall:
+        complete, device = self._with_defaults(arguments), self._backend.device
+        return check_call(
+            self._interface, complete, origin, domain, device, reorder=reorder, validate=validate
+        )
+
+    def _tune(
+        self,
+        call: CheckedCall,
+        placement: pipeline.Placement | None,
+        deadline: float,
+        seed: int = 0,
+        only_once: bool = False,
+    ) -> Tuning:
+        if not (isinstance(self._factory, runners.CompiledRunners) and all(call.domain)):
+            return Tuning(self._options.name)
+        from stencilgen.tuning.stencils import tune_stencil
+
+        return tune_stencil(self._factory, placement, call, deadline, seed, only_once)
+
+    def _add_positional(self, args: tuple[Any, ...], arguments: dict[str, Any]) -> None:
+        given = len(args) + len(arguments)
+        arguments.update(zip(self._positional, args, strict=False))
+        if len(arguments) != given:
+            raise self._wrong_arguments("too many arguments, or one that is given twice")
 
     def _with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         parameters = self._signature.parameters
@@ -222,7 +262,8 @@ class FrozenStencil(Orchestrable):
             name: field_origin(field, self.origin[name]) for name, field in interface.fields.items()
         }
         self._domain = self.domain
-        self._runner = stencil_object._factory(pipeline.Placement(self._origins, self.domain))
+        self._placement = pipeline.Placement(self._origins, self.domain)
+        self._runner = stencil_object._factory(self._placement)
 
     @functools.cached_property
     def _identity(self) -> str:
@@ -240,17 +281,23 @@ class FrozenStencil(Orchestrable):
             start_run(exec_info)
         if not self._runner.replay(arguments, self._origins, self._domain):
             self.stencil_object._check_and_run(
-                self._runner, arguments, self._origins, self._domain, reorder=True, validate=False
+                self._runner, arguments, self._origins, self._domain, True, False, self._placement
             )
         if exec_info is not None:
             end_run(exec_info, dict(self.origin), self._domain)
             end_call(exec_info, type(self.stencil_object).__name__)
 
+    def tune(self, /, *, budget_s: float = DEFAULT_BUDGET, seed: int = 0, **arguments: Any) -> Tuning:
+        """As the stencil's own `tune`."""
+        deadline, stencil = deadline_after(budget_s, seed), self.stencil_object
+        call = stencil._check(arguments, self._origins, self._domain, reorder=True, validate=False)
+        return stencil._tune(call, self._placement, deadline, seed)
+
     def to_sdfg(self, mode: Mode = Mode.STENCIL) -> "SDFG":
         """The unexpanded graph, with the origins and the domain as constants."""
-        stencil, placement = self.stencil_object, pipeline.Placement(self._origins, self._domain)
+        stencil = self.stencil_object
         return pipeline.to_sdfg(
-            self._interface.stencil, stencil._backend, stencil._options.strict, mode, placement
+            self._interface.stencil, stencil._backend, stencil._options.strict, mode, self._placement
         )
 
     def _frozen_for_dace(self, arguments: Mapping[str, Any], origin: Any, domain: Any) -> "SDFG":

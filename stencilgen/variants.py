@@ -1,5 +1,7 @@
 """The compiled forms of one stencil: found in memory, found in the cache, or built."""
 
+import collections
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -10,14 +12,19 @@ from typing import Any, Generic, TypeVar
 from stencilgen import pipeline
 from stencilgen.analysis.footprint import ANY_DOMAIN, Domain
 from stencilgen.errors import BuildError
+from stencilgen.ir.program import Routine
 from stencilgen.modes import Device
 from stencilgen.options import Options
 from stencilgen.pipeline import Placement
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.layout import Layout
+from stencilgen.schedule.choices import Choices
 from stencilgen.schedule.lowered import Lowered, Target
 from stencilgen.toolchain import cache
 from stencilgen.toolchain.versions import generator_identity
+from stencilgen.tuning import records
+from stencilgen.tuning.lookup import stencil_key
+from stencilgen.tuning.records import Key
 
 Variant = TypeVar("Variant")
 Result = TypeVar("Result")
@@ -33,7 +40,7 @@ class Variants(Generic[Variant]):
         self._lock = threading.RLock()
         self._loaded: dict[object, Variant] = {}
         self._lowered: dict[Target, Lowered] = {}
-        self._has_regions = interface.has_regions
+        self._interface, self._building = interface, collections.defaultdict[str, Any](threading.Lock)
 
     def identity(self) -> object:
         raise NotImplementedError
@@ -49,13 +56,26 @@ class Variants(Generic[Variant]):
         """What loaded code belongs to, besides the process."""
         return None
 
-    def target(self, placement: Placement | None, layout: Layout, domain: Domain) -> Target:
+    @property
+    def records(self) -> Path:
+        return records.folder_of(self.options.cache_settings)
+
+    @functools.cached_property
+    def _routine(self) -> Routine:
+        return pipeline.routine_of(self._interface.lowered, self.options.strict)
+
+    def record_key(self, layout: Layout, domain: Domain) -> Key:
+        return stencil_key(self._routine, layout.order, domain, self.device)
+
+    def target(
+        self, placement: Placement | None, layout: Layout, domain: Domain, chosen: Choices | None
+    ) -> Target:
         """Only a frozen stencil is specialised on its domain, and one whose regions meet on a tiny domain."""
-        target = pipeline.make_target(self.device, layout.order, self.options.strict, ANY_DOMAIN)
+        target = pipeline.make_target(self.device, layout.order, self.options.strict, ANY_DOMAIN, chosen)
         target = replace(target, is_huge=layout.is_huge)
         if placement:
             return replace(target, domain=domain)
-        if self._has_regions and not self.lower(target).fits(domain):
+        if self._interface.has_regions and not self.lower(target).fits(domain):
             return replace(target, domain=(*domain[:2], ANY_DOMAIN[2]))
         return target
 
@@ -64,10 +84,16 @@ class Variants(Generic[Variant]):
             self._lowered[target] = self._timed("module_time", lambda: pipeline.lower(self.stencil, target))
         return self._lowered[target]
 
-    def find(self, placement: Placement | None, layout: Layout, domain: Domain) -> Variant:
+    def find(
+        self, placement: Placement | None, chosen: Choices | None, layout: Layout, domain: Domain
+    ) -> Variant:
+        """Without `chosen`, it has the tuned schedule if there is one."""
         with self._lock:
-            target = self.target(placement, layout, domain)
+            chosen = chosen or records.find(self.records, lambda: self.record_key(layout, domain), Choices)
+            target = self.target(placement, layout, domain, chosen)
             key = repr((target, layout, placement, self.identity()))
+            building = self._building[key]
+        with building:
             if (key, self.context()) not in self._loaded:
                 self._loaded[key, self.context()] = self._fetch(key, target, layout, placement)
             return self._loaded[key, self.context()]

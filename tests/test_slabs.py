@@ -44,8 +44,14 @@ def source(pick):
 def check(seed):
     """Returns whether the tiles overlap."""
     pick, rng = random.Random(seed).choice, np.random.default_rng(seed)
-    knobs = choices.CpuChoices(pick([0, 64]), pick([None, 3]), pick([None, 1, 2, 5]), parallel_work=0)
-    with imported(source(pick)) as module, mock.patch.object(choices, "DEFAULTS", choices.Choices(knobs)):
+    knobs = choices.Choices(
+        recompute_budget=pick([0, 64]),
+        width=pick([None, 3]),
+        levels=pick([None, 1, 2, 5]),
+        block=pick([1, 2]),
+        parallel_work=0,
+    )
+    with imported(source(pick)) as module, mock.patch.object(choices, "DEFAULTS", knobs):
         stencils = [gtscript.stencil(name, module.definition, strict=True) for name in ("numpy", "dace:cpu")]
         for levels, is_in_place in ((5, False), (19, False), (40, True)):
             values, results = rng.random((3, 19, 14, levels)), []

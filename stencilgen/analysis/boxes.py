@@ -1,6 +1,5 @@
 """Which elements two parts of a program's buffers have in common."""
 
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stencilgen.analysis import geometry
 from stencilgen.ir.program import Box, Buffer, Part
 
 _EFFORT = 100_000
@@ -80,7 +80,7 @@ def _in_bytes(buffer: Buffer, box: Box) -> tuple[int, int, tuple[int, ...], tupl
     return start, size, tuple(map(len, box)), tuple(size * indices.step * stride for indices, stride in pairs)
 
 
-@functools.lru_cache(maxsize=4096)
+@geometry.cached
 def _share_memory(distance: int, first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
     return share_memory(phantom(SOME_ADDRESS, *first), phantom(SOME_ADDRESS + distance, *second))
 

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
+from stencilgen.analysis import geometry
 from stencilgen.analysis.definitions import plus
 from stencilgen.analysis.ranges import may_meet
 from stencilgen.codegen import bounds, text
@@ -12,7 +13,6 @@ from stencilgen.codegen.binding import Binding, Function
 from stencilgen.codegen.names import Names
 from stencilgen.codegen.parameters import OWN_NAMES, Parameters
 from stencilgen.codegen.scalar import ScalarWriter
-from stencilgen.codegen.steady import Steady, find_steady
 from stencilgen.codegen.vector import VectorWriter
 from stencilgen.ir.nodes import (
     ALL_LEVELS,
@@ -23,6 +23,7 @@ from stencilgen.ir.nodes import (
     J,
     K,
     Level,
+    Offset,
     Order,
     source_name,
 )
@@ -30,15 +31,14 @@ from stencilgen.ir.traversal import expressions, uses
 from stencilgen.ir.types import DType
 from stencilgen.schedule.cpu import LANE_MULTIPLE
 from stencilgen.schedule.kernel import CpuSchedule, Kernel, Loop, Stage, Sweep, is_thin, loops_of
+from stencilgen.schedule.steady import Steady, find_steady, is_long
 
-_OUTLINE_ABOVE = 150
-"""Statements in a kernel above which each loop is a function of its own, to keep compile time linear."""
 _MANY_LEVELS = 32
 """On fewer, the intervals at the bottom and the top may overlap, but streaming is then only slower."""
 
 
 def write_cpu_function(kernel: Kernel, schedule: CpuSchedule, binding: Binding) -> Function:
-    """The function takes two more arguments: the worker's number, and how many there are."""
+    """The function's last arguments are the worker's number and how many there are, or else a window."""
     return _KernelWriter(kernel, schedule, binding).function()
 
 
@@ -53,13 +53,14 @@ class _KernelWriter:
         self.registers = {field.name: field for field in kernel.registers}
         self.streams = {name: self.names.fresh(f"{name}_streams") for name in _streamable(kernel, schedule)}
         self.fetches = _first_touches(kernel, schedule) if schedule.prefetch and schedule.width else {}
-        self.is_large = sum(len(loop.body) for _, _, loop in loops_of(kernel.sweeps)) > _OUTLINE_ABOVE
+        self.is_long = is_long(kernel)
         self.out = text.Lines()
 
     def function(self) -> Function:
         out, parameters = self.out, self.parameters
         out.add(f"// {self.binding.function}{text.comment(self.kernel.span)}")
-        declarations = ", ".join([*parameters.declarations, "int64_t worker", "int64_t workers"])
+        share = ["sg::Window window"] if self.schedule.is_windowed else ["int64_t worker", "int64_t workers"]
+        declarations = ", ".join([*parameters.declarations, *share])
         with out.block(f"static __attribute__((noinline)) void {self.binding.function}({declarations})"):
             out.add(
                 "namespace simd = sg::simd;", *parameters.preamble(ScalarWriter(self.names, _Rows(self, K)))
@@ -90,13 +91,18 @@ class _KernelWriter:
         out, schedule = self.out, self.schedule
         m, c = "ij"[schedule.march], "ij"[schedule.cross]
         multiple = LANE_MULTIPLE if schedule.vector == schedule.cross else 1
+        ends = {axis: ("0", f"n{axis}") for axis in "ijk"}
+        if schedule.is_windowed:
+            ends = {axis: (f"window.{axis}0", f"(window.{axis}1 - window.{axis}0)") for axis in "ijk"}
+        (_, rows), (_, columns), (_, levels) = ends[m], ends[c], ends["k"]
         # A whole plane counts as one row, so that no two workers share it.
-        plane = f"n{m}, n{c}, nk, {schedule.width}" if schedule.width else f"n{m} > 0, n{c}, nk, n{c}"
-        shape = f"{plane}, {multiple}, {schedule.levels or 'nk'}"
-        with out.block(f"for (sg::Tiles tiles({shape}, worker, workers); tiles.next();)"):
+        shape = [rows if schedule.width else f"{rows} > 0", columns, levels, schedule.width or columns]
+        shape += [multiple, schedule.levels or levels, "0, 1" if schedule.is_windowed else "worker, workers"]
+        with out.block(f"for (sg::Tiles tiles({', '.join(map(str, shape))}); tiles.next();)"):
             for axis, role in ((m, "march"), (c, "cross"), ("k", "k")):
-                stop = f"n{m}" if axis == m and not schedule.width else f"tiles.{role}_stop"
-                out.add(f"const int64_t {axis}0 = tiles.{role}_start, {axis}1 = {stop};")
+                stop = rows if axis == m and not schedule.width else f"tiles.{role}_stop"
+                start, stop = (text.total(ends[axis][0], each) for each in (f"tiles.{role}_start", stop))
+                out.add(f"const int64_t {axis}0 = {start}, {axis}1 = {stop};")
             loops = [loop for _, _, loop in loops_of(self.kernel.sweeps)]
             first = text.plus(f"{m}0", min(loop.reach[schedule.march][0] - loop.lead for loop in loops))
             last = text.plus(f"{m}1", max(loop.reach[schedule.march][1] - loop.lead for loop in loops))
@@ -116,8 +122,7 @@ class _KernelWriter:
             f"step = {last} - 1; step >= {first}; --step",
         )
         with out.block(f"for (Index {falling if sweep.order is Order.BACKWARD else rising})"):
-            is_tiled = self.schedule.width and not self.is_large
-            if is_tiled and (steady := find_steady(self.kernel, sweep, self.schedule.cross)):
+            for steady in find_steady(self.kernel, sweep, self.schedule):
                 self._steady(steady, sweep)
             for stage in sweep.stages:
                 with out.block(f"if ({bounds.stage_test(stage)})"):
@@ -126,19 +131,24 @@ class _KernelWriter:
 
     def _steady(self, steady: Steady, sweep: Sweep) -> None:
         """One long loop keeps loads in flight while it computes, where short ones would take turns."""
-        registers = self.registers
-        with self.out.block(f"if ({bounds.steady_test(steady.steps, *steady.shifts)})"):
+        registers, skipped = self.registers, (steady.block - 1) * (sweep.order or 1)
+        further = skipped * (self.schedule.levels != 1)
+        tests = [bounds.steady_test(steady.steps, *steady.shifts)]
+        for busy in steady.busy:
+            row, (first, last) = text.plus("row", busy.lead), bounds.loop_columns(busy, self.schedule.march)
+            tests.append(f"{row} >= {first} && {row} < {last}")
+        with self.out.block(f"if ({' && '.join(dict.fromkeys(tests))})"):
             for loop, parts, own in steady.loops:
                 self.registers = registers | {name: self.buffers[name].field for name in own}
                 self.fetches[id(loop)] = [
-                    replace(access, offset=plus(access.offset, (0, 0, stage.shift)))
-                    for stage, part in parts
+                    replace(access, offset=plus(plus(access.offset, offset), (0, 0, further)))
+                    for _, part, offset in parts
                     for access in self.fetches.get(id(part), ())
                     if access.name not in own
                 ]
                 self._loop(loop, parts[0][0], sweep)
                 del self.fetches[id(loop)]
-            self.out.add("continue;")
+            self.out.add(*[f"step += {skipped};"] * bool(skipped), "continue;")
         self.registers = registers
 
     def _loop(self, loop: Loop, stage: Stage, sweep: Sweep) -> None:
@@ -154,7 +164,7 @@ class _KernelWriter:
                 blocks.enter_context(out.block(f"if ({row}; {m} >= {first_row} && {m} < {last_row})"))
             else:
                 blocks.enter_context(out.block(f"for (int64_t {m} = {first_row}; {m} < {last_row}; ++{m})"))
-            if self.is_large:
+            if self.is_long:
                 blocks.enter_context(out.block("[=]() __attribute__((noinline))", "();"))
             limits = [box[schedule.cross] for box in loop.boxes]
             if schedule.vector == K:
@@ -195,23 +205,27 @@ class _KernelWriter:
             writer.assign(stmt)
         size = _widest(loop)
         self.out.add(
-            f"constexpr int W = simd::lanes_of<{size}>;", f"using Mask = simd::vec<int{8 * size}_t, W>;"
+            f"constexpr int W = simd::lanes_of<{size}, {self.schedule.vector_bytes}>;",
+            f"using Mask = simd::vec<int{8 * size}_t, W>;",
         )
         self.out.add(*rows.declarations)
-        header = f"simd::for_lanes<W>(start, stop, [&](const int64_t {'ijk'[axis]}, auto lanes) SG_LAMBDA"
+        unroll = f", {self.schedule.unroll}" * (self.schedule.unroll > 1)
+        header = (
+            f"simd::for_lanes<W{unroll}>(start, stop, [&](const int64_t {'ijk'[axis]}, auto lanes) SG_LAMBDA"
+        )
         with self.out.block(header, ");"):
             self.out.add(*writer.out.lines)
 
     def _prefetch(self, access: Access, rows: "_Rows", sweep: Sweep) -> str:
         """Asks for what this access will need in the next row that it visits."""
         schedule = self.schedule
-        ahead = rows.stride(access, schedule.march)
+        ahead = text.times(str(schedule.prefetch), rows.stride(access, schedule.march))
         if (
             rows.stride(access, K) == "1" and schedule.vector != K
         ):  # a line serves many levels, so lanes take turns
             ahead += f" + k % W * {rows.stride(access, schedule.vector)}"
         elif schedule.vector != K and schedule.levels != 1:
-            ahead = text.times(str(int(sweep.order)), rows.stride(access, K))
+            ahead = text.times(str(schedule.prefetch * (sweep.order or 1)), rows.stride(access, K))
         fetch = f"__builtin_prefetch(&{rows.element(access, {})} + {ahead}, 0, 2);"
         return f"if (!{self.streams[access.name]}) {fetch}" if access.name in self.streams else fetch
 
@@ -287,19 +301,19 @@ def _first_touches(kernel: Kernel, schedule: CpuSchedule) -> dict[int, list[Acce
     far = {operand.field.name for operand in kernel.operands if operand.field.axes == (I, J, K)}
     if schedule.refetch:
         far |= {buffer.field.name for buffer in kernel.buffers if buffer.extents[K].size.from_end}
-    best: dict[tuple[object, ...], tuple[tuple[int, int], Loop, Access]] = {}
+    march, refetch = schedule.march, schedule.refetch
+    found: dict[tuple[object, ...], tuple[Offset, dict[Offset, tuple[Loop, Access]]]] = {}
     for sweep, stage, loop in loops_of(kernel.sweeps):
+        direction = (int(march == I), int(march == J), sweep.order * refetch)
         for access, _, _ in uses(loop.body):
             if access.name in far and access.is_static and not loop.boxes and not is_thin(stage.interval):
-                lead = loop.lead + access.offset[schedule.march]
-                key = (access.name, access.index, (id(sweep), lead) if schedule.refetch else None)
-                ahead = (lead, (stage.shift + access.offset[K]) * sweep.order * schedule.refetch)
-                if key not in best or ahead > best[key][0]:
-                    best[key] = (ahead, loop, access)
+                i, j, k = (n * bool(step) for n, step in zip(access.offset, direction, strict=True))
+                at = (i + loop.lead * direction[I], j + loop.lead * direction[J], (k + stage.shift) * refetch)
+                key = (access.name, access.index, (id(sweep), at[march]) if refetch else None)
+                places = found.setdefault(key, (direction, {}))[1]
+                places.setdefault(at, (loop, replace(access, offset=(i, j, k))))
     fetches: dict[int, list[Access]] = {}
-    for _, loop, access in best.values():
-        i, j = (access.offset[axis] * (axis == schedule.march) for axis in (I, J))
-        fetches.setdefault(id(loop), []).append(
-            replace(access, offset=(i, j, access.offset[K] * schedule.refetch))
-        )
+    for direction, places in found.values():
+        loop, access = places[geometry.leading(places, direction)]
+        fetches.setdefault(id(loop), []).append(access)
     return fetches

@@ -11,7 +11,7 @@ from stencilgen.schedule.kernel import Kernel
 
 OWN_NAMES = """
 i j k ni nj nk i0 i1 j0 j1 k0 k1 Index worker workers step tile tiles tiles_i tiles_j tiles_k
-row start stop lanes W Mask x chip thread chunk lane u
+row start stop lanes W Mask x chip thread chunk lane u window
 """.split()  # noqa: SIM905
 """The variables of generated functions. Users' names make way for them."""
 

@@ -8,6 +8,7 @@ from stencilgen.analysis.extents import NO_HALO, Halo, join
 from stencilgen.ir.nodes import I, J, K, Order
 from stencilgen.modes import Device
 from stencilgen.planning.groups import Group, distance
+from stencilgen.schedule.cost import overlapped
 
 
 class Machine(NamedTuple):
@@ -33,8 +34,6 @@ MACHINES = {
     ),
 }
 _MOST_MEMBERS = 48
-_UNHIDDEN = 0.3
-"""Arithmetic and traffic overlap, but for this share of the smaller."""
 
 
 def is_worth_fusing(first: Group, second: Group, fused: Group, device: Device) -> bool:
@@ -64,7 +63,7 @@ def cost(group: Group, machine: Machine) -> float:
     arithmetic = machine.addition * columns * work * (1 + work / group.domain[K] / machine.crowding)
     if {Order.FORWARD, Order.BACKWARD} <= {order for seat in group.seats for order in seat.usage.orders}:
         arithmetic *= machine.two_way
-    return max(traffic, arithmetic) + _UNHIDDEN * min(traffic, arithmetic)
+    return overlapped(traffic, arithmetic)
 
 
 def _has_ordered_levels(group: Group) -> bool:

@@ -3,7 +3,8 @@ from dataclasses import dataclass
 
 from stencilgen.analysis.boxes import overlap
 from stencilgen.ir.nodes import Scalar
-from stencilgen.ir.program import Buffer, Part, Program, Run, Step
+from stencilgen.ir.program import Buffer, Part, Program, Run, Step, steps
+from stencilgen.planning.choices import PlanChoices
 from stencilgen.planning.cost import is_worth_fusing
 from stencilgen.planning.groups import Group, Grouper
 from stencilgen.planning.launches import make_launch
@@ -26,21 +27,27 @@ class _Entry:
     sets: set[Scalar]
 
 
-def fuse_calls(program: Program) -> Program:
+def fuse_calls(program: Program, choices: PlanChoices) -> Program:
     """f(a, t); g(t, b); h(a, c)  ->  one kernel, in which `t` is a temporary if nothing reads it later
 
     Works backward. Each call moves down to the nearest group that it is legal and worth while to join.
     """
     grouper = Grouper(program.buffers)
+    numbers = {
+        id(run): n for n, run in enumerate(step for step in steps(program.body) if isinstance(step, Run))
+    }
 
     def sink(run: Run, alone: Group, entries: list[_Entry]) -> bool:
+        if numbers[id(run)] in choices.split:
+            return False
+        is_forced = numbers[id(run)] in choices.fused
         reads, writes, _ = effects(run)
         used, trials = {program.buffers[part.slot].memory for part in (*reads, *writes)}, 0
         for passed, entry in enumerate(reversed(entries[-_FURTHEST:])):
             is_related = any(program.buffers[p.slot].memory in used for p in (*entry.reads, *entry.writes))
             if isinstance(entry.content, Group) and is_related:
                 fused = grouper.prepended(run, entry.content, entry.live)
-                if fused and is_worth_fusing(alone, entry.content, fused, program.device):
+                if fused and (is_forced or is_worth_fusing(alone, entry.content, fused, program.device)):
                     entry.content = fused
                     entry.reads += reads
                     entry.writes += writes

@@ -72,6 +72,11 @@ def _task(task: Task, buffers: Sequence[Buffer]) -> Iterator[str]:
         for word, slots in (("reads", task.reads), ("writes", task.writes)):
             details += [f"{word} {', '.join(buffers[slot].name for slot in slots)}"] if slots else []
         details += [f"takes {', '.join(shown(atom) for _, atom in work.scalars)}"] if work.scalars else []
+        if tiles := work.tiles:
+            widest = tiles.rows + 2 * tiles.reach * (tiles.steps - 1)
+            details.append(
+                f"in time tiles of {2 * tiles.steps} kernels, {widest} wide along {'IJK'[tiles.across]}"
+            )
     elif isinstance(work, Copies):
         title, details = "copy", [f"{shown(copy.target)} = {shown(copy.source)}" for copy in work.copies]
     elif isinstance(work, Reduce):

@@ -57,6 +57,24 @@ class Recipe:
     scalars: tuple[Scalar, ...]
     domain: Domain
     strict: bool
+    is_windowed: bool = False
+
+
+class TimeTiles(NamedTuple):
+    """How the launches in one `loop` are cut into tiles, which `time_tiles.h` describes.
+
+    Along the axis `across`, a tile starts with `rows` rows, and grows by `reach` on each side for `steps`
+    launches. It advances `levels` at once `along` another axis, where each launch is `lag` behind the last.
+    """
+
+    loop: int
+    steps: int
+    across: int
+    reach: int
+    rows: int
+    along: int | None
+    lag: int
+    levels: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +84,7 @@ class Launch(Work):
     recipe: Recipe
     operands: tuple[Operand, ...]
     scalars: tuple[tuple[str, Atom], ...]
+    tiles: TimeTiles | None = None
 
 
 @dataclass(frozen=True, slots=True)

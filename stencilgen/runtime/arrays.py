@@ -7,7 +7,9 @@ import numpy as np
 
 from stencilgen.errors import ArgumentError, ArgumentTypeError
 from stencilgen.ir.nodes import Field
+from stencilgen.ir.program import Buffer
 from stencilgen.modes import Device
+from stencilgen.runtime import cuda
 
 _DLPACK_HOST = (1, 3, 11)  # ordinary memory, and that which CUDA or ROCm has pinned
 
@@ -36,9 +38,7 @@ def as_array(name: str, value: Any, device: Device) -> Any:
     if is_on_gpu(value):
         if device is not Device.GPU:
             raise _wrong_device(name, Device.GPU, device)
-        from stencilgen.runtime.cuda import device_view
-
-        return device_view(name, value)
+        return cuda.device_view(name, value)
     if (array := _host_view(name, value)) is None:
         raise ArgumentTypeError(
             f"Field '{name}' is a {type(value).__name__}, not an array in memory",
@@ -97,6 +97,16 @@ def default_origin(value: Any) -> Any:
     if origin is None and unwrap(value) is not value:
         return value.attrs.get("default_origin")
     return origin
+
+
+def allocate_buffer(buffer: Buffer, device: Device) -> Any:
+    dtype, strides = buffer.dtype.numpy, tuple(stride * buffer.dtype.size for stride in buffer.strides)
+    if device is Device.GPU:
+        return cuda.cupy().ndarray(buffer.shape, dtype, cuda.allocate(buffer.bytes), strides)
+    array = np.empty(buffer.shape, dtype)
+    if array.strides == strides or not array.size:
+        return array
+    return np.ndarray(buffer.shape, dtype, np.empty(buffer.bytes, np.uint8), 0, strides)
 
 
 def address(array: Any) -> int:

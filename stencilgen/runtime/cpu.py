@@ -44,9 +44,10 @@ def pause_at_fork(library: ctypes.CDLL) -> None:
 class States:
     """The scratch for calls of one size, freed when nothing refers to it."""
 
-    def __init__(self, library: ctypes.CDLL) -> None:
-        self.idle = (ctypes.c_void_p * _IDLE_STATES)()
-        weakref.finalize(self, library.sg_release, self.idle).atexit = False
+    def __init__(self, library: ctypes.CDLL, callers: int = 1) -> None:
+        self.idle = (ctypes.c_void_p * _IDLE_STATES * callers)()
+        for each in self.idle:
+            weakref.finalize(self, library.sg_release, each).atexit = False
 
 
 class CpuVariant:
@@ -81,6 +82,10 @@ class CpuRunner(CompiledRunner[CpuVariant]):
         self._helper = helper
         self._plans: Plans | None = None
 
+    def forget(self) -> None:
+        super().forget()
+        self._plans = None
+
     def run(self, call: CheckedCall, arguments: dict[str, Any], origin: Any, domain: Any) -> None:
         copied, variant, staged = self.prepare(call)
         values = self.symbol_values(copied) | {THREADS: thread_count()}
@@ -108,13 +113,13 @@ class CpuRunner(CompiledRunner[CpuVariant]):
         states: States,
         words: list[int],
     ) -> None:
-        if self._plans is None:
+        if (plans := self._plans) is None:
             if (helper := self._helper()) is None:
                 return
-            self._plans = Plans(helper, self.interface)
-            self.replay = self._plans.replay
+            self._plans = plans = Plans(helper, self.interface)
+            self.replay = plans.replay
         order = {name: n for n, name in enumerate(variant.arguments)}
         places = {name: order[self.names[name]] for name in arguments if self.names[name] in order}
         launch = (variant.entry_point, ctypes.addressof(states.idle), words)
         overlaps = bool(spans_overlap(call, self.interface.outputs))
-        self._plans.remember(arguments, origin, domain, launch, places, overlaps, (variant, states))
+        plans.remember(arguments, origin, domain, launch, places, overlaps, (variant, states))

@@ -2,11 +2,12 @@
 #include <time.h>
 
 #include "stencilgen/spans.h"
+#include "stencilgen/time_tiles.h"
 
 namespace {
 using namespace sg;
 
-enum Instruction : int64_t { compute, jump, jump_unless, count_down, repeat, stop_unless, swap, launch, copy, reduce, stop };
+enum Instruction : int64_t { compute, jump, jump_unless, count_down, repeat, stop_unless, swap, launch, copy, reduce, stop, defer };
 constexpr int64_t paused = -1, out_of_memory = -2;
 constexpr int64_t threaded_above = 1 << 15, block = 1024, most_parts = 256;
 
@@ -148,10 +149,12 @@ double seconds() {
 }
 
 // `code` has a count, and then a register and a constant for each word.
-int64_t run_work(const int64_t* code, Value* registers, int64_t threads) {
+int64_t run_work(const int64_t* code, Value* registers, int64_t threads, Pending& pending) {
   const int64_t size = code[3];
   int64_t words[size + 1];
   for (int64_t n = 0; n < size; ++n) words[n] = registers[code[4 + 2 * n]].integer + code[5 + 2 * n];
+  if (code[0] == defer) return !pending.add(*reinterpret_cast<const Stage*>(words));
+  if (!pending.finish()) return 1;
   if (code[0] == launch) return reinterpret_cast<int (*)(int64_t, const int64_t*)>(code[1])(code[2], words);
   if (code[0] == copy) {
     run_copies(reinterpret_cast<const Copy*>(words), code[1], threads);
@@ -161,13 +164,8 @@ int64_t run_work(const int64_t* code, Value* registers, int64_t threads) {
   }
   return 0;
 }
-}  // namespace
 
-#pragma GCC visibility push(default)
-extern "C" const char* sg_operations() { return SG_UNARY(SG_NAME) SG_OTHERS(SG_NAME); }
-
-// Starts at `*place`. A long loop pauses now and then, so that Python can see Ctrl-C.
-extern "C" int64_t sg_replay(const int64_t* program, Value* registers, int64_t* place, int64_t threads) {
+int64_t interpret(const int64_t* program, Value* registers, int64_t* place, int64_t threads, Pending& pending) {
   double deadline = 0;
   for (const int64_t* code = program + *place;;) {
     switch (code[0]) {
@@ -197,9 +195,20 @@ extern "C" int64_t sg_replay(const int64_t* program, Value* registers, int64_t* 
       }
       case stop: return 0;
       default:
-        if (run_work(code, registers, threads)) return out_of_memory;
+        if (run_work(code, registers, threads, pending)) return out_of_memory;
         code += 4 + 2 * code[3];
     }
   }
+}
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" const char* sg_operations() { return SG_UNARY(SG_NAME) SG_OTHERS(SG_NAME); }
+
+// Starts at `*place`. A long loop pauses now and then, so that Python can see Ctrl-C.
+extern "C" int64_t sg_replay(const int64_t* program, Value* registers, int64_t* place, int64_t threads) {
+  Pending pending(threads);
+  const int64_t status = interpret(program, registers, place, threads, pending);
+  return pending.finish() ? status : out_of_memory;
 }
 #pragma GCC visibility pop

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from stencilgen.codegen.symbols import WINDOW
 from stencilgen.codegen.text import INCLUDE_FOLDER
 from stencilgen.ir.nodes import Call, Literal, Scalar
 from stencilgen.ir.program import Branch, Check, Compute, Leave, Reduce, Repeat, Step, Swap, swapped_slots
@@ -19,8 +20,8 @@ from stencilgen.ir.types import DType, Op
 from stencilgen.planning.plan import Graph, LaunchPlan
 from stencilgen.planning.work import Copies, Launch, Recipe
 from stencilgen.runtime.arrays import address
-from stencilgen.runtime.cpu import CpuVariant, pause_at_fork
-from stencilgen.runtime.registers import Finish, Registers, Word
+from stencilgen.runtime.cpu import CpuVariant, States, pause_at_fork
+from stencilgen.runtime.registers import ZERO, Finish, Registers, Word
 from stencilgen.toolchain.cache import fetch, read_manifest, write_manifest
 from stencilgen.toolchain.compiler import Compiler
 from stencilgen.toolchain.machine import processor
@@ -30,7 +31,9 @@ _SOURCE = Path(__file__).with_suffix(".cpp")
 _LIBRARY = "plan.so"
 _PAUSED, _OUT_OF_MEMORY = -1, -2
 _Do = enum.IntEnum(
-    "_Do", "COMPUTE JUMP JUMP_UNLESS COUNT_DOWN REPEAT STOP_UNLESS SWAP LAUNCH COPY REDUCE STOP", start=0
+    "_Do",
+    "COMPUTE JUMP JUMP_UNLESS COUNT_DOWN REPEAT STOP_UNLESS SWAP LAUNCH COPY REDUCE STOP DEFER",
+    start=0,
 )
 
 
@@ -93,7 +96,10 @@ class CpuPlan:
         workspace: Workspace,
     ) -> None:
         self._kernels, self._machine, self._threads, self._workspace = kernels, machine, threads, workspace
-        self._states = {recipe: kernel.states({}) for recipe, kernel in kernels.items()}
+        self._states = {
+            recipe: States(kernel.library, threads) if recipe.is_windowed else kernel.states({})
+            for recipe, kernel in kernels.items()
+        }
         self._operations = machine.sg_operations().decode().upper().split()
         self._registers = registers = Registers(plan, kernels, threads, has_streams=False)
         self._code = array("q")
@@ -190,8 +196,13 @@ class CpuPlan:
         registers, words = self._registers, list[Word]()
         if isinstance(work, Launch):
             kernel, idle = self._kernels[work.recipe], self._states[work.recipe].idle
-            self._add(_Do.LAUNCH, kernel.entry_point, ctypes.addressof(idle))
-            words = registers.arguments(work, kernel, kernel.arguments, 0)
+            call, names = (kernel.entry_point, ctypes.addressof(idle)), kernel.arguments
+            self._add(_Do.DEFER if work.tiles else _Do.LAUNCH, *call)
+            words = registers.arguments(work, kernel, names, 0)
+            if work.tiles:
+                tiles = (-1 if number is None else number for number in work.tiles)
+                places = (names.index(name) if name in names else -1 for name in WINDOW)
+                words[:0] = ((ZERO, n) for n in (*tiles, *work.recipe.domain, *places, *call, len(names)))
         elif isinstance(work, Copies):
             self._add(_Do.COPY, len(work.copies), 0)
             words = [word for copy in work.copies for word in registers.copy(copy)]

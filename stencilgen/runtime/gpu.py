@@ -90,6 +90,9 @@ class GpuRunner(CompiledRunner[GpuVariant]):
         self._exact = {name: scalar.dtype.numpy.type for name, scalar in scalars.items()}
         self._plans: dict[object, list[tuple[Any, Any, list[_Start]]]] = {}
 
+    def forget(self) -> None:
+        self._plans.clear()
+
     def run(self, call: CheckedCall, arguments: dict[str, Any], origin: Any, domain: Any) -> None:
         library = cuda.cupy()
         given = {name: unwrap(arguments[name]) for name in call.fields}

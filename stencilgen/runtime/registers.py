@@ -44,14 +44,18 @@ class Registers:
         self.buffers, self._threads, self._has_streams = plan.program.buffers, threads, has_streams
         self.scratch = len(self.buffers) + 1
         self.atoms: dict[Atom, int] = {}
-        sizes: dict[tuple[str, int], int] = {}
+        sizes: dict[object, int] = {}
         slots = [slot for slot in plan.slots() if self.buffers[slot].role is Role.LOCAL]
         for buffer in (self.buffers[slot] for slot in slots):
             sizes["local", buffer.memory] = max(buffer.bytes, sizes.get(("local", buffer.memory), 0))
         for task in (task for graph in plan.graphs() for task in graph.tasks):
-            key, size = ("stream", task.stream * has_streams), _PAGE * 4 * isinstance(task.work, Reduce)
+            key: object = "stream", task.stream * has_streams
+            size = _PAGE * 4 * isinstance(task.work, Reduce)
             if isinstance(task.work, Launch):
-                size = sum(self._sizes(kernels[task.work.recipe]).values())
+                key, size = (
+                    self._scratch_key(task.work, task.stream),
+                    sum(self._sizes(kernels[task.work.recipe]).values()),
+                )
             sizes[key] = max(size, sizes.get(key, 0))
         self._starts, self.bytes = {}, 0
         for key, size in sizes.items():
@@ -59,6 +63,10 @@ class Registers:
             self._starts[key] = self.bytes
             self.bytes += _aligned(size) + _ALIGNMENT * (size > 0 and _aligned(size) % _PAGE == 0)
         self.locals = {slot: self._starts["local", self.buffers[slot].memory] for slot in slots}
+
+    def _scratch_key(self, launch: Launch, stream: int) -> object:
+        """In time tiles, threads run different kernels at once."""
+        return launch.recipe if launch.tiles else ("stream", stream * self._has_streams)
 
     def _sizes(self, kernel: Kernel) -> dict[str, int]:
         return {
@@ -77,6 +85,7 @@ class Registers:
     def arguments(self, launch: Launch, kernel: Kernel, names: Sequence[str], stream: int) -> list[Word]:
         words: dict[str, Word] = {name: (self.of(atom), 0) for name, atom in launch.scalars}
         words[symbols.THREADS] = ZERO, self._threads
+        words |= dict.fromkeys(symbols.WINDOW if launch.tiles else (), (ZERO, 0))
         for (field, _, strides, _), operand in zip(launch.recipe.arguments, launch.operands, strict=True):
             view = operand.view
             words[field.name] = self.address(view.slot, offset_of(view, self.buffers[view.slot]))
@@ -84,7 +93,7 @@ class Registers:
                 words |= {
                     name: (ZERO, n) for name, n in symbols.values(field.name, field, stride=strides).items()
                 }
-        register, start = self.scratch_of(stream)
+        register, start = self.scratch, self._starts[self._scratch_key(launch, stream)]
         for name, size in self._sizes(kernel).items():
             words[name], start = (register, start), start + size
         return [words[name] for name in names]

@@ -15,17 +15,30 @@ from stencilgen.runtime.overlap import shared_inputs
 Replay = Callable[[dict[str, Any], Any, Any], bool]
 
 
+def _never(arguments: dict[str, Any], origin: Any, domain: Any) -> bool:
+    return False
+
+
 class Runner:
     """There is one for each way into a stencil, since each checks its arguments in its own way."""
 
     def __init__(self, interface: Interface) -> None:
         self.interface = interface
-        self.replay: Replay = lambda arguments, origin, domain: False
+        self.replay: Replay = _never
         """Runs a call that is just like an earlier one, without checking it anew. False if there was none."""
+
+    def forget(self) -> None:
+        """The next call chooses its code anew."""
+        self.replay = _never
 
     def run(self, call: CheckedCall, arguments: dict[str, Any], origin: Any, domain: Any) -> None:
         """`arguments`, `origin` and `domain` are as the user gave them, for `replay` to recognise."""
         raise NotImplementedError
+
+    def repeat(self, call: CheckedCall, arguments: dict[str, Any]) -> None:
+        """For a runner that is only ever given one origin and domain with these shapes."""
+        if not self.replay(arguments, None, None):
+            self.run(call, arguments, None, None)
 
     def shared_inputs(self, call: CheckedCall) -> list[tuple[str, str]]:
         return shared_inputs(call, self.interface.outputs, self.interface.footprint(call.domain))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from stencilgen.analysis import geometry
 from stencilgen.ir.program import Buffer, View
 from stencilgen.ir.views import offset_of, strides_of
 
@@ -14,7 +15,7 @@ class Spans(NamedTuple):
     """Two views that are walked together. All is in elements, and the first dimension is the fastest."""
 
     offsets: tuple[int, int]
-    dimensions: list[tuple[int, int, int]]
+    dimensions: Sequence[tuple[int, int, int]]
     """A size, and a stride for each view."""
 
     def words(self) -> list[int]:
@@ -27,12 +28,18 @@ def find_spans(buffers: Sequence[Buffer], first: View, second: View | None) -> S
     views = [view for view in (first, second) if view]
     offsets = [*(offset_of(view, buffers[view.slot]) for view in views), 0][:2]
     strides = [*(strides_of(view, buffers[view.slot]) for view in views), [0] * len(first.shape)][:2]
-    dimensions: list[tuple[int, int, int]] = []
-    for size, a, b in sorted(zip(first.shape, *strides, strict=True), key=lambda each: abs(each[1])):
+    (a, b), dimensions = _merged(tuple(zip(first.shape, *strides, strict=True)))
+    return Spans((offsets[0] + a, offsets[1] + b), dimensions)
+
+
+@geometry.cached
+def _merged(axes: tuple[tuple[int, int, int], ...]) -> Spans:
+    offsets, dimensions = (0, 0), list[tuple[int, int, int]]()
+    for size, a, b in sorted(axes, key=lambda each: abs(each[1])):
         if a < 0:
-            offsets, a, b = [offsets[0] + (size - 1) * a, offsets[1] + (size - 1) * b], -a, -b
+            offsets, a, b = (offsets[0] + (size - 1) * a, offsets[1] + (size - 1) * b), -a, -b
         if dimensions and (a, b) == tuple(dimensions[-1][0] * stride for stride in dimensions[-1][1:]):
             dimensions[-1] = (dimensions[-1][0] * size, *dimensions[-1][1:])
         elif size > 1:
             dimensions.append((size, a, b))
-    return Spans((offsets[0], offsets[1]), dimensions or [(1, 0, 0)])
+    return Spans(offsets, tuple(dimensions) or ((1, 0, 0),))

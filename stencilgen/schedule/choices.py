@@ -1,37 +1,73 @@
-"""The schedulers' knobs. Every setting gives the same results; None leaves a choice to the scheduler."""
+"""The schedulers' knobs. Every setting is legal on every stencil; None leaves a choice to the scheduler.
 
+Tuning records store these fields by name, so a name keeps its meaning.
+"""
+
+import math
 from dataclasses import dataclass
+from typing import Any
 
 
-@dataclass(frozen=True)
-class CpuChoices:
+@dataclass(frozen=True, kw_only=True)
+class Choices:
     recompute_budget: int | None = None
     """Additions at each point that it is worth to avoid storing one temporary."""
-    width: int | None = None
+    stored: tuple[str, ...] = ()
+    recomputed: tuple[str, ...] = ()
+    """Temporaries, by the user's names, for which the budget does not decide."""
     levels: int | None = None
-    prefetch: bool = True
+    """Of a CPU's tile, or of a GPU's thread."""
+    unroll: int | None = None
+    """Vectors in one trip of a CPU's inner loop, or levels that a GPU's thread loads at once."""
+    prefetch: int | None = None
+    """How many rows or levels ahead."""
+    fma: bool = True
+
+    # For a CPU.
+    width: int | None = None
+    block: int | None = None
+    """Levels that one inner loop does together, so that they share loads in registers."""
+    vector_bytes: int | None = None
     split_dear: bool = True
     """One library call a loop: short iterations overlap in the processor, where long ones wait."""
-    stream_above: int | None = None
+    merge_sweeps: bool = True
+    merge_loops: bool = True
+    stream: bool | None = None
     parallel_work: int = 200_000
     """Additions in a call below which starting threads costs more than it saves."""
 
-
-@dataclass(frozen=True)
-class GpuChoices:
-    recompute_budget: int = 200
+    # For a GPU.
     threads: tuple[int, int] | None = None
-    levels: int | None = None
     level_threads: int | None = None
-    unroll: int | None = None
-    prefetch: int | None = None
     columns_on_chip: bool = True
 
+    @staticmethod
+    def allows(name: str, value: Any) -> bool:
+        usual = getattr(Choices, name)
+        if name == "stream" or isinstance(usual, bool):
+            return value is usual or isinstance(value, bool)
+        if isinstance(usual, tuple):
+            return isinstance(value, tuple) and all(isinstance(each, str) for each in value)
+        if name == "threads" and isinstance(value, tuple):
+            return len(value) == 2 and all(is_count(n, 1, 1024) for n in value) and math.prod(value) <= 1024
+        if name == "vector_bytes":
+            return value is None or (is_count(value, 16, 64) and value.bit_count() == 1)
+        return (value is None and usual is None) or is_count(value, *_LIMITS.get(name, (1, 0)))
 
-@dataclass(frozen=True)
-class Choices:
-    cpu: CpuChoices = CpuChoices()
-    gpu: GpuChoices = GpuChoices()
 
+def is_count(value: object, least: int, most: int) -> bool:
+    return type(value) is int and least <= value <= most
+
+
+_LIMITS = {
+    "recompute_budget": (0, 2000),
+    "levels": (1, 1024),
+    "unroll": (1, 16),
+    "prefetch": (0, 64),
+    "width": (1, 2**16),
+    "block": (1, 8),
+    "parallel_work": (0, 2**40),
+    "level_threads": (1, 32),
+}
 
 DEFAULTS = Choices()

@@ -27,11 +27,9 @@ _MANY_STREAMS = 6
 
 
 def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
-    choices = target.choices.cpu
+    choices = target.choices
     # Where tiles are whole columns, a ring of rows is too large for the nearest cache.
-    usual = 64 if has_ordered_levels(stencil) else 16
-    budget = usual if choices.recompute_budget is None else choices.recompute_budget
-    fused = fuse(stencil, target, budget, choices.split_dear)
+    fused = fuse(stencil, target, 64 if has_ordered_levels(stencil) else 16, choices.split_dear)
     if not fused.stencil.blocks:
         return Lowered(fused.stencil, target, (), frozenset())
     march = next(axis for axis in target.order if axis != K)
@@ -51,7 +49,9 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
         fused = replace(fused, level_reaches=find_level_reaches(fused.stencil))
     has_slabs = fused.has_independent_levels or fused.level_reaches is not None
     sweeps = (
-        tuple(Sweep(Order.PARALLEL, (stage,)) for stage in fused.stages()) if vector == K else fused.sweeps()
+        tuple(Sweep(Order.PARALLEL, (stage,)) for stage in fused.stages())
+        if vector == K
+        else fused.sweeps(keep_parallel=not choices.merge_sweeps and not has_slabs)
     )
 
     visits = buffers.find_visits(sweeps, fused.temporaries)
@@ -64,15 +64,22 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
     nodes = (node for _, _, loop in loops_of(sweeps) for node in expressions(loop.body))
     gathers = any(is_dear(node) or (isinstance(node, Access) and not node.is_static) for node in nodes)
     cached_points = _NEVER if gathers else target.shared_cache_bytes // max(bytes_per_point, 1)
+    if choices.stream is not None or target.is_windowed:
+        cached_points = 0 if choices.stream and not target.is_windowed else _NEVER
     schedule = CpuSchedule(
         march,
         vector,
         width=None,
         levels=None,
-        prefetch=choices.prefetch,
-        stream_above=choices.stream_above or cached_points,
+        prefetch=1,
+        stream_above=cached_points,
         parallel_above=choices.parallel_work // work,
         refetch=target.order[-1] != K and not has_slabs,
+        merge_loops=choices.merge_loops,
+        block=choices.block or 1,
+        unroll=choices.unroll or 1,
+        vector_bytes=choices.vector_bytes or 64,
+        is_windowed=target.is_windowed,
     )
     if leads is None and vector != K and fused.has_independent_levels:
         schedule = replace(schedule, levels=1)
@@ -82,8 +89,10 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
             usual = 16 if fused.level_reaches else 8 if is_deep else 1
             schedule = replace(schedule, levels=choices.levels or usual)
             if schedule.levels == 1 and sum(field.axes == (I, J, K) for field in operands) >= _MANY_STREAMS:
-                schedule = replace(schedule, prefetch=False)
+                schedule = replace(schedule, prefetch=0)
         schedule = replace(schedule, width=choices.width or _width(schedule, stored, bytes_per_point, target))
+    if choices.prefetch is not None:
+        schedule = replace(schedule, prefetch=choices.prefetch)
     return fused.finish(
         sweeps, [_buffer(field, each, schedule) for field, each in stored.items()], schedule, target
     )

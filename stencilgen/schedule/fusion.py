@@ -96,8 +96,8 @@ class Fused:
         return Lowered(stencil, target, (kernel,), find_in_place(stencil, (kernel,)))
 
 
-def fuse(stencil: Stencil, target: Target, recompute_budget: int, split_dear: bool) -> Fused:
-    stencil = remove_dead_code(recompute(stencil, choose_recomputed(stencil, recompute_budget)))
+def fuse(stencil: Stencil, target: Target, usual_budget: int, split_dear: bool) -> Fused:
+    stencil = remove_dead_code(recompute(stencil, choose_recomputed(stencil, target.choices, usual_budget)))
     temporaries = Temporaries(stencil.temporaries)
     outputs = {name for block in stencil.blocks for name in written(block.body)} & set(stencil.arguments())
     halos, reaches = find_extents(stencil, target.domain[:2]), find_extents(stencil, None)

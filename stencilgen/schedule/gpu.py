@@ -13,6 +13,7 @@ from stencilgen.schedule.kernel import Buffer, Extent, GpuSchedule, Place, Sweep
 from stencilgen.schedule.lowered import USUAL_LEVELS, Lowered, Target
 
 _WARP = 32
+_RECOMPUTE_BUDGET = 200
 _COLUMN = Extent(0, Bound(0, from_end=True))
 _RESIDENT_THREADS = 132 * 1024
 """About what a large GPU runs at once. Scratch in device memory is sized for so many, whatever the domain."""
@@ -28,7 +29,7 @@ _FEW_COLUMNS = 128 * 128
 
 
 def schedule_gpu(stencil: Stencil, target: Target) -> Lowered:
-    fused = fuse(stencil, target, target.choices.gpu.recompute_budget, split_dear=False)
+    fused = fuse(stencil, target, _RECOMPUTE_BUDGET, split_dear=False)
     if not fused.stencil.blocks:
         return Lowered(fused.stencil, target, (), frozenset())
     return _Scheduler(fused, target).lowered()
@@ -36,7 +37,7 @@ def schedule_gpu(stencil: Stencil, target: Target) -> Lowered:
 
 class _Scheduler:
     def __init__(self, fused: Fused, target: Target) -> None:
-        self.fused, self.target, self.choices = fused, target, target.choices.gpu
+        self.fused, self.target, self.choices = fused, target, target.choices
         self.slow = next(axis for axis in target.order if axis != K)
         self.depth = USUAL_LEVELS if target.domain[K] == LARGE else target.domain[K]
         self.reach = [_reach(fused, axis) for axis in (I, J)]

@@ -97,18 +97,26 @@ class CpuSchedule:
 
     With `width` None a tile is the whole plane, with no march: each loop covers it before the next.
     `levels` None means whole columns. Outputs bypass the cache on domains above `stream_above` points,
-    and threads start above `parallel_above`.
+    and threads start above `parallel_above`. Operands are fetched `prefetch` rows or levels ahead.
     """
 
     march: int
     vector: int
     width: int | None
     levels: int | None
-    prefetch: bool
+    prefetch: int
     stream_above: int
     parallel_above: int
     refetch: bool = False
     """The tile is too large to stay in a core's own cache, so each sweep prefetches all that it uses."""
+    merge_loops: bool = True
+    block: int = 1
+    """Steps of a sweep that one inner loop does together, where it can."""
+    unroll: int = 1
+    vector_bytes: int = 64
+    """At most; the processor may have less."""
+    is_windowed: bool = False
+    """A call does one box of the domain, on one thread."""
 
     @property
     def cross(self) -> int:

@@ -31,6 +31,11 @@ class Target:
     choices: Choices = DEFAULTS
     is_huge: bool = True
     """Some array may span 2^31 elements."""
+    is_windowed: bool = False
+
+    @property
+    def uses_fma(self) -> bool:
+        return self.choices.fma and not self.strict
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,16 @@
 
 from stencilgen.analysis.cost import body_cost
 from stencilgen.analysis.definitions import Definitions, plus, sites
-from stencilgen.ir.nodes import CENTRE, Assign, Offset, Stencil
+from stencilgen.ir.nodes import CENTRE, Assign, Offset, Stencil, source_name
 from stencilgen.ir.traversal import reads, uses
+from stencilgen.schedule.choices import Choices
 
 _MOST_COPIES = 32
+_LARGEST_BUDGET = 2000
 
 
-def choose_recomputed(stencil: Stencil, budget: int) -> set[str]:
-    """`budget` is the extra work at each point, in additions, that saving one stored temporary is worth."""
+def choose_recomputed(stencil: Stencil, choices: Choices, usual_budget: int) -> set[str]:
+    budget = usual_budget if choices.recompute_budget is None else choices.recompute_budget
     definitions, everything = Definitions(stencil), list(sites(stencil))
     defining = {
         s.stmt.target.name: s.stmt
@@ -37,8 +39,9 @@ def choose_recomputed(stencil: Stencil, budget: int) -> set[str]:
         places = {(site.index, CENTRE)}
         if isinstance(site.stmt, Assign) and (name := site.stmt.target.name) in defining and name in wanted:
             copies = len(wanted[name])
-            if name in shifted and copies <= _MOST_COPIES:
-                chosen |= cone(name, budget / max(copies - 1, 0.5)) or set()
+            if name in shifted and copies <= _MOST_COPIES and source_name(name) not in choices.stored:
+                worth = _LARGEST_BUDGET if source_name(name) in choices.recomputed else budget
+                chosen |= cone(name, worth / max(copies - 1, 0.5)) or set()
             if name in chosen and copies > _MOST_COPIES:
                 chosen.remove(name)
             places = set(wanted[name]) if name in chosen else places

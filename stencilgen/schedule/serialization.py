@@ -11,7 +11,7 @@ from stencilgen.schedule import kernel
 from stencilgen.span import Span
 
 FORMAT_VERSION = 2
-"""Format 1 lacks `Stage.reach`, whose default means what it did."""
+"""Format 1 lacks `Stage.reach` and the last fields of `CpuSchedule`, whose defaults mean what it did."""
 
 _CLASSES: dict[str, Any] = {
     name: value

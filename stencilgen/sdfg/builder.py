@@ -19,8 +19,8 @@ from stencilgen.span import Span
 
 STORAGE = {Device.CPU: dace.StorageType.Default, Device.GPU: dace.StorageType.GPU_Global}
 LIFETIME = {Mode.STENCIL: dace.AllocationLifetime.Persistent, Mode.ORCHESTRATED: dace.AllocationLifetime.SDFG}
-BUFFER_PADDING = 128
-"""Bytes between the parts of a transient, which keep workers off each other's cache lines."""
+BUFFER_PADDING = {Device.CPU: 4096, Device.GPU: 128}
+"""Bytes between the workers' parts of a transient. A CPU's prefetcher would steal lines from a nearer one."""
 
 
 def build_sdfg(lowered: Lowered, mode: Mode, known: Mapping[str, Any], is_guarded: bool) -> dace.SDFG:
@@ -41,7 +41,7 @@ def scratch_descriptor(
     strides, size = {}, 1
     for dimension in reversed([order[0], *range(3, len(sizes)), *order[1:]]):
         strides[dimension], size = size, size * sizes[dimension]
-    size += BUFFER_PADDING // field.dtype.size
+    size += BUFFER_PADDING[device] // field.dtype.size
     descriptor = dace.data.Array(
         dace_type(field.dtype),
         [workers, *sizes.values()],
@@ -116,6 +116,8 @@ class _Builder:
         schedule, names, domain = kernel.schedule, self.names, self.domain
         workers = kernels.count_workers(schedule, domain, lambda: self.value(symbols.THREADS))
         node = kernels.make_node(label, kernel, names, domain, self.smallest, workers)
+        if self.lowered.target.is_windowed:
+            node.window = tuple(map(self.value, symbols.WINDOW))
         for buffer in kernels.stored_buffers(kernel):
             array = scratch_descriptor(buffer, schedule.buffer_order, domain, workers, self.device, self.mode)
             name = self.sdfg.add_datadesc(names[buffer.field.name], array)

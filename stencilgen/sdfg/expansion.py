@@ -10,7 +10,7 @@ import dace
 from dace.codegen.common import sym2cpp
 from dace.sdfg.state import ConditionalBlock, ControlFlowRegion
 
-from stencilgen.codegen import text
+from stencilgen.codegen import symbols, text
 from stencilgen.codegen.binding import Array, Binding, Function
 from stencilgen.codegen.cpu import write_cpu_function
 from stencilgen.codegen.gpu import write_gpu_function
@@ -60,6 +60,12 @@ class Expansion:
         self._define(binding, function, "frame")
         node, (ni, nj, nk) = self.node, self.node.domain
         points = ni * nj * nk
+
+        if schedule.is_windowed:
+            thread, *box = symbols.WINDOW
+            code = f"{binding.function}({', '.join(function.arguments)}, {{{', '.join(box)}}});"
+            self._add_tasklet(self.sdfg.add_state("run", is_start_block=True), code, [], thread)
+            return
 
         def add_call(graph: Any, is_parallel: bool) -> None:
             share = (_WORKER, sym2cpp(node.workers)) if is_parallel else ("0", "1")

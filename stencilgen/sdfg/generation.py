@@ -9,6 +9,7 @@ import dace
 from dace.codegen.codegen import generate_code
 
 from stencilgen.codegen.symbols import THREADS
+from stencilgen.modes import Device
 from stencilgen.schedule.kernel import GpuSchedule, Kernel, Place
 from stencilgen.schedule.serialization import load_kernel
 from stencilgen.sdfg.builder import BUFFER_PADDING
@@ -82,7 +83,7 @@ def _launch(head: str, kernel: Kernel, connectors: dict[str, str]) -> Launch:
         connectors[buffer.field.name]: ScratchSize(
             buffer.field.dtype.size * math.prod(buffer.field.data_dims),
             [(extent.size.offset, extent.size.from_end) for extent in buffer.extents],
-            BUFFER_PADDING,
+            BUFFER_PADDING[Device.GPU],
         )
         for buffer in kernel.buffers
         if buffer.place is Place.MEMORY

@@ -58,7 +58,7 @@ def count_workers(
     schedule: CpuSchedule | GpuSchedule, domain: Sequence[Any], threads: Callable[[], Any]
 ) -> Any:
     if isinstance(schedule, CpuSchedule):
-        return threads() if schedule.width or schedule.levels else 1
+        return threads() if schedule.width or schedule.levels or schedule.is_windowed else 1
     spans = zip(domain, schedule.spans, strict=True)
     tiles = math.prod(dace.symbolic.int_ceil(size, span) for size, span in spans if span)
     return sympy.Min(tiles, schedule.most_blocks) if schedule.most_blocks else tiles

@@ -60,6 +60,7 @@ class StencilKernel(dace.nodes.LibraryNode):  # type: ignore[misc]
     workers = properties.SymbolicProperty(
         default=1, desc="CPU threads or GPU blocks, each with its own scratch"
     )
+    window = properties.ShapeProperty(default=(), desc="The thread and the box, if a call does only one")
 
     def has_side_effects(self, sdfg: dace.SDFG) -> bool:
         """Or DaCe would cut off outputs that nothing reads, though the kernel still writes them."""
@@ -67,7 +68,7 @@ class StencilKernel(dace.nodes.LibraryNode):  # type: ignore[misc]
 
     @property
     def free_symbols(self) -> set[str]:
-        sizes = (*self.domain, *self.starts)
+        sizes = (*self.domain, *self.starts, *self.window)
         return set(super().free_symbols) | {
             str(s) for size in sizes for s in getattr(size, "free_symbols", ())
         }

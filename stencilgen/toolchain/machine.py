@@ -3,6 +3,7 @@
 import functools
 import os
 import platform
+import re
 from pathlib import Path
 
 _IDENTIFYING = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU implementer", "CPU part", "cpu")
@@ -24,11 +25,22 @@ def processor() -> str:
     return " ".join([platform.system(), platform.machine(), *platform.libc_ver(), *lines])
 
 
+def vendor() -> str:
+    found = re.search(r"(?:vendor_id|CPU implementer)\s*: (\S+)", processor())
+    return f"{platform.machine()} {found[1] if found else ''}".strip()
+
+
+def vector_bytes() -> int:
+    """As `simd.h` will find them."""
+    flags = processor().split()
+    return 64 if "avx512f" in flags else 32 if "avx" in flags else 16
+
+
 @functools.cache
 def cache_bytes(level: int, default: int) -> int:
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         try:
-            if int((folder / "level").read_text()) == level:
+            if int((folder / "level").read_text()) == level and "Instr" not in (folder / "type").read_text():
                 return int((folder / "size").read_text().strip().removesuffix("K")) * 1024 or default
         except (OSError, ValueError):
             continue

@@ -12,15 +12,22 @@ from stencilgen.schedule import choices
 def varied_schedule(seed: int, backend: str) -> Iterator[None]:
     """Surrounds the definition of a case's stencil on `backend`, and all its calls."""
     pick = random.Random(seed).choice
-    cpu = choices.CpuChoices(
+    on_cpu = choices.Choices(
         recompute_budget=pick([0, 16, 16, 300]),
         width=pick([None, 1, 3, 16, 16]),
-        levels=pick([None, 1, 3]),
+        levels=pick([None, 1, 3, 5]),
+        block=pick([None, 1, 2, 2, 3, 4]),
+        unroll=pick([None, None, 2]),
+        vector_bytes=pick([None, None, 16, 32]),
+        prefetch=pick([None, 0, 2]),
         split_dear=pick([True, False]),
-        stream_above=pick([None, 1]),
+        merge_sweeps=pick([True, True, False]),
+        merge_loops=pick([True, True, True, False]),
+        stream=pick([None, True]),
         parallel_work=pick([0, 0, 200_000]),
+        fma=pick([True, True, True, False]),
     )
-    gpu = choices.GpuChoices(
+    on_gpu = choices.Choices(
         recompute_budget=pick([0, 16, 200]),
         threads=pick([None, None, (8, 4), (8, 8)]),
         levels=pick([None, 3, 16]),
@@ -29,6 +36,6 @@ def varied_schedule(seed: int, backend: str) -> Iterator[None]:
         prefetch=pick([None, 0, 3]),
         columns_on_chip=pick([True, True, False]),
     )
-    varied = choices.Choices(cpu, gpu) if seed % 4 else choices.DEFAULTS
+    varied = (on_gpu if "gpu" in backend else on_cpu) if seed % 4 else choices.DEFAULTS
     with mock.patch.object(choices, "DEFAULTS", varied):
         yield

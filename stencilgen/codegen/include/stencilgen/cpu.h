@@ -4,6 +4,11 @@
 
 namespace sg {
 
+// The points i0 <= i < i1, and so on, of the domain.
+struct Window {
+  int64_t i0, i1, j0, j1, k0, k1;
+};
+
 // One worker's share of the tiles. The rows of all tiles are dealt out evenly, so a share may begin and
 // end in the middle of a tile. `march` is the axis along which rows follow each other, `cross` the other.
 struct Tiles {

@@ -30,7 +30,8 @@ template <class V> constexpr bool is_float = element<V>(0.5) != 0;
 template <class V> using mask_for = decltype(V{} < V{});
 
 // The lanes in a vector of the widest type that a loop uses.
-template <int ElementBytes> constexpr int lanes_of = SG_VECTOR_BYTES / ElementBytes;
+template <int ElementBytes, int MostBytes>
+constexpr int lanes_of = (MostBytes < SG_VECTOR_BYTES ? MostBytes : SG_VECTOR_BYTES) / ElementBytes;
 
 template <int... N> struct indices {};
 template <int W, int... N> struct count_to : count_to<W - 1, W - 1, N...> {};
@@ -77,7 +78,11 @@ template <class M, class F, class V, class... Rest> SG_INLINE V only_where(M nee
 
 struct all {};
 
-template <int W, class Body> SG_INLINE void for_lanes(int64_t start, int64_t stop, Body body) {
+template <int W, int Unroll = 1, class Body> SG_INLINE void for_lanes(int64_t start, int64_t stop, Body body) {
+  if constexpr (Unroll > 1)
+    for (; start + Unroll * W <= stop; start += Unroll * W)
+#pragma GCC unroll 16
+      for (int n = 0; n < Unroll; ++n) body(start + n * W, all{});
   for (; start + W <= stop; start += W) body(start, all{});
   if (start < stop) body(start, int(stop - start));
 }
@@ -174,6 +179,10 @@ template <class T, class V> SG_INLINE void stream(bool, T* p, int64_t stride, V 
 template <class T, class V> SG_INLINE void stream([[maybe_unused]] bool streams, T* p, int64_t stride, V x, all) {
 #ifdef SG_X86_MEMORY
   if constexpr (sizeof(V) >= 16) {
+    if (streams && uintptr_t(p) % sizeof(V) == 0) {
+      asm("vmovntps %1, %0" : "=m"(*reinterpret_cast<V*>(p)) : "v"(x));
+      return;
+    }
     if (streams) {
       using Piece = vec<T, 16 / sizeof(T)>;
 #pragma GCC unroll 4

@@ -1,0 +1,105 @@
+// Runs a sequence of kernels tile by tile, so that many of them pass over a tile while it is in cache.
+//
+// In the plane of one axis and time, tiles are hexagons. Each grows by `reach` on both sides for `steps` kernels
+// and then shrinks, and its neighbours are half a life ahead and behind. So tiles of one phase are independent.
+// Along a second axis, a tile advances `levels` at once, and each kernel lags behind the one before.
+//
+//    kernel 5     \_/   2   \_/
+//           3    1   \_____/   1
+//           0     / \   0   / \        and so on
+#pragma once
+#include <stddef.h>
+
+#include "scalar.h"
+
+namespace sg {
+
+// As planning.work.TimeTiles. `along` is -1 where there is no second axis.
+struct TimeTiles {
+  int64_t loop, steps, across, reach, rows, along, lag, levels;
+};
+
+// A kernel's call, followed by its `size` arguments. `places` says which of them are the thread and the window.
+struct Stage {
+  TimeTiles tiles;
+  int64_t domain[3], places[7];
+  int (*run)(void** idle, const int64_t* words);
+  void** idle;  // 8 for each thread
+  int64_t size;
+
+  bool run_on(int64_t thread, int64_t row0, int64_t row1, int64_t level0, int64_t level1) const {
+    int64_t window[7] = {thread, 0, domain[0], 0, domain[1], 0, domain[2]};
+    auto cut = [&](int64_t axis, int64_t start, int64_t stop) {
+      return (window[1 + 2 * axis] = greater<int64_t>(start, 0)) < (window[2 + 2 * axis] = lesser(stop, domain[axis]));
+    };
+    if (!cut(tiles.across, row0, row1) || (tiles.along >= 0 && !cut(tiles.along, level0, level1))) return true;
+    int64_t words[size + 1];
+    __builtin_memcpy(words, this + 1, size * sizeof(int64_t));
+    for (int n = 0; n < 7; ++n) words[places[n] < 0 ? size : places[n]] = window[n];
+    return run(idle + 8 * thread, words) == 0;
+  }
+};
+
+// Calls that wait to be run together. Its functions return false if memory has run out.
+class Pending {
+ public:
+  explicit Pending(int64_t threads) : threads(threads) {}
+  ~Pending() { release(); }
+
+  bool add(const Stage& stage) {
+    const bool is_full = count == most || (count && stages[0]->tiles.loop != stage.tiles.loop);
+    if (is_full && !finish()) return false;
+    const size_t bytes = sizeof stage + stage.size * sizeof(int64_t);
+    if (!(stages[count] = static_cast<Stage*>(__builtin_malloc(bytes)))) return false;
+    __builtin_memcpy(stages[count++], &stage, bytes);
+    return true;
+  }
+
+  bool finish() {
+    bool is_whole = true;
+    for (int64_t phase = 0; count && (phase - 1) * stages[0]->tiles.steps < count; ++phase) {
+      int64_t next = 0;
+#pragma omp parallel for reduction(&& : is_whole)
+      for (int64_t thread = 0; thread < threads; ++thread) is_whole = run_phase(phase, thread, next) && is_whole;
+    }
+    release();
+    return is_whole;
+  }
+
+ private:
+  static constexpr int64_t most = 128;
+  int64_t threads, count = 0;
+  Stage* stages[most];
+
+  void release() {
+    while (count) __builtin_free(stages[--count]);
+  }
+
+  int64_t extent(int64_t axis) const {
+    int64_t size = 1;
+    for (int64_t n = 0; axis >= 0 && n < count; ++n) size = greater(size, stages[n]->domain[axis]);
+    return size;
+  }
+
+  bool run_phase(int64_t phase, int64_t thread, int64_t& next) const {
+    const TimeTiles& tiles = stages[0]->tiles;
+    const int64_t half = tiles.rows + tiles.reach * (tiles.steps - 1), born = (phase - 1) * tiles.steps;
+    const int64_t first = greater<int64_t>(born, 0), last = lesser(born + 2 * tiles.steps, count);
+    const int64_t number = (extent(tiles.across) + 2 * half - 1) / (2 * half) + 1;
+    const int64_t depth = extent(tiles.along) + tiles.lag * (last - first - 1);
+    bool is_whole = true;
+    for (int64_t taken; (taken = __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED)) < number;) {
+      // The tiles at the two ends are the smallest, so they come last.
+      const int64_t centre = ((taken + 1) % number * 2 + phase % 2) * half;
+      for (int64_t front = 0; front < depth; front += tiles.levels)
+        for (int64_t n = first; n < last; ++n) {
+          const int64_t grown = tiles.reach * lesser(n - born, born + 2 * tiles.steps - 1 - n);
+          const int64_t row = centre - tiles.rows / 2, level = front - tiles.lag * (n - first);
+          is_whole &= stages[n]->run_on(thread, row - grown, row + tiles.rows + grown, level, level + tiles.levels);
+        }
+    }
+    return is_whole;
+  }
+};
+
+}  // namespace sg

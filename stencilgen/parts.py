@@ -1,0 +1,137 @@
+"""Builds, tunes and runs the plan of one captured stretch."""
+
+import math
+import time
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from stencilgen import pipeline
+from stencilgen.capture.buffers import overlaps
+from stencilgen.capture.stretches import Captured
+from stencilgen.executables import Executable, make_executable
+from stencilgen.ir.nodes import Scalar
+from stencilgen.ir.program import Role, Run, steps
+from stencilgen.modes import Device
+from stencilgen.planning.plan import LaunchPlan
+from stencilgen.runtime.arrays import address, allocate_buffer
+from stencilgen.runtime.cpu_plan import Workspace
+from stencilgen.runtime.registers import Finish
+from stencilgen.toolchain.compiler import find_compiler
+from stencilgen.tuning import records
+from stencilgen.tuning.lookup import plan_choices
+from stencilgen.tuning.session import Tuning, automatic_budget, combined, deadline_after
+
+_MOST_ADDRESSES = 64
+
+
+class Part:
+    """A captured stretch that has work to do."""
+
+    def __init__(self, captured: Captured, workspace: Workspace) -> None:
+        self.captured, self._workspace = captured, workspace
+        self._built: tuple[LaunchPlan, Executable, list[int]] | None = None
+        self._latest: tuple[dict[int, weakref.ref[Any]], dict[Scalar, Any]] | None = None
+        buffers = captured.program.buffers
+        self._given = [buffers[slot] for slot in captured.arrays]
+        slots = list(captured.arrays)
+        self._overlaps = [(slots.index(buffer.memory), buffer.offset) for buffer in self._given]
+        self._results = [(slot, buffer) for slot, buffer in enumerate(buffers) if buffer.role is Role.RESULT]
+        self._checked: set[tuple[int, ...]] = set()
+        records.followers.add(self)
+
+    @property
+    def plan(self) -> LaunchPlan:
+        return (self._built or self._build())[0]
+
+    def forget(self) -> None:
+        self._built = None
+
+    def _build(self) -> tuple[LaunchPlan, Executable, list[int]]:
+        """The list says where each of the plan's inputs is in the guards' values."""
+        program = self.captured.program
+        plan = pipeline.plan_program(program, plan_choices(program))
+        places = dict(zip(program.inputs, self.captured.inputs, strict=True))
+        executable = make_executable(plan, self._workspace, self.captured.waits)
+        self._built = built = plan, executable, [places[variable] for variable in plan.program.inputs]
+        return built
+
+    def remember(self, values: Sequence[Any]) -> None:
+        """Notes a call's data to tune on, without keeping its arrays alive."""
+        captured = self.captured
+        self._latest = (
+            {slot: weakref.ref(values[index]) for slot, index in captured.arrays.items()},
+            {
+                each: values[index]
+                for each, index in zip(captured.program.inputs, captured.inputs, strict=True)
+            },
+        )
+
+    def data(self) -> tuple[dict[int, Any], dict[Scalar, Any]] | None:
+        """The arrays and the inputs to tune on; None if they are gone, or there is no kernel to build."""
+        program = self.captured.program
+        if self._latest is None or not any(isinstance(step, Run) for step in steps(program.body)):
+            return None
+        arrays = {slot: reference() for slot, reference in self._latest[0].items()}
+        can_build = program.device is Device.GPU or find_compiler()
+        return (
+            (arrays, self._latest[1]) if can_build and all(a is not None for a in arrays.values()) else None
+        )
+
+    def addresses(self, values: Sequence[Any]) -> tuple[int, ...] | None:
+        """None unless the arrays overlap just as they did when they were captured."""
+        found = tuple([address(values[index]) for index in self.captured.arrays.values()])
+        if found not in self._checked:
+            if overlaps(self._given, found) != self._overlaps:
+                return None
+            if len(self._checked) >= _MOST_ADDRESSES:
+                self._checked.clear()
+            self._checked.add(found)
+            self.remember(values)
+        return found
+
+    def run(self, values: Sequence[Any], given: tuple[int, ...]) -> Any:
+        if self._built is None and (budget := automatic_budget()):
+            self.remember(values)
+            tune_parts("", [self], deadline_after(budget), only_once=True)
+        _, executable, inputs = self._built or self._build()
+        addresses = dict(zip(self.captured.arrays, given, strict=True))
+        results = {
+            slot: allocate_buffer(buffer, self.captured.program.device) for slot, buffer in self._results
+        }
+        addresses |= {slot: address(array) for slot, array in results.items()}
+        finish = executable.run(addresses, [values[index] for index in inputs])
+        return self.captured.exits[finish.status].take(_Ending(self.captured, values, results, finish))
+
+
+def tune_parts(
+    name: str, parts: Sequence[Part], deadline: float, seed: int = 0, only_once: bool = False
+) -> Tuning:
+    """Each gets a share of the time that is left, by the points that its calls cover."""
+    from stencilgen.tuning.plans import tune_plan
+
+    jobs = [(part.captured.program, data) for part in parts if (data := part.data())]
+    sizes = [
+        sum(math.prod(s.domain) for s in steps(program.body) if isinstance(s, Run)) for program, _ in jobs
+    ]
+    results: list[Tuning] = []
+    for number, (program, data) in enumerate(jobs):
+        if (now := time.monotonic()) < deadline or not results:
+            until = now + (deadline - now) * sizes[number] / sum(sizes[number:])
+            results.append(tune_plan(program, *data, until, seed, only_once))
+    return combined(name, results)
+
+
+class _Ending:
+    def __init__(
+        self, captured: Captured, values: Sequence[Any], results: dict[int, Any], finish: Finish
+    ) -> None:
+        self.values, self.made = values, dict[object, Any]()
+        self._captured, self._results, self._finish = captured, results, finish
+
+    def array(self, slot: int) -> Any:
+        slot = self._finish.slots.get(slot, slot)
+        return self._results[slot] if slot in self._results else self.values[self._captured.arrays[slot]]
+
+    def number(self, variable: Scalar) -> Any:
+        return self._finish.outputs[self._captured.program.outputs.index(variable)]

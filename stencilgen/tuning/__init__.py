@@ -1,0 +1,1 @@
+"""Searches for faster schedules by timing them, and keeps what it finds."""

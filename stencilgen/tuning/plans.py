@@ -1,0 +1,133 @@
+"""Tunes a program's plan: first what is fused and tiled, and then each of the kernels that this leaves."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from stencilgen import pipeline
+from stencilgen.executables import lower_kernel
+from stencilgen.ir.nodes import Scalar
+from stencilgen.ir.program import Program, Run, steps
+from stencilgen.modes import Device
+from stencilgen.planning import choices as planner
+from stencilgen.planning.choices import PlanChoices
+from stencilgen.planning.plan import LaunchPlan
+from stencilgen.planning.work import Recipe
+from stencilgen.schedule import choices
+from stencilgen.schedule.cost import Hardware
+from stencilgen.schedule.lowered import Lowered
+from stencilgen.tuning import records
+from stencilgen.tuning.hardware import find_hardware
+from stencilgen.tuning.kernels import expected_seconds, kernel_search
+from stencilgen.tuning.lookup import kernel_choices, plan_choices, plan_key, recipe_key
+from stencilgen.tuning.plan_cost import plan_seconds
+from stencilgen.tuning.plan_trials import Job, Variation, kernel_jobs, make_job, plan_trials
+from stencilgen.tuning.search import BeamSearch
+from stencilgen.tuning.session import LOCK, Tuning, changed, run_search, was_tuned
+
+_PLAN_SHARE, _KERNEL_SHARE = 0.45, 0.45
+"""Of the budget. The rest goes to timing the result."""
+_LEAST_SECONDS = 4.0
+"""For one kernel. Less would go mostly to building its default."""
+
+
+class _Planned(NamedTuple):
+    choices: PlanChoices
+    plan: LaunchPlan
+
+
+def tune_plan(
+    program: Program,
+    given: Mapping[int, Any],
+    inputs: Mapping[Scalar, Any],
+    deadline: float,
+    seed: int = 0,
+    only_once: bool = False,
+) -> Tuning:
+    with LOCK:
+        started, folder = time.monotonic(), records.folder_of({})
+        if only_once and was_tuned(folder, plan_key(program), PlanChoices):
+            return Tuning(program.name)
+        hardware = find_hardware(program.device, {})
+        job = make_job(pipeline.plan_program(program, planner.DEFAULTS), given, inputs)
+        until = started + (deadline - started) * _PLAN_SHARE
+        search = _plan_search(program, job, hardware, seed)
+        results = [run_search(search, program.name, planner.DEFAULTS, folder, plan_key(program), until)]
+        best = job._replace(plan=pipeline.plan_program(program, plan_choices(program)))
+        until = started + (deadline - started) * (_PLAN_SHARE + _KERNEL_SHARE)
+        results += _tune_kernels(best, hardware, until - 2 * search.seconds, seed)
+        changes = tuple(f"{each.name}: {change}" for each in results for change in each.changes)
+        speedup = results[0].speedup
+        if any(each.changes for each in results[1:]):
+            trials = plan_trials(job, lambda variation: variation, seed)
+            rivals = (job.plan, lambda recipe: choices.DEFAULTS), (best.plan, kernel_choices(program.device))
+            race = trials.race(list(map(trials.build, rivals)), 15, deadline)
+            speedup = race.ratio(0, 1) if race.rounds else speedup
+        return Tuning(
+            program.name, search.seconds / speedup, speedup, changes, sum(each.tried for each in results)
+        )
+
+
+def _plan_search(
+    program: Program, job: Job, hardware: Hardware, seed: int
+) -> BeamSearch[PlanChoices, _Planned]:
+    choose = kernel_choices(program.device)
+    lower = functools.cache(lambda recipe: lower_kernel(recipe, program.device, choose(recipe)))
+    calls = sum(isinstance(step, Run) for step in steps(pipeline.tidy_program(program).body))
+
+    def clean(chosen: PlanChoices) -> tuple[str, _Planned]:
+        plan = pipeline.plan_program(program, chosen)
+        return plan.fingerprint, _Planned(chosen, plan)
+
+    def flips(name: str, other: str) -> Callable[[_Planned], Iterable[tuple[str, PlanChoices]]]:
+        def changes(chosen: PlanChoices) -> Iterator[dict[str, Any]]:
+            for number in range(calls):
+                yield {
+                    name: tuple(sorted({*getattr(chosen, name), number})),
+                    other: tuple(n for n in getattr(chosen, other) if n != number),
+                }
+
+        return lambda form: changed(form.choices, changes(form.choices))
+
+    def among(name: str, *values: int) -> Callable[[_Planned], Iterable[tuple[str, PlanChoices]]]:
+        return lambda form: changed(form.choices, ({name: value} for value in values))
+
+    moves = {"fuse": flips("fused", "split"), "split": flips("split", "fused")}
+    if program.device is Device.CPU:
+        moves["time tiling"] = among("tile_steps", 8, 4, 16, 0, 12, 6, 2)
+        moves["time tiles' width"] = among("tile_rows", 8, 16, 32, 2, 64)
+        moves["time tiles' advance"] = among("tile_levels", 4, 1, 8, 2)
+    trials = plan_trials(job, lambda form: (form.plan, choose), seed)
+    return BeamSearch(moves, clean, lambda form: plan_seconds(form.plan, lower, hardware), trials, seed)
+
+
+def _tune_kernels(job: Job, hardware: Hardware, deadline: float, seed: int) -> Iterator[Tuning]:
+    """From the dearest, each with its share of the time that is left."""
+    device = job.plan.program.device
+    if time.monotonic() > deadline:
+        return
+    jobs = kernel_jobs(job)
+    groups: dict[records.Key, tuple[float, Recipe]] = {}
+    for recipe, (count, _) in jobs.items():
+        if (
+            time.monotonic() < deadline
+            and (lowered := lower_kernel(recipe, device, choices.DEFAULTS)).kernels
+        ):
+            seconds, first = groups.get(key := recipe_key(recipe, device), (0.0, recipe))
+            groups[key] = seconds + count * expected_seconds(lowered, recipe.domain, hardware), first
+    left = sum(seconds for seconds, _ in groups.values())
+    for key, (seconds, recipe) in sorted(groups.items(), key=lambda item: -item[1][0]):
+        if (now := time.monotonic()) + _LEAST_SECONDS / 4 > deadline:
+            return
+        until = min(deadline, now + max(_LEAST_SECONDS, (deadline - now) * seconds / left))
+        own, left = jobs[recipe][1], left - seconds
+        trials = plan_trials(own, functools.partial(_varied, own.plan, recipe), seed)
+        lower = functools.partial(lower_kernel, recipe, device)
+        search = kernel_search(lower, recipe.domain, device, hardware, trials, seed)
+        yield run_search(search, recipe.name, choices.DEFAULTS, records.folder_of({}), key, until)
+
+
+def _varied(plan: LaunchPlan, varied: Recipe, lowered: Lowered) -> Variation:
+    choose = kernel_choices(plan.program.device)
+    return plan, lambda recipe: lowered.target.choices if recipe == varied else choose(recipe)

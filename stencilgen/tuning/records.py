@@ -1,0 +1,169 @@
+"""Tuning records: one JSON file each, in the cache's `tuning` folder."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import os
+import tempfile
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from stencilgen.errors import ArgumentError, BuildError
+from stencilgen.modes import Device
+from stencilgen.planning.choices import PlanChoices
+from stencilgen.runtime import cuda
+from stencilgen.schedule.choices import Choices
+from stencilgen.toolchain import cache, machine
+
+FORMAT_VERSION = 1
+Stored = TypeVar("Stored", Choices, PlanChoices)
+_KINDS = {"kernel": Choices, "plan": PlanChoices}
+
+
+class Key(NamedTuple):
+    """`fingerprint` changes with what is computed, and with the order of the arrays' axes."""
+
+    kind: str
+    fingerprint: str
+    size_class: tuple[int, ...]
+    device: str
+
+    @property
+    def file(self) -> str:
+        return f"{self.kind}-{hashlib.sha256(json.dumps(self).encode()).hexdigest()[:32]}.json"
+
+
+def make_key(kind: str, content: object, domain: Iterable[int], device: Device) -> Key:
+    """Sizes that round to the same power of two share a record."""
+    fingerprint = hashlib.sha256(json.dumps(content).encode()).hexdigest()
+    return Key(kind, fingerprint, tuple(2 ** round(math.log2(n)) for n in domain), capabilities(device))
+
+
+def capabilities(device: Device) -> str:
+    if device is Device.GPU:
+        gpu = cuda.current_gpu()
+        count = cuda.cupy().cuda.Device(gpu.number).attributes["MultiProcessorCount"]
+        return f"sm_{gpu.architecture}, {count} multiprocessors, {gpu.shared_bytes // 1024} KB shared"
+    caches = "/".join(str(machine.cache_bytes(level, 0) // 1024) for level in (1, 2, 3))
+    core = f"{machine.vendor()}, {machine.vector_bytes()}-byte vectors, {caches} KB"
+    return f"{core}, {machine.thread_count()} threads"
+
+
+def folder_of(cache_settings: Mapping[str, Any]) -> Path:
+    return cache.cache_folder(cache_settings) / "tuning"
+
+
+class Follower(Protocol):
+    def forget(self) -> None:
+        """Drops what was built from the records."""
+
+
+followers: "weakref.WeakSet[Follower]" = weakref.WeakSet()
+_known: dict[tuple[Path, Key], Any] = {}
+
+
+def find(folder: Path, key: Callable[[], Key], kind: type[Stored]) -> Stored | None:
+    """Most users have no records, and then the key is not worked out."""
+    if not (_known or os.path.isdir(folder)):
+        return None
+    if (place := (folder, key())) not in _known:
+        _known[place] = _read(folder / place[1].file, place[1])
+    found = _known[place]
+    return found if isinstance(found, kind) else None
+
+
+def save(folder: Path, key: Key, choices: Choices | PlanChoices, name: str, speedup: float) -> None:
+    """A record that cannot be written still serves this process."""
+    usual, own = dataclasses.asdict(type(choices)()), dataclasses.asdict(choices)
+    record = {"version": FORMAT_VERSION, "name": name, **key._asdict(), "speedup": round(speedup, 3)}
+    record["choices"] = {field: value for field, value in own.items() if value != usual[field]}
+    try:
+        _write(folder / key.file, record, is_private=True)
+    except BuildError as problem:
+        warnings.warn(
+            f"{problem.message}. It lasts only as long as this process.", RuntimeWarning, stacklevel=1
+        )
+    _adopt({(folder, key): choices})
+
+
+def export_tuning(file: str | os.PathLike[str]) -> int:
+    """Writes all the records in the cache to one file, and returns their number."""
+    paths = sorted(folder_of({}).glob("*.json"))
+    records = [json.loads(path.read_bytes()) for path in paths if _read(path, None)]
+    _write(Path(file), {"version": FORMAT_VERSION, "records": records}, is_private=False)
+    return len(records)
+
+
+def import_tuning(file: str | os.PathLike[str]) -> int:
+    """Adds the records in an exported file to the cache, and returns their number."""
+    try:
+        records = _versioned(json.loads(Path(file).read_bytes()))["records"]
+        parsed = [_parse(record) for record in records]
+    except _DAMAGE as problem:
+        raise ArgumentError(f"cannot import tuning records from {file}: {_reason(problem)}") from None
+    folder = folder_of({})
+    for record, (key, _) in zip(records, parsed, strict=True):
+        _write(folder / key.file, record, is_private=True)
+    _adopt({(folder, key): choices for key, choices in parsed})
+    return len(records)
+
+
+def _adopt(found: Mapping[tuple[Path, Key], Any]) -> None:
+    _known.update(found)
+    for follower in list(followers):
+        follower.forget()
+
+
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, RecursionError)
+
+
+def _reason(problem: Exception) -> str:
+    return f"it lacks {problem}" if isinstance(problem, KeyError) else str(problem)
+
+
+def _read(path: Path, expected: Key | None) -> Choices | PlanChoices | None:
+    try:
+        key, choices = _parse(json.loads(path.read_bytes()))
+        if expected not in (None, key):
+            raise ValueError("it is for something else")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except _DAMAGE as problem:
+        message = f"The tuning record {path} is ignored: {_reason(problem)}. Tune again, or delete it."
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return None
+    return choices
+
+
+def _versioned(document: Any) -> Any:
+    if document["version"] not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(
+            f"it has format {document['version']!r}, and this release reads up to {FORMAT_VERSION}"
+        )
+    return document
+
+
+def _parse(record: Any) -> tuple[Key, Choices | PlanChoices]:
+    kind, fingerprint, sizes, device = (_versioned(record)[name] for name in Key._fields)
+    given = {name: tuple(v) if isinstance(v, list) else v for name, v in dict(record["choices"]).items()}
+    choices: Choices | PlanChoices = _KINDS[kind](**given)
+    if wrong := [name for name, value in given.items() if not choices.allows(name, value)]:
+        raise ValueError(f"`{wrong[0]}` cannot be {given[wrong[0]]!r}")
+    return Key(kind, str(fingerprint), tuple(map(int, sizes)), str(device)), choices
+
+
+def _write(path: Path, document: object, is_private: bool) -> None:
+    """By a rename, so that no reader meets half a file."""
+    try:
+        for folder in (path.parent.parent, path.parent) if is_private else ():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as workspace:
+            draft = Path(workspace, "record")
+            draft.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+            draft.replace(path)
+    except OSError as problem:
+        raise BuildError(f"cannot write tuning records to {path}: {problem.strerror}") from problem

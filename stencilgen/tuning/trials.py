@@ -1,0 +1,128 @@
+"""Runs candidates on copies of the user's arrays, and compares what they leave there."""
+
+import random
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from stencilgen.analysis.ranges import merged
+from stencilgen.modes import Device
+from stencilgen.runtime import cuda
+from stencilgen.runtime.arrays import address, byte_span
+from stencilgen.tuning import timing
+
+Key = TypeVar("Key")
+Candidate = Callable[[], object]
+"""Runs on the copies. What it returns is a result too."""
+
+_PAGE = 4096
+_ROUNDINGS = 2**10
+"""How far results may differ, in units of the last place of a field's largest value."""
+
+
+def allocate(size: int, device: Device) -> Any:
+    """So many bytes."""
+    if device is Device.CPU:
+        return np.empty(size, np.uint8)
+    with cuda.reported("copying the arrays to tune on"):
+        return cuda.cupy().empty(size, np.uint8)
+
+
+def copies_of(arrays: Mapping[Key, Any], device: Device) -> dict[Key, Any]:
+    """They have the arrays' strides and places in their pages, and overlap each other in the same way."""
+    spans = {key: tuple(address(array) + n for n in byte_span(array)) for key, array in arrays.items()}
+    copies = {key: array.copy() for key, array in arrays.items() if not array.size}
+    for low, high in merged((low, high) for key, (low, high) in spans.items() if key not in copies):
+        block = allocate(high - low + _PAGE, device)
+        for key, array in arrays.items():
+            if key not in copies and low <= spans[key][0] < high:
+                start = (low - address(block)) % _PAGE + address(array) - low
+                if device is Device.CPU:
+                    copies[key] = np.ndarray(array.shape, array.dtype, block, start, array.strides)
+                else:
+                    copies[key] = cuda.cupy().ndarray(
+                        array.shape, array.dtype, block.data + start, array.strides
+                    )
+                copies[key][...] = array
+    return copies
+
+
+class Trials(Generic[Key]):
+    """The search's judge. `make` builds a form into a candidate that works on the `arrays` that it is given.
+
+    Only those in `written` are changed, and those in `carried` then change the next run. `results` must come
+    out the same, and if `is_exact`, bit for bit.
+    """
+
+    def __init__(
+        self,
+        originals: Mapping[Key, Any],
+        make: Callable[[Any, Mapping[Key, Any]], Candidate],
+        device: Device,
+        *,
+        written: Collection[Key],
+        carried: Collection[Key],
+        results: Collection[Key],
+        is_exact: bool,
+        seed: int,
+    ) -> None:
+        self._originals, self.arrays, self._make = originals, copies_of(originals, device), make
+        self._written, self._carried, self._results, self._is_exact = written, carried, results, is_exact
+        self._gpu = cuda.current_gpu().number if device is Device.GPU else None
+        self._expected: list[Any] | None = None
+        self._shuffler = random.Random(seed)
+
+    def build(self, form: Any) -> Candidate:
+        if self._gpu is not None:
+            cuda.cupy().cuda.runtime.setDevice(self._gpu)  # which gives a new thread its context
+        return self._make(form, self.arrays)
+
+    def admit(self, built: Candidate) -> bool:
+        self._restore(self._written)
+        numbers = built()
+        self._wait()
+        found = [np.array(number) for number in (numbers if isinstance(numbers, list) else ())]
+        found += [self.arrays[key] for key in self._results]
+        if self._expected is None:
+            self._expected = [array.copy(order="K") for array in found]
+            return True
+        return all(_agree(*pair, self._is_exact) for pair in zip(self._expected, found, strict=True))
+
+    def race(self, built: Sequence[Candidate], rounds: int, deadline: float) -> timing.Race:
+        rivals = [lambda each=each: self.time(each) for each in built]
+        return timing.race(rivals, rounds, deadline, self._shuffler)
+
+    def time(self, candidate: Candidate) -> float:
+        # Values that are fed back for long enough overflow or underflow, and may keep a loop from ending.
+        self._restore(self._carried)
+        self._wait()
+        started = time.perf_counter()
+        candidate()
+        self._wait()
+        return time.perf_counter() - started
+
+    def _restore(self, keys: Collection[Key]) -> None:
+        for key in keys:
+            self.arrays[key][...] = self._originals[key]
+
+    def _wait(self) -> None:
+        if self._gpu is not None:
+            with cuda.reported("tuning"):
+                cuda.cupy().cuda.get_current_stream().synchronize()
+
+
+def _agree(expected: Any, found: Any, is_exact: bool) -> bool:
+    """Uses only what NumPy's and CuPy's arrays both have."""
+    differs = expected != found
+    if not differs.any():
+        return True
+    if expected.dtype.kind != "f":
+        return False
+    with np.errstate(all="ignore"):
+        differs &= (expected == expected) | (found == found)
+        sizes = abs(expected)
+        finite = sizes[sizes < np.inf]
+        unit = 0 if is_exact or not finite.size else np.finfo(expected.dtype).eps * float(finite.max())
+        return bool((abs(expected[differs] - found[differs]) <= _ROUNDINGS * unit).all())
