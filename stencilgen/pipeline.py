@@ -38,7 +38,8 @@ from stencilgen.passes.remove_dead_code import remove_dead_code
 from stencilgen.passes.simplify_algebra import simplify_algebra
 from stencilgen.passes.split_versions import split_versions
 from stencilgen.passes.unfold_powers import unfold_powers
-from stencilgen.planning.choices import UNTILED, PlanChoices
+from stencilgen.planning import choices as planner
+from stencilgen.planning.choices import PlanChoices
 from stencilgen.planning.compose import compose
 from stencilgen.planning.forward_copies import forward_copies
 from stencilgen.planning.fuse_calls import fuse_calls
@@ -46,7 +47,7 @@ from stencilgen.planning.graphs import make_plan
 from stencilgen.planning.plan import LaunchPlan
 from stencilgen.planning.remove_dead_work import remove_dead_work
 from stencilgen.planning.share_memory import share_memory
-from stencilgen.planning.tile_loops import Cores, tile_loops
+from stencilgen.planning.tile_loops import tile_loops
 from stencilgen.planning.validation import validate
 from stencilgen.planning.work import Recipe
 from stencilgen.runtime.layout import Layout, find_layout
@@ -140,12 +141,12 @@ def tidy_program(program: Program) -> Program:
 
 
 @without_collection()
-def plan_program(program: Program, chosen: PlanChoices = UNTILED) -> LaunchPlan:
+def plan_program(program: Program, chosen: PlanChoices = planner.DEFAULTS) -> LaunchPlan:
     """A captured program to a checked plan. Its kernels are recipes, which `lower_recipe` takes further."""
     program = fuse_calls(tidy_program(program), chosen)
     program = share_memory(program)
     if program.device is Device.CPU:
-        program = tile_loops(program, chosen, Cores(machine.thread_count(), machine.cache_bytes(3, 2**25)))
+        program = tile_loops(program, chosen, machine.thread_count())
     validate(plan := make_plan(program))
     return plan
 

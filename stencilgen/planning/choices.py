@@ -14,7 +14,7 @@ class PlanChoices:
     fused: tuple[int, ...] = ()
     split: tuple[int, ...] = ()
     """Calls, numbered in the program's order, for which the cost model does not decide."""
-    tile_steps: int | None = None
+    tile_steps: int = 0
     """Kernels that run on a time tile before it is at its widest. With 0, loops are not tiled."""
     tile_rows: int | None = None
     """The rows of a time tile where it is narrowest."""
@@ -25,10 +25,7 @@ class PlanChoices:
     def allows(name: str, value: Any) -> bool:
         if name in ("fused", "split"):
             return isinstance(value, tuple) and all(is_count(n, 0, 2**31) for n in value)
-        return value is None or is_count(
-            value, int(name != "tile_steps"), 64 if name == "tile_steps" else 2**16
-        )
+        return is_count(value, 0, 64) if name == "tile_steps" else value is None or is_count(value, 1, 2**16)
 
 
 DEFAULTS = PlanChoices()
-UNTILED = PlanChoices(tile_steps=0)

@@ -1,7 +1,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from stencilgen.analysis.extents import NO_HALO, find_extents, join
 from stencilgen.analysis.races import outputs_in_halo
@@ -14,16 +13,10 @@ from stencilgen.planning.choices import PlanChoices
 from stencilgen.planning.compose import compose
 from stencilgen.planning.work import Launch, TimeTiles
 
-_USUAL_STEPS, _USUAL_LEVELS = 8, 2
+_USUAL_ROWS, _USUAL_LEVELS = 16, 2
 
 
-class Cores(NamedTuple):
-    threads: int
-    cache_bytes: int
-    """Of the last level, which they share."""
-
-
-def tile_loops(program: Program, choices: PlanChoices, cores: Cores) -> Program:
+def tile_loops(program: Program, choices: PlanChoices, threads: int) -> Program:
     """repeat: f(a, b); swap a, b  ->  the same, with several trips done on one tile while it is in cache
 
     Applies to the loops that do nothing to arrays but run kernels and swap, where each kernel needs only
@@ -33,7 +26,7 @@ def tile_loops(program: Program, choices: PlanChoices, cores: Cores) -> Program:
     def rewrite(body: Sequence[Step], tiles: TimeTiles | None) -> Iterator[Step]:
         for step in body:
             if isinstance(step, Repeat):
-                inner = tiles or _find_tiles(program, step, choices, cores, next(numbers))
+                inner = tiles or _find_tiles(program, step, choices, threads)
                 step = replace(step, body=tuple(rewrite(step.body, inner)))
             elif isinstance(step, Branch):
                 then, otherwise = (tuple(rewrite(each, tiles)) for each in (step.then, step.otherwise))
@@ -42,13 +35,10 @@ def tile_loops(program: Program, choices: PlanChoices, cores: Cores) -> Program:
                 step = replace(step, recipe=replace(step.recipe, is_windowed=True), tiles=tiles)
             yield step
 
-    numbers = iter(range(2**31))
     return replace(program, body=tuple(rewrite(program.body, None))) if choices.tile_steps else program
 
 
-def _find_tiles(
-    program: Program, loop: Repeat, choices: PlanChoices, cores: Cores, number: int
-) -> TimeTiles | None:
+def _find_tiles(program: Program, loop: Repeat, choices: PlanChoices, threads: int) -> TimeTiles | None:
     launches = [step for step in steps(loop.body) if isinstance(step, Launch)]
     if not launches or any(isinstance(step, Copy | Reduce) for step in steps(loop.body)):
         return None
@@ -59,13 +49,13 @@ def _find_tiles(
         return None
     along = next((axis for axis in axes if axis != across), None)
     reach, size = reaches[across], max(launch.recipe.domain[across] for launch in launches)
-    count = choices.tile_steps or _USUAL_STEPS
+    count = choices.tile_steps
     # Every thread gets the same number of tiles, if that leaves them wide enough.
-    slope, least = reach * (count - 1), max(choices.tile_rows or 2, reach)
-    tiles = size // (2 * (least + slope)) // cores.threads * cores.threads
+    slope, least = reach * (count - 1), max(choices.tile_rows or _USUAL_ROWS, reach)
+    tiles = size // (2 * (least + slope)) // threads * threads
     rows = math.ceil(size / (2 * tiles)) - slope if tiles else least
     lag = 0 if along is None else reaches[along]
-    return TimeTiles(number, count, across, reach, rows, along, lag, choices.tile_levels or _USUAL_LEVELS)
+    return TimeTiles(count, across, reach, rows, along, lag, choices.tile_levels or _USUAL_LEVELS)
 
 
 def _axis_order(launches: Sequence[Launch]) -> list[int]:

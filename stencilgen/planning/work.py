@@ -61,13 +61,12 @@ class Recipe:
 
 
 class TimeTiles(NamedTuple):
-    """How the launches in one `loop` are cut into tiles, which `time_tiles.h` describes.
+    """How the launches in a loop are cut into tiles, which `time_tiles.h` describes.
 
     Along the axis `across`, a tile starts with `rows` rows, and grows by `reach` on each side for `steps`
     launches. It advances `levels` at once `along` another axis, where each launch is `lag` behind the last.
     """
 
-    loop: int
     steps: int
     across: int
     reach: int

@@ -7,7 +7,7 @@
 namespace {
 using namespace sg;
 
-enum Instruction : int64_t { compute, jump, jump_unless, count_down, repeat, stop_unless, swap, launch, copy, reduce, stop, defer };
+enum Instruction : int64_t { compute, jump, jump_unless, count_down, repeat, stop_unless, swap, launch, copy, reduce, stop, defer, settle };
 constexpr int64_t paused = -1, out_of_memory = -2;
 constexpr int64_t threaded_above = 1 << 15, block = 1024, most_parts = 256;
 
@@ -193,6 +193,10 @@ int64_t interpret(const int64_t* program, Value* registers, int64_t* place, int6
         code += 3;
         break;
       }
+      case settle:
+        if (!pending.finish()) return out_of_memory;
+        code += 1;
+        break;
       case stop: return 0;
       default:
         if (run_work(code, registers, threads, pending)) return out_of_memory;

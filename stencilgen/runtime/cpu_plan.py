@@ -32,7 +32,7 @@ _LIBRARY = "plan.so"
 _PAUSED, _OUT_OF_MEMORY = -1, -2
 _Do = enum.IntEnum(
     "_Do",
-    "COMPUTE JUMP JUMP_UNLESS COUNT_DOWN REPEAT STOP_UNLESS SWAP LAUNCH COPY REDUCE STOP DEFER",
+    "COMPUTE JUMP JUMP_UNLESS COUNT_DOWN REPEAT STOP_UNLESS SWAP LAUNCH COPY REDUCE STOP DEFER SETTLE",
     start=0,
 )
 
@@ -168,6 +168,7 @@ class CpuPlan:
                     self._assemble(otherwise, leaves)
                     code[end] = len(code)
                 case Repeat(trips, inner):
+                    self._add(_Do.SETTLE)  # time tiles are legal only within one run of one loop
                     left = Scalar(f"#{len(code)}", DType.INT64)
                     self._assemble([Compute(left, trips)] if trips else [], leaves)
                     head, exits = len(code), [self._add(_Do.COUNT_DOWN, register(left), 0)] if trips else []

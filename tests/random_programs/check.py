@@ -11,6 +11,7 @@ import numpy as np
 import stencilgen
 from tests.random_programs.world import World
 from tests.random_stencils.check import Outcome
+from tests.random_stencils.hooks import varied_plan
 
 _TOLERANCE = 1e-9
 _SUMS = "scalar: self.total"
@@ -37,7 +38,8 @@ def check(case, backend, wrap=None, mark_scratch=None):
             if difference := _difference(want, again, case.exact):
                 return Outcome("undefined", f"the case reads undefined values: {difference}")
         try:
-            return _compare(expected, World(case, backend, wrap, mark_scratch), path)
+            with varied_plan(case.seed):
+                return _compare(expected, World(case, backend, wrap, mark_scratch), path)
         except Exception:
             return Outcome("failed", _last_exception())
 

@@ -1,10 +1,11 @@
-"""Calls a stencil from a program, between copies that it must fuse with wherever that is legal."""
+"""Calls a stencil from a program: fused with copies wherever that is legal, or cut into time tiles."""
 
 import random
 from unittest import mock
 
 import stencilgen
 from stencilgen.planning import fuse_calls
+from tests.random_stencils.hooks import varied_plan
 
 
 def _step(stencil, arguments, origins, domain, staged, dropped, copied_back):
@@ -18,9 +19,18 @@ def _step(stencil, arguments, origins, domain, staged, dropped, copied_back):
         arguments[name][...] = given[name]
 
 
+def _loop(stencil, arguments, origins, domain, trips):
+    for _ in range(trips):
+        stencil.run(domain, origins, **arguments)
+
+
 def run_fused(stencil, arguments, origins, domain, seed):
     """Returns the fields whose results the program has thrown away."""
     pick, staged, dropped = random.Random(seed).random, [], []
+    if pick() < 0.4:
+        with varied_plan(2 * seed + 1):
+            stencilgen.program(_loop)(stencil, arguments, origins, domain, 1)
+        return []
     for name in origins:
         if pick() < 0.2:
             dropped.append(name)

@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator
 from unittest import mock
 
+from stencilgen.planning import choices as planner
 from stencilgen.schedule import choices
 
 
@@ -38,4 +39,20 @@ def varied_schedule(seed: int, backend: str) -> Iterator[None]:
     )
     varied = (on_gpu if "gpu" in backend else on_cpu) if seed % 4 else choices.DEFAULTS
     with mock.patch.object(choices, "DEFAULTS", varied):
+        yield
+
+
+@contextlib.contextmanager
+def varied_plan(seed: int) -> Iterator[None]:
+    """Surrounds the calls of a program. An odd seed fuses and splits at random, and has tiny time tiles."""
+    rng = random.Random(seed)
+    calls = rng.sample(range(8), 4)
+    varied = planner.PlanChoices(
+        fused=tuple(calls[:2]),
+        split=tuple(calls[2:]),
+        tile_steps=rng.choice([1, 2, 2, 3, 8]),
+        tile_rows=rng.choice([1, 1, 2, 5]),
+        tile_levels=rng.choice([1, 2, 3]),
+    )
+    with mock.patch.object(planner, "DEFAULTS", varied if seed % 2 else planner.DEFAULTS):
         yield

@@ -252,8 +252,8 @@ def test_the_density_currents_step(compiled):
 
 def gpu_graph(function, *args):
     """Captures on the CPU, which needs no CuPy."""
-    plan_program = pipeline.plan_program
-    with mock.patch.object(pipeline, "plan_program", lambda p: plan_program(replace(p, device=Device.GPU))):
+    plan = pipeline.plan_program
+    with mock.patch.object(pipeline, "plan_program", lambda p, _: plan(replace(p, device=Device.GPU))):
         return graph(function, *args)
 
 

@@ -16,7 +16,7 @@ namespace sg {
 
 // As planning.work.TimeTiles. `along` is -1 where there is no second axis.
 struct TimeTiles {
-  int64_t loop, steps, across, reach, rows, along, lag, levels;
+  int64_t steps, across, reach, rows, along, lag, levels;
 };
 
 // A kernel's call, followed by its `size` arguments. `places` says which of them are the thread and the window.
@@ -40,15 +40,14 @@ struct Stage {
   }
 };
 
-// Calls that wait to be run together. Its functions return false if memory has run out.
+// Calls of one loop that wait to be run together. Its functions return false if memory has run out.
 class Pending {
  public:
   explicit Pending(int64_t threads) : threads(threads) {}
   ~Pending() { release(); }
 
   bool add(const Stage& stage) {
-    const bool is_full = count == most || (count && stages[0]->tiles.loop != stage.tiles.loop);
-    if (is_full && !finish()) return false;
+    if (count == most && !finish()) return false;
     const size_t bytes = sizeof stage + stage.size * sizeof(int64_t);
     if (!(stages[count] = static_cast<Stage*>(__builtin_malloc(bytes)))) return false;
     __builtin_memcpy(stages[count++], &stage, bytes);
