@@ -37,19 +37,28 @@ class Compiler:
     version: str
 
     def build(self, source: Path, library: Path, flags: Sequence[str]) -> None:
-        command = [*self.command, *_SHARED, *flags, source.name, "-o", library.name]
-        done = subprocess.run(command, cwd=source.parent, capture_output=True, text=True, errors="replace")
+        self._run([*_SHARED, *flags, source.name, "-o", library.name], source.parent)
+
+    def macros(self, flags: Sequence[str]) -> set[str]:
+        """Those that it defines, given these flags."""
+        lines = self._run([*flags, "-dM", "-E", "-x", "c++", os.devnull], None).splitlines()
+        return {line.split()[1] for line in lines if line.startswith("#define")}
+
+    def _run(self, arguments: Sequence[str], folder: Path | None) -> str:
+        command = [*self.command, *arguments]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise BuildError(
                 f"`{shlex.join(command)}` failed:\n{done.stderr[:1500].rstrip()}",
                 hint=f"If the compiler works otherwise, this is a fault in stencilgen. {_HOW_TO_GET_ONE}",
             )
+        return done.stdout
 
-    def kernel_flags(self, strict: bool) -> list[str]:
-        native = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
+    def kernel_flags(self, strict: bool, processor: str = "native") -> list[str]:
+        option = "-march" if platform.machine() in ("x86_64", "AMD64") else "-mcpu"
         # Our code is vectorised already, and the compiler's own attempts only take time.
         return [
-            native,
+            f"{option}={processor}",
             *SEMANTIC_FLAGS,
             "-fno-tree-vectorize",
             f"-ffp-contract={'off' if strict else 'fast'}",
@@ -77,6 +86,12 @@ class Compiler:
 def find_compiler() -> Compiler | None:
     """CXX, or else g++, clang++ or c++. A CXX that does not run is an error."""
     return _find(os.environ.get("CXX", ""), os.environ.get("PATH"))
+
+
+def require_compiler() -> Compiler:
+    if compiler := find_compiler():
+        return compiler
+    raise BuildError("no C++ compiler was found", hint=_HOW_TO_GET_ONE)
 
 
 @functools.cache

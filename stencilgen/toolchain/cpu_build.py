@@ -9,15 +9,14 @@ from stencilgen.toolchain.compiler import Compiler
 from stencilgen.toolchain.program import CpuProgram
 
 LIBRARY, SOURCE = "library.so", "source.cpp"
-_STAND_INS = Path(__file__).parent / "include"
+STAND_INS = Path(__file__).parent / "include"
 
 
 def build_cpu_program(
     program: CpuProgram, compiler: Compiler, strict: bool, extra: dict[str, Any], folder: Path
 ) -> None:
-    source = program.with_entry_points().replace('#include "../../include/hash.h"\n', "")
-    (folder / SOURCE).write_text(source, encoding="utf-8")
-    flags = [*compiler.kernel_flags(strict), *compiler.openmp_flags, f"-I{_STAND_INS}", f"-I{INCLUDE_FOLDER}"]
+    (folder / SOURCE).write_text(program.with_entry_points(), encoding="utf-8")
+    flags = [*compiler.kernel_flags(strict), *compiler.openmp_flags, f"-I{STAND_INS}", f"-I{INCLUDE_FOLDER}"]
     compiler.build(folder / SOURCE, folder / LIBRARY, flags)
     manifest = {"arguments": [name for name, _ in program.arguments], "state_symbols": program.state_symbols}
     write_manifest(folder, LIBRARY, manifest | extra)

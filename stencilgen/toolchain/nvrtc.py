@@ -1,6 +1,8 @@
 """Compiles a GPU kernel with NVRTC, which needs neither nvcc nor a C++ compiler."""
 
 import dataclasses
+import shutil
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from stencilgen.toolchain.cache import write_manifest
 from stencilgen.toolchain.program import GpuProgram
 
 CUBIN, SOURCE = "kernel.cubin", "kernel.cu"
+_IF_NOT_TOO_OLD = "If CUDA is not older than the GPU, this is a fault in stencilgen."
 
 
 def _library() -> Any:
@@ -42,18 +45,38 @@ def compile_options(architecture: str, strict: bool) -> list[str]:
 def build_gpu_program(
     program: GpuProgram, architecture: str, strict: bool, extra: dict[str, Any], folder: Path
 ) -> None:
-    nvrtc = _library()
     (folder / SOURCE).write_text(program.source, encoding="utf-8")
-    handle = nvrtc.createProgram(program.source, SOURCE, [], [])
+    (folder / CUBIN).write_bytes(_compile(program.source, architecture, strict))
+    launches = [dataclasses.asdict(launch) for launch in program.launches]
+    write_manifest(folder, CUBIN, {"launches": launches} | extra)
+
+
+def build_cubin(source: str, architecture: str, strict: bool, path: Path) -> None:
+    """Writes the source, and the binary beside it. This needs no GPU, and nvcc stands in for NVRTC."""
+    path.write_text(source, encoding="utf-8")
+    cubin = path.with_suffix(".cubin")
+    try:
+        nvrtc_version()
+    except BuildError:
+        if not shutil.which("nvcc"):
+            raise
+        command = ["nvcc", "--cubin", *compile_options(architecture, strict), path.name, "-o", cubin.name]
+        done = subprocess.run(command, cwd=path.parent, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise BuildError(f"nvcc failed:\n{done.stderr[:1500].rstrip()}", hint=_IF_NOT_TOO_OLD) from None
+    else:
+        cubin.write_bytes(_compile(source, architecture, strict))
+
+
+def _compile(source: str, architecture: str, strict: bool) -> bytes:
+    nvrtc = _library()
+    handle = nvrtc.createProgram(source, SOURCE, [], [])
     try:
         nvrtc.compileProgram(handle, [*compile_options(architecture, strict), "-default-device"])
-        (folder / CUBIN).write_bytes(nvrtc.getCUBIN(handle) + b"\0")  # CuPy drops the last byte
+        return bytes(nvrtc.getCUBIN(handle)) + b"\0"  # CuPy drops the last byte
     except nvrtc.NVRTCError as problem:
-        hint = "If CUDA is not older than the GPU, this is a fault in stencilgen."
         raise BuildError(
-            f"NVRTC failed: {problem}\n{nvrtc.getProgramLog(handle)[:1500]}", hint=hint
+            f"NVRTC failed: {problem}\n{nvrtc.getProgramLog(handle)[:1500]}", hint=_IF_NOT_TOO_OLD
         ) from None
     finally:
         nvrtc.destroyProgram(handle)
-    launches = [dataclasses.asdict(launch) for launch in program.launches]
-    write_manifest(folder, CUBIN, {"launches": launches} | extra)

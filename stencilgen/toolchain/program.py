@@ -23,7 +23,8 @@ class CpuProgram:
         """Adds `sg_run` and `sg_release`, which have the same signatures for every stencil."""
         words = {argument.name: _read_word(n, argument.ctype) for n, argument in enumerate(self.arguments)}
         init = ", ".join(words.get(argument.name, "0") for argument in self.init_arguments)
-        return f"""{self.source}
+        source = self.source.replace('#include "../../include/hash.h"\n', "")
+        return f"""{source}
 
 DACE_EXPORTED int sg_run(void** idle, const sg::Word* words) {{
   return sg::run_with_state(
@@ -34,6 +35,20 @@ DACE_EXPORTED int sg_run(void** idle, const sg::Word* words) {{
 }}
 
 DACE_EXPORTED void sg_release(void** idle) {{ sg::release_states(idle, __dace_exit_{self.name}); }}
+"""
+
+    def as_object(self, symbol: str) -> str:
+        """For linking with other kernels, whose functions may have the same names. Only two are visible."""
+        return f"""#include <dace/dace.h>
+#include "stencilgen/cpu.h"
+#undef DACE_EXPORTED
+#define DACE_EXPORTED
+
+namespace {{
+{self.with_entry_points()}}}  // namespace
+
+int {symbol}_run(void** idle, const int64_t* words) {{ return sg_run(idle, (const sg::Word*)words); }}
+void {symbol}_release(void** idle) {{ sg_release(idle); }}
 """
 
 
