@@ -1,11 +1,26 @@
 """A compiler for GTScript stencils, through DaCe, to CPUs and GPUs."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from stencilgen import gtscript, storage
 from stencilgen.compat import replace_gt4py
 from stencilgen.modes import Device, Mode
 from stencilgen.programs import Program, program, scratch
 from stencilgen.stencil import FrozenStencil, StencilObject
 from stencilgen.version import __version__
+
+if TYPE_CHECKING:
+    from stencilgen.bundles.building import compile
+    from stencilgen.bundles.loading import load
+else:
+
+    def __getattr__(name):
+        """Most processes need neither, so they are imported when they are asked for."""
+        if module := {"compile": "building", "load": "loading"}.get(name):
+            return getattr(importlib.import_module(f"stencilgen.bundles.{module}"), name)
+        raise AttributeError(f"module 'stencilgen' has no attribute {name!r}")
+
 
 __all__ = [
     "Device",
@@ -14,7 +29,9 @@ __all__ = [
     "Program",
     "StencilObject",
     "__version__",
+    "compile",
     "gtscript",
+    "load",
     "program",
     "replace_gt4py",
     "scratch",

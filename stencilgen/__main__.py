@@ -1,0 +1,3 @@
+from stencilgen.cli import main
+
+main(prog_name="stencilgen")

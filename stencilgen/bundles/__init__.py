@@ -1,0 +1,1 @@
+"""Stencils and programs that are built ahead of time, for Python, C and Fortran."""

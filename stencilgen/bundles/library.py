@@ -1,0 +1,76 @@
+"""Links a bundle's kernels, with the tables and the code that check their calls, into one library."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from stencilgen.bundles.kernels import Workshop
+from stencilgen.bundles.manifest import HELPER, Entry, library_file
+from stencilgen.bundles.text import initialiser
+from stencilgen.codegen.text import INCLUDE_FOLDER
+from stencilgen.modes import Device
+from stencilgen.runtime import cpu_plan, replay
+from stencilgen.toolchain.cpu_build import STAND_INS
+
+_ANY_PROCESSOR = "-march=x86-64"
+
+
+def copy_headers(draft: Path) -> None:
+    include = draft / "src" / "include"
+    native = Path(__file__).parent / "native"
+    for source, target in ((INCLUDE_FOLDER, include), (STAND_INS, include), (native, include / "bundle")):
+        for header in source.rglob("*.h"):  # not their permissions, which may be read-only
+            (target / header.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(header, target / header.relative_to(source))
+    (draft / "lib").mkdir()
+
+
+def build_plan_machine(workshop: Workshop) -> None:
+    shutil.copyfile(cpu_plan._SOURCE, workshop.draft / "src" / "plan.cpp")
+    flags = workshop.compiler.kernel_flags(True, workshop.target)
+    workshop.compile("plan.cpp", [*flags, "-ftree-vectorize", "-fno-strict-aliasing", "-fno-exceptions"])
+
+
+def build_replay_helper(workshop: Workshop) -> None:
+    """Apart from the library, since it needs Python's symbols."""
+    source = shutil.copyfile(replay._SOURCE, workshop.draft / "src" / "replay.cpp")
+    workshop.compiler.build(source, source.with_suffix(".so"), [_ANY_PROCESSOR, "-fno-exceptions"])
+    source.with_suffix(".so").rename(workshop.draft / HELPER)
+
+
+def table_name(entry: Entry) -> str:
+    return f"{entry.symbol}_table"
+
+
+def link_library(
+    name: str,
+    entries: Sequence[Entry],
+    tables: Sequence[str],
+    features: Sequence[tuple[object, ...]],
+    workshop: Workshop,
+) -> None:
+    headers = [workshop.device.value, "stencil", *["program"] * any(not entry.backend for entry in entries)]
+    parts = [
+        "// Written by `stencilgen compile`.\n"
+        + "\n".join(f'#include "bundle/{each}.h"' for each in headers),
+        f"namespace {{\nconstexpr Processor processor = {initialiser((workshop.target, features))};\n}}",
+        f"SG_EXPORTED const char* {name}_message() {{ return message; }}",
+        f"SG_EXPORTED int sg_{name}_check() {{ return guarded([] {{}}); }}",
+    ]
+    for entry, table in zip(entries, tables, strict=True):
+        parts.append(
+            f"{table}\nSG_EXPORTED int {entry.symbol}(void* stream, int64_t* words) {{\n"
+            f"  return guarded([=] {{ call({table_name(entry)}, stream, words); }});\n}}"
+        )
+    source, library = workshop.draft / "src", Path(library_file(name))
+    (source / "library.cpp").write_text("\n\n".join(parts) + "\n", encoding="ascii")
+    workshop.compile("library.cpp", [_ANY_PROCESSOR, "-fwrapv"])
+    visible = [f"{name}_message", f"sg_{name}_check", *(entry.symbol for entry in entries)]
+    (source / "exports.map").write_text(f"{{ global: {'; '.join(visible)}; local: *; }};\n", encoding="ascii")
+    *objects, last = sorted(source.glob("*.o"), key=lambda path: path.name != "library.o")
+    flags = [f"-Wl,-soname,{library.name},--version-script,exports.map", "-pthread", *workshop.openmp]
+    needs = ["-Wl,--push-state,--no-as-needed", "-ldl", "-Wl,--pop-state"] * (workshop.device is Device.GPU)
+    workshop.compiler.build(last, source / library.name, [*flags, *(each.name for each in objects), *needs])
+    (source / library.name).rename(workshop.draft / library)
+    for built in (*objects, last):
+        built.unlink()

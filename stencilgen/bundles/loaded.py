@@ -1,0 +1,285 @@
+"""A bundle's stencils and programs, as Python objects. They turn arguments into the library's words."""
+
+import ctypes
+import inspect
+import json
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from stencilgen.analysis.boxes import share_memory
+from stencilgen.backends import find_backend
+from stencilgen.bundles.manifest import HAS_DOMAIN, Entry, Parameter, Status, as_word, from_word
+from stencilgen.capture.values import Unsupported
+from stencilgen.errors import ArgumentError, ArgumentTypeError, BuildError, CaptureError, DeviceError
+from stencilgen.frontend.stencils import Parsed
+from stencilgen.info import AccessKind, Boundary, DomainInfo, FieldInfo, ParameterInfo
+from stencilgen.ir.nodes import Field, Scalar, Stencil
+from stencilgen.ir.types import DType
+from stencilgen.modes import Device
+from stencilgen.options import Options
+from stencilgen.runtime import cuda
+from stencilgen.runtime.arguments import CheckedCall, _scalar
+from stencilgen.runtime.arrays import address, as_array
+from stencilgen.runtime.compiled import _is_aligned
+from stencilgen.runtime.gpu import GpuRunner
+from stencilgen.runtime.interface import Interface
+from stencilgen.runtime.overlap import overlaps_itself, spans_overlap
+from stencilgen.runtime.replay import Plans
+from stencilgen.runtime.runner import Runner, with_copies
+from stencilgen.stencil import FrozenStencil, StencilObject
+
+_ERRORS: dict[int, type[Exception]] = {
+    Status.BAD_ARGUMENT: ArgumentError,
+    Status.OUT_OF_MEMORY: MemoryError,
+    Status.WRONG_PROCESSOR: BuildError,
+    Status.DEVICE_FAILED: DeviceError,
+    Status.STOPPED: CaptureError,
+}
+_FARTHEST = 2**62
+_PYTHON_TYPES = (DType.BOOL, DType.INT64, DType.FLOAT64)
+
+
+class Library:
+    def __init__(self, handle: ctypes.CDLL, name: str, helper: ctypes.PyDLL | None) -> None:
+        self.helper, self._handle, self._message = helper, handle, handle[f"{name}_message"]
+        self._message.restype = ctypes.c_char_p
+
+    def function(self, entry: Entry) -> Any:
+        function = self._handle[entry.symbol]
+        function.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
+        return function
+
+    def check(self, status: int) -> None:
+        if status:
+            raise _ERRORS[status](self._message().decode(errors="replace"))
+
+
+def _array_words(array: Any, origin: Sequence[int] = ()) -> list[int]:
+    return [
+        address(array),
+        *array.shape,
+        *array.strides,
+        *(max(-_FARTHEST, min(n, _FARTHEST)) for n in origin),
+    ]
+
+
+def _signature(parameters: Sequence[Parameter], leading: Sequence[str] = ()) -> inspect.Signature:
+    declared = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in leading]
+    for each in parameters:
+        default = inspect.Parameter.empty if each.default is None else json.loads(each.default)
+        if isinstance(default, int | float) and each.rank is None and each.type not in _PYTHON_TYPES:
+            default = each.type.numpy.type(default)
+        kind = (
+            inspect.Parameter.POSITIONAL_OR_KEYWORD if each.is_positional else inspect.Parameter.KEYWORD_ONLY
+        )
+        declared.append(inspect.Parameter(each.name, kind, default=default))
+    return inspect.Signature(declared)
+
+
+class _Stencil:
+    """The calls of one stencil. Python checks their types, and the library all that it would for C."""
+
+    def __init__(self, entry: Entry, library: Library) -> None:
+        self.entry, self.library, self.function = entry, library, library.function(entry)
+        self.places = {p.name: place for p, place in zip(entry.parameters, entry.places(), strict=False)}
+
+    def words(self, call: CheckedCall) -> list[int]:
+        words = [HAS_DOMAIN, *call.domain]
+        for parameter in self.entry.parameters:
+            if located := call.fields.get(parameter.name):
+                words += _array_words(located.array, located.origin)
+            elif parameter.name in call.scalars:
+                words.append(as_word(call.scalars[parameter.name], parameter.type))
+            else:
+                words += [0] * parameter.words
+        return words
+
+    def run(self, words: list[int], stream: int = 0) -> None:
+        self.library.check(self.function(stream, (ctypes.c_int64 * len(words))(*words)))
+
+
+class _CpuRunner(Runner):
+    def __init__(self, interface: Interface, stencil: _Stencil) -> None:
+        super().__init__(interface)
+        self._stencil, helper = stencil, stencil.library.helper
+        self._plans = Plans(helper, interface) if helper else None
+        if self._plans:
+            self.replay = self._plans.replay
+
+    def run(self, call: CheckedCall, arguments: dict[str, Any], origin: Any, domain: Any) -> None:
+        stencil, outputs = self._stencil, self.interface.outputs
+        staged = {name for name, located in call.fields.items() if not _is_aligned(located.array)}
+        for name in staged & outputs:  # the library will see only the copies
+            array, others = call.fields[name].array, (call.fields[other].array for other in outputs - {name})
+            if overlaps_itself(array) or any(share_memory(array, other) for other in others):
+                raise ArgumentError(
+                    f"Field '{name}' is written, and shares memory with itself or another output"
+                )
+        copied = with_copies(call, staged)
+        stencil.run(words := stencil.words(copied))
+        for name in staged & outputs:
+            call.fields[name].array[...] = copied.fields[name].array
+        if self._plans and not staged:
+            launch = ctypes.cast(stencil.function, ctypes.c_void_p).value or 0, 0, words
+            overlaps = bool(spans_overlap(call, outputs))
+            self._plans.remember(arguments, origin, domain, launch, stencil.places, overlaps, stencil)
+
+
+class _GpuRunner(GpuRunner):
+    """Streams, other libraries' arrays and repeated calls are as ever. Its launch is the library's call."""
+
+    def __init__(self, interface: Interface, stencil: _Stencil) -> None:
+        launch: Any = SimpleNamespace(launches=[None])
+        super().__init__(interface, (), lambda *_: launch, is_frozen=False, waits=stencil.entry.device_sync)
+        self._stencil, self._only_variant = stencil, launch
+
+    def prepare(self, call: CheckedCall) -> tuple[CheckedCall, Any, set[str]]:
+        return call, self._only_variant, set()
+
+    def _start(self, variant: Any, number: int, call: CheckedCall) -> Any:
+        return self._stencil.words(call)
+
+    def _launch(self, starts: list[Any], scalars: dict[str, Any]) -> None:
+        words = starts[0].copy()
+        for name, scalar in self.interface.scalars.items():
+            if name in scalars:
+                words[self._stencil.places[name]] = as_word(self._exact[name](scalars[name]), scalar.dtype)
+        self._stencil.run(words, cuda.cupy().cuda.get_current_stream().ptr)
+
+
+class _WithoutSource:
+    def to_sdfg(self, *_: Any, **__: Any) -> NoReturn:
+        hint = "`stencilgen compile --save-sdfg` saves the graphs."
+        raise ArgumentError("a stencil from a bundle has no source, and so no graph", hint=hint)
+
+    _frozen_for_dace = to_sdfg
+
+    def tune(self, /, *_: Any, **__: Any) -> NoReturn:
+        raise ArgumentError(
+            "a stencil from a bundle cannot be tuned", hint="Tune it, and then build the bundle."
+        )
+
+
+class BundledStencil(_WithoutSource, StencilObject):
+    """Its IR has only the parameters, so nothing may compile it."""
+
+    def __init__(self, entry: Entry, library: Library) -> None:
+        self._stencil, self._gt_id_ = _Stencil(entry, library), entry.symbol
+        parameters = tuple(
+            Scalar(p.name, p.type)
+            if p.rank is None
+            else Field(p.name, p.type, tuple(map("IJK".index, p.axes)), p.data_dims)
+            for p in entry.parameters
+        )
+        options = Options(
+            entry.name, "bundle", strict=entry.strict, backend_opts={"device_sync": entry.device_sync}
+        )
+        parsed = Parsed(Stencil(entry.name, parameters, (), ()), {}, "")
+        super().__init__(None, _signature(entry.parameters), parsed, find_backend(entry.backend), options)
+
+    def _interface_of(self, parsed: Parsed) -> Interface:
+        interface, entry = Interface(parsed.stencil), self._stencil.entry
+        interface.domain_info = DomainInfo(("I", "J"), "K", entry.min_levels, 3)
+        for own, declared in zip(entry.parameters, parsed.stencil.parameters, strict=True):
+            name, access, dtype = own.name, AccessKind(own.access), own.type.numpy
+            if isinstance(declared, Scalar):
+                interface.parameter_info[name] = ParameterInfo(access, dtype)
+                interface.scalars |= {name: declared} if access else {}
+            else:
+                boundary = Boundary(own.boundary)
+                interface.field_info[name] = FieldInfo(
+                    access, boundary, tuple(own.axes), own.data_dims, dtype
+                )
+                interface.fields |= {name: declared} if access else {}
+                interface.outputs |= {name} if access & AccessKind.WRITE else set()
+        return interface
+
+    def _runner_factory(self) -> Callable[[Any], Runner]:
+        kind = _GpuRunner if self._backend.device is Device.GPU else _CpuRunner
+        return lambda _: kind(self._interface, self._stencil)
+
+    @property
+    def _routine(self) -> NoReturn:
+        raise Unsupported("the stencil comes from a bundle")
+
+    def freeze(self, *, origin: Mapping[str, Any], domain: Any) -> FrozenStencil:
+        return _Frozen(self, origin, domain)
+
+
+class _Frozen(_WithoutSource, FrozenStencil):
+    pass
+
+
+def bundled_stencil(entry: Entry, library: Library) -> StencilObject | FrozenStencil:
+    """Each gets a class of its own, as any stencil does."""
+    kind = type(f"{entry.name}_{entry.symbol[-10:]}", (BundledStencil,), {"__doc__": entry.doc or None})
+    stencil: BundledStencil = kind(entry, library)
+    if entry.domain is None:
+        return stencil
+    origin = {p.name: p.origin + (0,) * len(p.data_dims) for p in entry.parameters if p.rank and p.access}
+    return stencil.freeze(origin=origin, domain=entry.domain)
+
+
+class BundledProgram:
+    """If it has state, its first argument is an object with an attribute for each name in `state`."""
+
+    def __init__(self, entry: Entry, library: Library) -> None:
+        self._entry, self._library, self._function = entry, library, library.function(entry)
+        self.__doc__, self.state = entry.doc or None, tuple(member.name for member in entry.state)
+        self.__signature__ = _signature(entry.parameters[len(self.state) :], ["state"] * bool(self.state))
+
+    def __repr__(self) -> str:
+        return f"<program {self._entry.name}{self.__signature__} from a bundle>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        entry = self._entry
+        try:
+            bound = self.__signature__.bind(*args, **kwargs)
+            bound.apply_defaults()
+            state = bound.arguments.get("state")
+            values = [
+                getattr(state, p.name) if p.is_state else bound.arguments[p.name] for p in entry.parameters
+            ]
+        except (TypeError, AttributeError) as problem:
+            hint = f"Its state has the attributes {', '.join(self.state)}." if self.state else ""
+            raise ArgumentTypeError(f"{entry.name}{self.__signature__}: {problem}", hint=hint) from None
+        given = [
+            word for each in zip(entry.parameters, values, strict=True) for word in _program_words(*each)
+        ]
+        words, places = (ctypes.c_int64 * entry.words)(0, 0, 0, 0, *given), entry.places()
+        status = self._function(None, words)
+        outputs = words[places[-1] :]
+        for member, word in zip(
+            entry.state if status in (Status.OK, Status.STOPPED) else (), outputs, strict=False
+        ):
+            value = values[places.index(word)] if member.rank else _number(word, member.type)
+            if value is not getattr(state, member.name):
+                setattr(state, member.name, value)
+        self._library.check(status)
+        kinds = (DType[name.upper()] for name in entry.results)
+        results = tuple(map(_number, outputs[len(self.state) :], kinds))
+        return results if entry.returns_tuple else results[0] if results else None
+
+
+def _program_words(parameter: Parameter, value: Any) -> list[int]:
+    name, dtype = parameter.name, parameter.type
+    if parameter.rank is None:
+        return [as_word(_scalar(Scalar(name, dtype), value, validate=True), dtype)]
+    if value is None:
+        return [0] * parameter.words
+    array = as_array(name, value, Device.CPU)
+    if array.dtype != dtype.numpy:
+        raise ArgumentTypeError(f"The dtype of field '{name}' is '{array.dtype}' instead of '{dtype}'")
+    if array.ndim != parameter.rank:
+        raise ArgumentError(f"Field '{name}' has shape {array.shape}, and must have {parameter.shape}")
+    if parameter.access & AccessKind.WRITE and not array.flags.writeable:
+        raise ArgumentError(f"Field '{name}' is read-only, but the program writes it")
+    return _array_words(array)
+
+
+def _number(word: int, dtype: DType) -> Any:
+    value: np.generic = from_word(word, dtype)
+    return value.item() if dtype in _PYTHON_TYPES else value

@@ -1,0 +1,181 @@
+"""A bundle's format: its manifest, and the words in which its library takes a call. Both are kept for ever.
+
+An entry is `int symbol(void* stream, int64_t* words)`, and returns a `Status`. The words are:
+
+- flags, and the three sizes of the domain; a program ignores these;
+- for each parameter that is a number, an integer or the bits of a double;
+- for each array, its address, its shape, its strides in bytes, and its origin along each of its `axes`;
+- for each member of a program's state and then each result, a word that the library fills. For an array, that
+  is the first word of the parameter whose array it now holds.
+"""
+
+import dataclasses
+import enum
+import hashlib
+import itertools
+import json
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stencilgen.errors import BuildError
+from stencilgen.ir.types import DType
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+HELPER = "lib/stencilgen-replay.so"
+"""runtime/replay.cpp, for Python's repeated calls. It is no part of the format, and may be ignored."""
+VALIDATE, HAS_DOMAIN = 1, 2
+HEAD_WORDS = 4
+MOST_DIMENSIONS = 8
+_REBUILD = "Copy the bundle again, or rebuild it."
+
+
+class Status(enum.IntEnum):
+    OK = 0
+    BAD_ARGUMENT = 1
+    OUT_OF_MEMORY = 2
+    WRONG_PROCESSOR = 3
+    DEVICE_FAILED = 4
+    STOPPED = 5
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A number has no `rank`. `access` is an `AccessKind`, and `default` is JSON. `origin` is a frozen one.
+
+    A program's arrays have a `shape` and `strides`, in elements.
+    """
+
+    name: str
+    dtype: str
+    rank: int | None
+    access: int
+    is_positional: bool = True
+    is_state: bool = False
+    default: str | None = None
+    axes: str = ""
+    data_dims: tuple[int, ...] = ()
+    boundary: tuple[tuple[int, int], ...] = ()
+    origin: tuple[int, ...] = ()
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+
+    @property
+    def type(self) -> DType:
+        return DType[self.dtype.upper()]
+
+    @property
+    def words(self) -> int:
+        return 1 if self.rank is None else 1 + 2 * self.rank + len(self.axes)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A stencil, which has a `backend`, or a program. `domain` is a frozen one."""
+
+    name: str
+    doc: str
+    parameters: tuple[Parameter, ...]
+    symbol: str = ""
+    backend: str | None = None
+    strict: bool = False
+    device_sync: bool = True
+    min_levels: int = 0
+    domain: tuple[int, ...] | None = None
+    results: tuple[str, ...] = ()
+    returns_tuple: bool = False
+
+    @property
+    def state(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if parameter.is_state]
+
+    def places(self) -> list[int]:
+        """The first word of each parameter, and then that of the outputs."""
+        return list(itertools.accumulate((p.words for p in self.parameters), initial=HEAD_WORDS))
+
+    @property
+    def words(self) -> int:
+        return self.places()[-1] + len(self.state) + len(self.results)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`files` has each file's SHA-256. `replay` is that of the source of `HELPER`."""
+
+    name: str
+    version: str
+    system: str
+    device: str
+    target: str
+    replay: str
+    entries: tuple[Entry, ...]
+    files: Mapping[str, str]
+
+
+def library_file(bundle: str) -> str:
+    return f"lib/lib{bundle}.so"
+
+
+def as_word(value: Any, dtype: DType) -> int:
+    word: int = struct.unpack("q", struct.pack("d", value))[0] if dtype.is_float else int(value)
+    return word
+
+
+def from_word(word: int, dtype: DType) -> Any:
+    return dtype.numpy.type(struct.unpack("d", struct.pack("q", word))[0] if dtype.is_float else word)
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    content = dataclasses.asdict(manifest)
+    document = {"format": FORMAT, "checksum": _digest(content), "bundle": content}
+    (folder / MANIFEST).write_text(json.dumps(document, indent=1) + "\n", encoding="ascii")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        document = json.loads((folder / MANIFEST).read_bytes())
+        if document["format"] > FORMAT:
+            message = f"the bundle in {folder} has format {document['format']}, which is too new"
+            raise BuildError(f"{message}: this release reads up to {FORMAT}", hint="Upgrade stencilgen.")
+        if document["checksum"] != _digest(content := document["bundle"]):
+            raise ValueError("its checksum is wrong")
+        entries = (
+            Entry(
+                **_tuples(entry) | {"parameters": tuple(Parameter(**_tuples(p)) for p in entry["parameters"])}
+            )
+            for entry in content["entries"]
+        )
+        return Manifest(**content | {"entries": tuple(entries)})
+    except OSError as problem:
+        raise BuildError(f"there is no bundle in {folder}: {problem}") from None
+    except (KeyError, RecursionError, TypeError, ValueError) as problem:
+        raise BuildError(f"{folder / MANIFEST} is damaged: {problem!r}", hint=_REBUILD) from None
+
+
+def _tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _tuples(item) for key, item in value.items()}
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def verified(folder: Path, manifest: Manifest, file: str) -> Path:
+    """Loading a truncated library would crash."""
+    try:
+        if checksum(folder / file) == manifest.files[file]:
+            return folder / file
+        problem = "its checksum is wrong"
+    except OSError as error:
+        problem = str(error)
+    raise BuildError(f"{folder / file} is damaged: {problem}", hint=_REBUILD)

@@ -1,0 +1,131 @@
+// What every call shares: its status and message, the test of the processor, and its arrays.
+// These headers are compiled for any x86-64, so nothing faults before that test has passed.
+#pragma once
+#include <cpuid.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <initializer_list>
+
+#define SG_EXPORTED extern "C" __attribute__((visibility("default")))
+
+namespace {
+
+template <class T> using List = std::initializer_list<T>;
+
+constexpr int most_dimensions = 8;
+constexpr int64_t most_bytes = int64_t(1) << 56;  // so that sums of a few sizes cannot overflow
+
+int64_t lesser(int64_t a, int64_t b) { return b < a ? b : a; }
+int64_t greater(int64_t a, int64_t b) { return b > a ? b : a; }
+
+// As in manifest.py.
+enum Status { ok, bad_argument, out_of_memory, wrong_processor, device_failed, stopped };
+
+thread_local char message[1024];
+
+[[noreturn]] __attribute__((format(printf, 2, 3))) void fail(Status status, const char* format, ...) {
+  va_list values;
+  va_start(values, format);
+  vsnprintf(message, sizeof message, format, values);
+  va_end(values);
+  throw status;
+}
+
+// Numbers as Python prints a tuple.
+struct Tuple {
+  char text[24 * most_dimensions];
+
+  Tuple(const int64_t* numbers, int count) {
+    char* end = stpcpy(text, "(");
+    for (int n = 0; n < count; ++n) end += sprintf(end, n ? ", %ld" : "%ld", numbers[n]);
+    strcpy(end, count == 1 ? ",)" : ")");
+  }
+};
+
+struct Lock {
+  pthread_mutex_t& mutex;
+
+  explicit Lock(pthread_mutex_t& mutex) : mutex(mutex) { pthread_mutex_lock(&mutex); }
+  ~Lock() { pthread_mutex_unlock(&mutex); }
+};
+
+// A bit of `cpuid`, and the kinds of register that the operating system must save for it.
+struct Feature {
+  const char* name;
+  unsigned leaf, subleaf, word, bit, saved;
+
+  bool is_present() const {
+    unsigned words[4], enabled = 0, unused;
+    if (__get_cpuid(1, words, words + 1, words + 2, words + 3) && words[2] & bit_OSXSAVE)
+      asm volatile("xgetbv" : "=a"(enabled), "=d"(unused) : "c"(0));
+    return __get_cpuid_count(leaf, subleaf, words, words + 1, words + 2, words + 3) && words[word] >> bit & 1 &&
+           (enabled & saved) == saved;
+  }
+};
+
+struct Processor {
+  const char* name;
+  List<Feature> features;
+
+  bool check() const {
+    char missing[512] = "";
+    for (const Feature& feature : features)
+      if (!feature.is_present()) strcat(strcat(missing, *missing ? ", " : ""), feature.name);
+    if (*missing)
+      fail(wrong_processor, "This bundle was built with `--target %s`, and this processor lacks %s\n"
+           "Build it for this processor, or for a common one such as x86-64-v3.", name, missing);
+    return true;
+  }
+};
+
+extern const Processor processor;
+
+template <class Action> int guarded(Action action) {
+  try {
+    [[maybe_unused]] static const bool has_passed = processor.check();
+    action();
+    return ok;
+  } catch (Status status) {
+    return status;
+  }
+}
+
+// An argument, or a part of one. Strides are in bytes, and it lies in the addresses `low:high`.
+struct Array {
+  int64_t address, element;
+  int rank;
+  int64_t shape[most_dimensions], strides[most_dimensions], low, high;
+
+  void read(const char* name, const int64_t* words, int64_t element_bytes, int dimensions) {
+    address = words[0], element = element_bytes, rank = dimensions;
+    int64_t bits = address, bytes;
+    for (int n = 0; n < rank; ++n) {
+      shape[n] = words[1 + n], bits |= strides[n] = words[1 + rank + n];
+      if (shape[n] < 0 || shape[n] > most_bytes || __builtin_mul_overflow(shape[n], strides[n], &bytes) ||
+          bytes > most_bytes || bytes < -most_bytes)
+        fail(bad_argument, "Field '%s' has an impossible shape or stride in dimension %d", name, n);
+    }
+    if (bits & (element - 1))
+      fail(bad_argument, "Field '%s' is not aligned: its address and strides must be multiples of %ld bytes", name, element);
+    measure();
+  }
+
+  void measure() {
+    bool is_empty = false;
+    low = address, high = address + element;
+    for (int n = 0; n < rank; ++n) {
+      (strides[n] < 0 ? low : high) += (shape[n] - 1) * strides[n];
+      is_empty |= shape[n] == 0;
+    }
+    if (is_empty) low = high = 0;
+  }
+
+  bool spans(const Array& other) const { return low < other.high && other.low < high; }
+};
+
+}  // namespace

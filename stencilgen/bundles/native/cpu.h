@@ -1,0 +1,87 @@
+// Runs kernels on the CPU.
+#pragma once
+#include "calls.h"
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace {
+
+int64_t thread_count() {
+#ifdef _OPENMP
+  return omp_get_active_level() < omp_get_max_active_levels() ? omp_get_max_threads() : 1;
+#else
+  return 1;
+#endif
+}
+
+// What a call leaves for the next one of the same size. `memory` is laid out as dace.h's idle states are.
+struct Kept {
+  int64_t size[4];
+  void* memory[8];
+};
+
+// Each calling thread takes its own. The oldest is freed when there are too many.
+class Cache {
+ public:
+  Kept take(const int64_t (&size)[4]) {
+    const Lock lock(mutex);
+    for (int n = count - 1; n >= 0; --n)
+      if (!memcmp(idle[n].size, size, sizeof size)) return remove(n);
+    return {{size[0], size[1], size[2], size[3]}, {}};
+  }
+
+  void give_back(const Kept& kept, void (*release)(void**)) {
+    const Lock lock(mutex);
+    if (count == capacity) release(remove(0).memory);
+    idle[count++] = kept;
+  }
+
+ private:
+  Kept remove(int n) {
+    const Kept kept = idle[n];
+    memmove(idle + n, idle + n + 1, (--count - n) * sizeof(Kept));
+    return kept;
+  }
+
+  static constexpr int capacity = 8;
+  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  Kept idle[capacity] = {};
+  int count = 0;
+};
+
+// `arguments` and `sizes` are places among a call's values.
+struct Code {
+  int (*run)(void**, const int64_t*);
+  void (*release)(void**);
+  List<int> arguments, sizes;
+  Cache* cache;
+};
+
+class Device {
+ public:
+  explicit Device(void*) {}
+
+  void require(const char*, const Array&) {}
+
+  int64_t allocate(int64_t bytes) {
+    void* memory = malloc(bytes);
+    if (!memory) fail(out_of_memory, "no memory for a copy of %ld bytes", bytes);
+    return int64_t(memory);
+  }
+
+  void copy(int64_t to, int64_t from, int64_t bytes) { memcpy((void*)to, (void*)from, bytes); }
+  void release(int64_t memory) { free((void*)memory); }
+
+  void run(const Code& code, int64_t* values) {
+    values[0] = thread_count();
+    int64_t words[code.arguments.size() + 1], size[4] = {}, *word = words, *next = size;
+    for (int place : code.arguments) *word++ = values[place];
+    for (int place : code.sizes) *next++ = values[place];
+    Kept kept = code.cache->take(size);
+    if (code.run(kept.memory, words)) fail(out_of_memory, "no memory for the stencil's temporaries");
+    code.cache->give_back(kept, code.release);
+  }
+};
+
+}  // namespace

@@ -1,0 +1,186 @@
+// Launches kernels through the CUDA driver, which is opened at the first call, so that linking needs no CUDA.
+#pragma once
+#include <dlfcn.h>
+
+#include "calls.h"
+
+namespace {
+
+// The driver's functions and constants, as in cuda.h. Each returns 0, or an error.
+#define SG_DRIVER(X)                                                                  \
+  X(cuInit, unsigned) X(cuGetErrorString, int, const char**) X(cuDeviceGet, int*, int) \
+  X(cuDeviceGetAttribute, int*, int, int) X(cuDevicePrimaryCtxRetain, void**, int)     \
+  X(cuCtxGetCurrent, void**) X(cuCtxSetCurrent, void*) X(cuCtxGetDevice, int*)         \
+  X(cuCtxGetId, void*, unsigned long long*) X(cuPointerGetAttribute, void*, int, int64_t) \
+  X(cuModuleLoadData, void**, const void*) X(cuModuleGetFunction, void**, void*, const char*) \
+  X(cuFuncSetAttribute, void*, int, int) X(cuMemAllocAsync, int64_t*, size_t, void*)   \
+  X(cuMemFreeAsync, int64_t, void*) X(cuMemcpyDtoDAsync_v2, int64_t, int64_t, size_t, void*) \
+  X(cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**)
+constexpr int capability_major = 75, capability_minor = 76, pointer_is_managed = 8, pointer_device = 9;
+constexpr int most_dynamic_shared_bytes = 8, no_device_memory = 2;
+constexpr int64_t default_shared_bytes = 48 * 1024;
+
+struct Driver {
+#define SG_DECLARE(name, ...) int (*name)(__VA_ARGS__);
+  SG_DRIVER(SG_DECLARE)
+
+  Driver() {
+    void* library = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!library) fail(device_failed, "no GPU can be used: %s", dlerror());
+#define SG_FIND(name, ...)                                                    \
+  if (!(name = reinterpret_cast<decltype(name)>(dlsym(library, #name))))      \
+    fail(device_failed, "the CUDA driver lacks " #name "\nA bundle needs a driver for CUDA 12 or later.");
+    SG_DRIVER(SG_FIND)
+    check(cuInit(0), "starting");
+  }
+
+  void check(int error, const char* action) const {
+    if (!error) return;
+    const char* reason = nullptr;
+    cuGetErrorString(error, &reason);
+    fail(error == no_device_memory ? out_of_memory : device_failed, "CUDA failed while %s: %s", action,
+         reason ? reason : "unknown error");
+  }
+};
+
+const Driver& driver() {
+  static const Driver opened;
+  return opened;
+}
+
+// A module in one context. Contexts' ids are never used again, unlike their addresses.
+struct Loaded {
+  unsigned long long context;
+  void* function;
+  int64_t shared_bytes;
+  Loaded* next;
+};
+
+struct Cache {
+  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  Loaded* loaded = nullptr;
+};
+
+// Bytes for each block, as in toolchain/program.py. An extent is a number, and whether the domain's size is added.
+struct Scratch {
+  int argument;
+  int64_t unit, extents[3][2], padding;
+};
+
+// `arguments` are places among a call's values, and `floats` those arguments that have single precision.
+struct Code {
+  const void* image;
+  int architecture;
+  const char* function;
+  List<int> arguments, floats;
+  List<Scratch> scratch;
+  int64_t threads, tile[3], most_blocks, shared_bytes[2];
+  Cache* cache;
+};
+
+class Device {
+ public:
+  explicit Device(void* stream) : stream(stream) {}
+
+  // The first array also gives a thread that has no context the primary one of its GPU.
+  void require(const char* name, const Array& array) {
+    if (!array.high) return;
+    const Driver& cuda = driver();
+    int owner = -1, own = -1;
+    unsigned is_managed = 0;
+    if (cuda.cuPointerGetAttribute(&owner, pointer_device, array.address) || owner < 0)
+      fail(bad_argument, "Field '%s' is not in GPU memory, but the stencil runs on the GPU", name);
+    if (!context) enter(owner);
+    cuda.check(cuda.cuDeviceGet(&own, owner), "finding an array's GPU");
+    if (own != gpu && (cuda.cuPointerGetAttribute(&is_managed, pointer_is_managed, array.address) || !is_managed))
+      fail(bad_argument, "Field '%s' is on GPU %d, but the current one is %d", name, owner, gpu);
+  }
+
+  int64_t allocate(int64_t bytes) {
+    int64_t memory = 0;
+    driver().check(driver().cuMemAllocAsync(&memory, bytes, stream), "allocating scratch");
+    return memory;
+  }
+
+  void copy(int64_t to, int64_t from, int64_t bytes) {
+    driver().check(driver().cuMemcpyDtoDAsync_v2(to, from, bytes, stream), "copying an input");
+  }
+
+  void release(int64_t memory) { driver().cuMemFreeAsync(memory, stream); }
+
+  void run(const Code& code, const int64_t* values) {
+    if (!code.function) return;  // the stencil does nothing
+    if (!context) enter(0);
+    const int64_t *domain = values + 1, shared_bytes = code.shared_bytes[0] + code.shared_bytes[1] * domain[2];
+    int64_t blocks = 1, words[code.arguments.size() + 1], bytes = 0, count = 0;
+    for (int axis = 0; axis < 3; ++axis) blocks *= code.tile[axis] ? (domain[axis] - 1) / code.tile[axis] + 1 : 1;
+    if (code.most_blocks) blocks = lesser(blocks, code.most_blocks);
+    if (blocks > INT32_MAX) fail(bad_argument, "Compute domain %s needs more blocks than a launch has", Tuple(domain, 3).text);
+    void *function = prepare(code, shared_bytes), *arguments[code.arguments.size() + 1];
+    for (int place : code.arguments) words[count] = values[place], arguments[count] = words + count, ++count;
+    for (int n : code.floats) {
+      double real;
+      memcpy(&real, words + n, sizeof real);
+      const float narrow = real;
+      memcpy(words + n, &narrow, sizeof narrow);
+    }
+    for (const Scratch& scratch : code.scratch) {
+      int64_t size = scratch.unit;
+      for (int axis = 0; axis < 3; ++axis) size *= scratch.extents[axis][0] + scratch.extents[axis][1] * domain[axis];
+      words[scratch.argument] = bytes;
+      bytes += (blocks * (size + scratch.padding) + 511) / 512 * 512;
+    }
+    const int64_t memory = bytes ? allocate(bytes) : 0;
+    for (const Scratch& scratch : code.scratch) words[scratch.argument] += memory;
+    const int error = driver().cuLaunchKernel(function, blocks, 1, 1, code.threads, 1, 1, shared_bytes, stream, arguments, nullptr);
+    if (memory) release(memory);
+    driver().check(error, "launching a kernel");
+  }
+
+ private:
+  void enter(int ordinal) {
+    const Driver& cuda = driver();
+    const char* action = "finding the current GPU";
+    cuda.check(cuda.cuCtxGetCurrent(&context), action);
+    if (!context) {
+      cuda.check(cuda.cuDeviceGet(&gpu, ordinal), action);
+      cuda.check(cuda.cuDevicePrimaryCtxRetain(&context, gpu), action);
+      cuda.check(cuda.cuCtxSetCurrent(context), action);
+    }
+    cuda.check(cuda.cuCtxGetDevice(&gpu), action);
+  }
+
+  void* prepare(const Code& code, int64_t shared_bytes) {
+    const Driver& cuda = driver();
+    const char* action = "loading a kernel";
+    unsigned long long id;
+    cuda.check(cuda.cuCtxGetId(context, &id), action);
+    const Lock lock(code.cache->mutex);
+    Loaded* loaded = code.cache->loaded;
+    while (loaded && loaded->context != id) loaded = loaded->next;
+    if (!loaded) {
+      int major, minor;
+      void *module, *function;
+      cuda.check(cuda.cuDeviceGetAttribute(&major, capability_major, gpu), action);
+      cuda.check(cuda.cuDeviceGetAttribute(&minor, capability_minor, gpu), action);
+      if (10 * major + minor != code.architecture)
+        fail(device_failed, "This bundle was built for sm_%d, and this GPU is sm_%d%d\nBuild it with `--target sm_%d%d`.",
+             code.architecture, major, minor, major, minor);
+      cuda.check(cuda.cuModuleLoadData(&module, code.image), action);
+      cuda.check(cuda.cuModuleGetFunction(&function, module, code.function), action);
+      if (!(loaded = static_cast<Loaded*>(malloc(sizeof(Loaded))))) fail(out_of_memory, "no memory to load a kernel");
+      *loaded = {id, function, default_shared_bytes, code.cache->loaded};
+      code.cache->loaded = loaded;
+    }
+    if (shared_bytes > loaded->shared_bytes) {
+      cuda.check(cuda.cuFuncSetAttribute(loaded->function, most_dynamic_shared_bytes, shared_bytes), "asking for shared memory");
+      loaded->shared_bytes = shared_bytes;
+    }
+    return loaded->function;
+  }
+
+  void *const stream, *context = nullptr;
+  int gpu = -1;
+};
+
+}  // namespace

@@ -1,0 +1,263 @@
+// Checks a stencil's call and runs it, as runtime/arguments.py, overlap.py and compiled.py do.
+// cpu.h or gpu.h comes first. stencils.py writes the tables, and manifest.py describes a call's words.
+#pragma once
+#include "overlap.h"
+
+namespace {
+
+constexpr int64_t validate_flag = 1, domain_flag = 2, largest_size = 1 << 29, narrow_elements = INT32_MAX;
+
+struct Field {
+  const char* name;
+  int word, element;
+  bool is_output;
+  List<int> axes;
+  List<int64_t> data_dims, frozen_origin;
+  int64_t boundary[3][2];
+
+  int rank() const { return axes.size() + data_dims.size(); }
+  int axis(int n) const { return axes.begin()[n]; }
+};
+
+// A position on an axis, as a function of the domain's size.
+struct Position {
+  int64_t slope, offset;
+
+  int64_t at(int64_t size) const { return slope * size + offset; }
+};
+
+struct Range {
+  Position start, stop;
+};
+
+// Each window has a range for I, J and K, or is empty if there is no such access.
+struct Use {
+  List<Range> touched, written;
+  bool is_clamped;
+};
+
+// A domain belongs to the first class whose limits hold it. `kernels` has a bit for each that is right on it.
+struct DomainClass {
+  int64_t limits[3];
+  const char* refusal;
+  uint64_t kernels;
+  List<Use> uses;
+};
+
+struct Pair {
+  int64_t first, second;
+};
+
+// `strides` has the values that it relies on, by their places. `in_place` has inputs and outputs, by number.
+struct Kernel {
+  List<Pair> strides, in_place;
+  bool is_narrow;
+  Code code;
+};
+
+struct Stencil {
+  int words;
+  int64_t fewest_levels;
+  List<int64_t> frozen_domain;
+  List<Field> fields;
+  List<DomainClass> classes;
+  List<Kernel> kernels;
+};
+
+class StencilCall {
+ public:
+  // `values` starts as a copy of the words, with a zero after them. `copies` starts as zeros.
+  StencilCall(const Stencil& stencil, void* stream, int64_t* values, Array* arrays, int64_t* copies)
+      : stencil(stencil), fields(stencil.fields.begin()), count(stencil.fields.size()), device(stream),
+        values(values), domain(values + 1), arrays(arrays), copies(copies),
+        is_validated(values[0] & validate_flag && !stencil.frozen_domain.size()) {}
+
+  ~StencilCall() {
+    for (int n = 0; n < count; ++n)
+      if (copies[n]) device.release(copies[n]);
+  }
+
+  void run() {
+    for (int n = 0; n < count; ++n) read(n);
+    settle_domain();
+    if (!(domain[0] && domain[1] && domain[2])) return;
+    const DomainClass& found = classify();
+    uses = found.uses.begin();
+    for (int n = 0; n < count; ++n) check_size(n);
+    for (int n = 0; n < count; ++n) device.require(fields[n].name, arrays[n]);
+    const Kernel& kernel = choose(found.kernels);
+    for (int n = 0; n < count; ++n)
+      if (uses[n].written.size()) separate(n, kernel);
+    device.run(kernel.code, values);
+  }
+
+ private:
+  const int64_t* origin(int n) const { return values + fields[n].word + 1 + 2 * arrays[n].rank; }
+
+  void read(int n) {
+    const Field& field = fields[n];
+    const int axes = field.axes.size(), extra = field.data_dims.size();
+    Array& array = arrays[n];
+    array.read(field.name, values + field.word, field.element, field.rank());
+    if (!array.address && (array.high || is_validated))
+      fail(bad_argument, "Field '%s' is null or empty, but the stencil uses it", field.name);
+    if (extra && memcmp(array.shape + axes, field.data_dims.begin(), extra * sizeof(int64_t)))
+      fail(bad_argument, "Field '%s' expects data dimensions %s but got %s", field.name,
+           Tuple(field.data_dims.begin(), extra).text, Tuple(array.shape + axes, extra).text);
+    for (int d = 0; d < axes; ++d)
+      if (origin(n)[d] > most_bytes || origin(n)[d] < -most_bytes)
+        fail(bad_argument, "Invalid origin for field '%s': %s", field.name, Tuple(origin(n), axes).text);
+    if (field.frozen_origin.size() && memcmp(origin(n), field.frozen_origin.begin(), axes * sizeof(int64_t)))
+      fail(bad_argument, "Field '%s' has the origin %s, but the stencil is frozen on %s", field.name,
+           Tuple(origin(n), axes).text, Tuple(field.frozen_origin.begin(), axes).text);
+    for (int d = 0; d < array.rank; ++d)
+      values[field.word + 1 + array.rank + d] >>= __builtin_ctz(field.element);  // kernels count in elements
+  }
+
+  void settle_domain() {
+    const int64_t* frozen = stencil.frozen_domain.size() ? stencil.frozen_domain.begin() : nullptr;
+    if (!(values[0] & domain_flag))
+      for (int axis = 0; axis < 3; ++axis) domain[axis] = frozen ? frozen[axis] : largest(axis);
+    if (frozen && memcmp(domain, frozen, 3 * sizeof(int64_t)))
+      fail(bad_argument, "The domain is %s, but the stencil is frozen on %s", Tuple(domain, 3).text, Tuple(frozen, 3).text);
+    for (int axis = 0; axis < 3; ++axis)
+      if (domain[axis] < is_validated || domain[axis] > largest_size)
+        fail(bad_argument, "Compute domain %s: %s\nGive three positive sizes, for I, J and K.",
+             domain[axis] ? "is invalid" : "contains zero sizes", Tuple(domain, 3).text);
+  }
+
+  int64_t largest(int axis) const {
+    int64_t size = INT64_MAX;
+    for (int n = 0; n < count; ++n)
+      for (int d = 0; d < int(fields[n].axes.size()); ++d) {
+        if (fields[n].axis(d) != axis) continue;
+        const int64_t taken = origin(n)[d] + fields[n].boundary[axis][1];
+        if ((size = lesser(size, arrays[n].shape[d] - taken)) < 1)
+          fail(bad_argument, "Compute domain too small: field '%s' has shape %s, and with origin %s it needs at least "
+               "%ld points along %c", fields[n].name, Tuple(arrays[n].shape, arrays[n].rank).text,
+               Tuple(origin(n), fields[n].axes.size()).text, taken + 1, "IJK"[axis]);
+      }
+    return size == INT64_MAX ? 1 : size;
+  }
+
+  const DomainClass& classify() const {
+    if (is_validated && domain[2] < stencil.fewest_levels)
+      fail(bad_argument, "Compute domain too small: the intervals need %ld levels, and %s has %ld",
+           stencil.fewest_levels, Tuple(domain, 3).text, domain[2]);
+    const DomainClass* found = stencil.classes.begin();
+    while (domain[0] > found->limits[0] || domain[1] > found->limits[1] || domain[2] > found->limits[2]) ++found;
+    if (found->refusal) fail(bad_argument, "%s\nHere (ni, nj, nk) is %s.", found->refusal, Tuple(domain, 3).text);
+    return *found;
+  }
+
+  // The array must hold all that is touched and, if the call is validated, the declared halo too.
+  void check_size(int n) const {
+    const Field& field = fields[n];
+    const Array& array = arrays[n];
+    const int axes = field.axes.size();
+    if (!uses[n].touched.size() && !is_validated) return;
+    int64_t least_origin[3], least_shape[most_dimensions];
+    memcpy(least_shape, array.shape, sizeof least_shape);
+    bool starts_early = false, ends_late = false;
+    for (int d = 0; d < axes; ++d) {
+      const int axis = field.axis(d);
+      int64_t start = INT64_MAX, stop = INT64_MIN;
+      if (is_validated) start = -field.boundary[axis][0], stop = domain[axis] + field.boundary[axis][1];
+      if (uses[n].touched.size()) {
+        const Range& range = uses[n].touched.begin()[axis];
+        start = lesser(start, range.start.at(domain[axis])), stop = greater(stop, range.stop.at(domain[axis]));
+      }
+      starts_early |= origin(n)[d] < (least_origin[d] = -start);
+      ends_late |= array.shape[d] < (least_shape[d] = origin(n)[d] + stop);
+    }
+    if (starts_early)
+      fail(bad_argument, "Origin for field %s too small: it is %s, and must be at least %s\n"
+           "The origin leaves room for the halo below the domain; it is not inferred.",
+           field.name, Tuple(origin(n), axes).text, Tuple(least_origin, axes).text);
+    if (ends_late)
+      fail(bad_argument, "Compute domain too large for field '%s': domain %s at origin %s needs shape %s, but the array "
+           "has %s\nPass a larger array or a smaller domain.", field.name, Tuple(domain, 3).text,
+           Tuple(origin(n), axes).text, Tuple(least_shape, array.rank).text, Tuple(array.shape, array.rank).text);
+  }
+
+  const Kernel& choose(uint64_t allowed) const {
+    bool is_huge = false;
+    for (int n = 0; n < count; ++n) is_huge |= arrays[n].high - arrays[n].low > narrow_elements * arrays[n].element;
+    for (const Kernel& kernel : stencil.kernels) {
+      bool fits = allowed & 1 && !(kernel.is_narrow && is_huge);
+      for (const auto& [place, stride] : kernel.strides) fits = fits && values[place] == stride;
+      if (fits) return kernel;
+      allowed >>= 1;
+    }
+    fail(bad_argument, "Compute domain too small: on %s, regions at opposite edges meet, which needs a kernel of its own\n"
+         "Build the stencil frozen on this domain.", Tuple(domain, 3).text);
+  }
+
+  Array part(int n, List<Range> window) const {
+    Array array = arrays[n];
+    for (int d = 0; d < int(fields[n].axes.size()); ++d) {
+      const int axis = fields[n].axis(d);
+      if (axis == 2 && uses[n].is_clamped) continue;
+      const int64_t start = window.begin()[axis].start.at(domain[axis]);
+      array.address += (origin(n)[d] + start) * array.strides[d];
+      array.shape[d] = window.begin()[axis].stop.at(domain[axis]) - start;
+    }
+    array.measure();
+    return array;
+  }
+
+  // Sees to it that an output's writes give the result of separate arrays.
+  void separate(int output, const Kernel& kernel) {
+    if (overlaps_itself(arrays[output]))
+      fail(bad_argument, "Field '%s' is written, but some of its elements share memory\n"
+           "A broadcast array cannot be an output. Pass a copy.", fields[output].name);
+    for (int n = 0; n < count; ++n) {
+      if (n == output || copies[n] || !uses[n].touched.size() || !arrays[n].spans(arrays[output])) continue;
+      const Array touched = part(n, uses[n].touched);
+      if (!share_memory(touched, part(output, uses[output].written))) continue;
+      if (fields[n].is_output)
+        fail(bad_argument, "Fields '%s' and '%s' share memory, and the stencil writes both\nPass separate arrays.",
+             fields[n].name, fields[output].name);
+      if (is_in_place(n, output, kernel)) continue;
+      // With its gaps, so that the strides stay those for which the kernel was chosen.
+      const Array& whole = arrays[n];
+      copies[n] = device.allocate(whole.high - whole.low);
+      device.copy(copies[n], whole.low, whole.high - whole.low);
+      values[fields[n].word] += copies[n] - whole.low;
+    }
+  }
+
+  bool is_in_place(int input, int output, const Kernel& kernel) const {
+    auto start = [&](int n) {
+      int64_t address = arrays[n].address;
+      for (int d = 0; d < int(fields[n].axes.size()); ++d) address += origin(n)[d] * arrays[n].strides[d];
+      return address;
+    };
+    for (const Pair& pair : kernel.in_place)
+      if (pair.first == input && pair.second == output)
+        return start(input) == start(output) &&
+               !memcmp(arrays[input].strides, arrays[output].strides, arrays[input].rank * sizeof(int64_t));
+    return false;
+  }
+
+  const Stencil& stencil;
+  const Field* const fields;
+  const int count;
+  Device device;
+  int64_t *const values, *const domain;
+  Array* const arrays;
+  int64_t* const copies;
+  const bool is_validated;
+  const Use* uses = nullptr;
+};
+
+void call(const Stencil& stencil, void* stream, const int64_t* words) {
+  int64_t values[stencil.words + 1], copies[stencil.fields.size() + 1];
+  Array arrays[stencil.fields.size() + 1];
+  memcpy(values, words, stencil.words * sizeof(int64_t));
+  memset(copies, 0, sizeof copies);
+  values[stencil.words] = 0;
+  StencilCall(stencil, stream, values, arrays, copies).run();
+}
+
+}  // namespace

@@ -1,0 +1,94 @@
+"""An entry as C and Fortran see it. Both use the same names."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from stencilgen.bundles.manifest import Entry, Parameter
+from stencilgen.bundles.text import ForeignNames, comment_lines
+from stencilgen.info import AccessKind
+from stencilgen.ir.types import DType
+
+
+class Argument(NamedTuple):
+    """`word` is its first. `lbound` names its lower bounds, and `output` is where state comes back."""
+
+    name: str
+    parameter: Parameter
+    word: int
+    lbound: str
+    output: int
+
+
+class Result(NamedTuple):
+    name: str
+    dtype: DType
+    output: int
+
+
+@dataclass(frozen=True)
+class Signature:
+    entry: Entry
+    function: str
+    state_type: str
+    state: list[Argument]
+    arguments: list[Argument]
+    results: list[Result]
+
+    def like(self, member: Argument) -> list[Argument]:
+        """The arrays of the state that a swap could put in this one's place."""
+        own = member.parameter
+        return [
+            other
+            for other in self.state
+            if (p := other.parameter).rank
+            and (p.dtype, p.shape, p.strides) == (own.dtype, own.shape, own.strides)
+            if other is not member
+        ]
+
+    def comment(self) -> Iterator[str]:
+        entry = self.entry
+        yield from comment_lines(entry.doc)
+        if entry.domain:
+            yield f"Frozen on the domain {entry.domain}."
+        elif entry.min_levels > 1:
+            yield f"Needs {entry.min_levels} levels."
+        for name, parameter, *_ in (*self.state, *self.arguments):
+            if parameter.rank is not None:
+                yield from comment_lines(f"  {name}: {', '.join(_facts(parameter))}")
+
+
+def _facts(field: Parameter) -> Iterator[str]:
+    yield ("unused", "read", "written", "read and written")[AccessKind(field.access)]
+    if field.shape:
+        yield f"shape {field.shape}, strides {field.strides}"
+    elif field.access:
+        yield f"dimensions [{', '.join([*field.axes, *map(str, field.data_dims)])}]"
+        yield f"halo {' '.join(str(field.boundary['IJK'.index(axis)]) for axis in field.axes) or 'none'}"
+    if field.origin:
+        yield f"origin {field.origin}"
+
+
+def find_signatures(bundle: str, entries: Sequence[Entry]) -> list[Signature]:
+    outer = [bundle, f"{bundle}_message"]
+    names = ForeignNames(outer)
+    functions = names.each(f"{bundle}_{entry.name}" for entry in entries)
+    signatures = []
+    for entry in entries:
+        function = functions[f"{bundle}_{entry.name}"]
+        state_type = names.fresh(f"{function}_state") if entry.state else ""
+        inner, outputs = ForeignNames([*outer, function, state_type]), entry.places()[-1]
+        own = inner.each(parameter.name for parameter in entry.parameters)
+        every = [
+            Argument(
+                own[p.name], p, word, inner.fresh(f"{own[p.name]}_lbound") if p.axes else "", outputs + n
+            )
+            for n, (p, word) in enumerate(zip(entry.parameters, entry.places(), strict=False))
+        ]
+        count = len(entry.state)
+        results = [
+            Result(inner.fresh("result"), DType[dtype.upper()], outputs + count + n)
+            for n, dtype in enumerate(entry.results)
+        ]
+        signatures.append(Signature(entry, function, state_type, every[:count], every[count:], results))
+    return signatures

@@ -1,0 +1,73 @@
+"""Users' names and words, made safe for C, C++ and Fortran, and tables as C++ initialisers."""
+
+import re
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+from stencilgen.codegen.names import identifier
+
+_LONGEST_NAME = 63
+_RESERVED = """
+domain origin lbounds stream status message state i complex imaginary noreturn int real transfer present merge
+c_bool c_int8_t c_int16_t c_int32_t c_int64_t c_float c_double c_ptr c_null_ptr null
+"""
+"""Our own arguments, what C's headers define, and what the Fortran wrappers call."""
+
+
+class ForeignNames:
+    """Identifiers that both C and Fortran take, and that differ even where case is ignored."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = {*_RESERVED.split(), *map(str.lower, taken)}
+
+    def fresh(self, like: str) -> str:
+        base = identifier(like)
+        base = "x" + base if base.lower().startswith(("sg_", "stencilgen_")) else base
+        name, count = base[:_LONGEST_NAME], 1
+        while name.lower() in self._taken:
+            count += 1
+            name = f"{base[: _LONGEST_NAME - 1 - len(str(count))].rstrip('_')}_{count}"
+        self._taken.add(name.lower())
+        return name
+
+    def each(self, names: Iterable[str]) -> dict[str, str]:
+        """Those that are right as they are come first, and so stay."""
+        order = sorted(names, key=lambda name: identifier(name)[:_LONGEST_NAME] != name)
+        return {name: self.fresh(name) for name in order}
+
+
+def comment_lines(text: str) -> list[str]:
+    """Nothing in them can end a comment, start one, or join two lines, even for a preprocessor."""
+    plain = re.sub(r"[^\n -\[\]-~]", "?", text)
+    plain = re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", plain)
+    return [part for line in plain.splitlines() for part in textwrap.wrap(line, 100)]
+
+
+class Raw(str):
+    """C++ of our own, where any other string is text."""
+
+
+def initialiser(value: Any) -> str:
+    if isinstance(value, Raw):
+        return value
+    if isinstance(value, str):
+        escaped = re.sub(
+            rb"[^\w .,:;'`()+=<>-]", lambda match: b"\\%03o" % match[0][0], value.encode(errors="replace")
+        )
+        return f'"{escaped.decode()}"'
+    if isinstance(value, tuple | list):
+        parts = [initialiser(item) for item in value]
+        is_long = sum(map(len, parts)) > 100 and any(isinstance(item, tuple | list) for item in value)
+        return (
+            "{\n" + textwrap.indent(",\n".join(parts), "  ") + "}" if is_long else f"{{{', '.join(parts)}}}"
+        )
+    if value is None:
+        return "nullptr"
+    return (
+        "INT64_MIN"
+        if value == -(2**63)
+        else str(value).lower()
+        if isinstance(value, bool)
+        else str(int(value))
+    )

@@ -1,0 +1,19 @@
+"""The `stencilgen` command."""
+
+import click
+
+from stencilgen.cli.cache import cache as cache_command
+from stencilgen.cli.compile import compile_command
+from stencilgen.cli.doctor import doctor as doctor_command
+from stencilgen.version import __version__
+
+
+@click.group()
+@click.version_option(__version__, prog_name="stencilgen")
+def main() -> None:
+    """A compiler for GTScript stencils."""
+
+
+main.add_command(cache_command)
+main.add_command(compile_command)
+main.add_command(doctor_command)
