@@ -157,7 +157,7 @@ class StencilBuild:
         in_place = [
             (list(fields).index(source), list(fields).index(target))
             for source, target in sorted(lowered.in_place)
-            if replace(fields[source], name=target) == fields[target]
+            if source in fields and replace(fields[source], name=target) == fields[target]
         ]
         code = self._gpu_code(built) if self._workshop.device is Device.GPU else self._cpu_code(built)
         return strides, in_place, not layout.is_huge, (*code, Raw(f"&{built.symbol}_cache"))
