@@ -20,7 +20,7 @@ FILL = """
 from stencilgen.gtscript import *
 
 @stencil
-def fill(q: Field[K, float], {}):
+def fill(q: Field[float], {}):
     with computation(PARALLEL), interval(...):
         q = {}
 """
@@ -90,7 +90,7 @@ def test_instructions_that_the_processor_lacks_are_named(tmp_path):
     #include "old.h"
     int main(void) {
       double data[4] = {0};
-      stencilgen_float64_field q = {data, {4}, {1}, {0}};
+      stencilgen_float64_field q = {data, {4, 1, 1}, {1, 4, 4}, {0}};
       const int first = old_fill(&q, NULL), second = old_fill(&q, NULL);
       puts(old_message());
       return !(first == STENCILGEN_WRONG_PROCESSOR && second == first && data[0] == 0);
@@ -148,7 +148,7 @@ def test_a_folder_with_other_files_is_not_replaced(copy, tmp_path):
 
 @needs("gcc", "pkg-config")
 def test_a_rebuilt_bundle_is_not_taken_for_the_old_one(tmp_path):
-    source, out, q = tmp_path / "model.py", tmp_path / "out", np.zeros(3)
+    source, out, q = tmp_path / "model.py", tmp_path / "out", np.zeros((3, 1, 1))
     source.write_text(FILL.format("", "1.0"))
     stencilgen.compile(source, out)
     old = stencilgen.load(out)
@@ -158,9 +158,9 @@ def test_a_rebuilt_bundle_is_not_taken_for_the_old_one(tmp_path):
     source.write_text(FILL.format("value: float", "value"))
     stencilgen.compile(source, out)
     stencilgen.load(out).fill(q, 2.0)
-    assert q.tolist() == [2.0] * 3
+    assert q.ravel().tolist() == [2.0] * 3
     old.fill(q)
-    assert q.tolist() == [1.0] * 3
+    assert q.ravel().tolist() == [1.0] * 3
     assert "undefined symbol" in run([program], tmp_path, 127)
 
 

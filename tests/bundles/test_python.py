@@ -116,9 +116,12 @@ def test_threads_share_a_stencil_at_many_sizes(bundle):
 def test_a_program_calls_a_bundled_stencil_in_python(bundle):
     def step(q, out):
         bundle.Smooth(q=q, out=out)
+        bundle.smooth(out, q, origin=ORIGIN)
+        bundle.smooth.run((6, 5, 4), {"q": ORIGIN, "out": ORIGIN}, q=q, out=out)
 
     q, out = fields()
-    expected, program = smoothed(q, out), stencilgen.program(step)
+    first, program = smoothed(q, out), stencilgen.program(step)
+    expected = smoothed(smoothed(first, q), first)
     program(q, out)
     np.testing.assert_array_equal(out, expected)
     assert "comes from a bundle" in program.report()
