@@ -7,11 +7,18 @@ venv=${CI_VENV:-$PWD/.venv/ci}
 [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
 export PATH=$venv/bin:$PATH
 
+# Each argument names both a command and its Debian package.
+need() {
+    local missing=() as_root= each
+    for each in "$@"; do
+        command -v "$each" >/dev/null || missing+=("$each")
+    done
+    [ ${#missing[@]} != 0 ] || return 0
+    [ "$(id -u)" = 0 ] || as_root=sudo
+    $as_root apt-get update -q
+    $as_root apt-get install -qy --no-install-recommends "${missing[@]}"
+}
+
 need_compiler() {
-    if [ -z "${CXX:-}" ] && ! command -v g++ >/dev/null && ! command -v clang++ >/dev/null; then
-        local as_root=
-        [ "$(id -u)" = 0 ] || as_root=sudo
-        $as_root apt-get update -q
-        $as_root apt-get install -qy g++
-    fi
+    [ -n "${CXX:-}" ] || command -v clang++ >/dev/null || need g++
 }

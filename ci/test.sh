@@ -2,6 +2,6 @@
 # The README's test command. Arguments go to pytest.
 source "$(dirname "$0")/env.sh"
 
-need_compiler
+need g++ gcc gfortran cmake make pkg-config
 pip install -q ".[test]"
-pytest -n auto "$@"
+STENCILGEN_CI=1 pytest -n auto "$@"
