@@ -100,16 +100,21 @@ def export_tuning(file: str | os.PathLike[str]) -> int:
 
 def import_tuning(file: str | os.PathLike[str]) -> int:
     """Adds the records in an exported file to the cache, and returns their number."""
-    try:
-        records = _versioned(json.loads(Path(file).read_bytes()))["records"]
-        parsed = [_parse(record) for record in records]
-    except _DAMAGE as problem:
-        raise ArgumentError(f"cannot import tuning records from {file}: {_reason(problem)}") from None
+    records, parsed = read_exported(file)
     folder = folder_of({})
     for record, (key, _) in zip(records, parsed, strict=True):
         _write(folder / key.file, record, is_private=True)
     _adopt({(folder, key): choices for key, choices in parsed})
     return len(records)
+
+
+def read_exported(file: str | os.PathLike[str]) -> tuple[list[Any], list[tuple[Key, Choices | PlanChoices]]]:
+    """Its records as they are stored, and parsed."""
+    try:
+        records = _versioned(json.loads(Path(file).read_bytes()))["records"]
+        return records, [_parse(record) for record in records]
+    except _DAMAGE as problem:
+        raise ArgumentError(f"cannot import tuning records from {file}: {_reason(problem)}") from None
 
 
 def _adopt(found: Mapping[tuple[Path, Key], Any]) -> None:
