@@ -31,11 +31,14 @@ def recipe_key(recipe: Recipe, device: Device) -> records.Key:
 
 def plan_key(program: Program) -> records.Key:
     runs = [step for step in steps(program.body) if isinstance(step, Run)]
-    calls = [(run.routine.key, [operand.view.slot for operand in run.operands]) for run in runs]
+    # In the order of use, since a bundle's capture meets the arrays in another order than a call's.
+    slots = list(dict.fromkeys(operand.view.slot for run in runs for operand in run.operands))
+    calls = [(run.routine.key, [slots.index(operand.view.slot) for operand in run.operands]) for run in runs]
     loops = [
         sum(isinstance(s, Run) for s in steps(x.body)) for x in steps(program.body) if isinstance(x, Repeat)
     ]
-    orders = [sorted(range(len(b.strides)), key=lambda n: abs(b.strides[n])) for b in program.buffers]
+    buffers = (program.buffers[slot] for slot in slots)
+    orders = [sorted(range(len(b.strides)), key=lambda n: abs(b.strides[n])) for b in buffers]
     largest = [max(sizes) for sizes in zip((1, 1, 1), *(run.domain for run in runs), strict=True)]
     return records.make_key("plan", [calls, loops, orders], largest, program.device)
 
