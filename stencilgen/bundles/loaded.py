@@ -11,7 +11,7 @@ import numpy as np
 
 from stencilgen.analysis.boxes import share_memory
 from stencilgen.backends import find_backend
-from stencilgen.bundles.manifest import HAS_DOMAIN, Entry, Parameter, Status, as_word, from_word
+from stencilgen.bundles.manifest import HAS_DOMAIN, Entry, Manifest, Parameter, Status, as_word, from_word
 from stencilgen.capture.values import Unsupported
 from stencilgen.errors import ArgumentError, ArgumentTypeError, BuildError, CaptureError, DeviceError
 from stencilgen.frontend.stencils import Parsed
@@ -43,8 +43,9 @@ _PYTHON_TYPES = (DType.BOOL, DType.INT64, DType.FLOAT64)
 
 
 class Library:
-    def __init__(self, handle: ctypes.CDLL, name: str, helper: ctypes.PyDLL | None) -> None:
-        self.helper, self._handle, self._message = helper, handle, handle[f"{name}_message"]
+    def __init__(self, handle: ctypes.CDLL, manifest: Manifest, helper: ctypes.PyDLL | None) -> None:
+        self.helper, self._handle, self._message = helper, handle, handle[f"{manifest.name}_message"]
+        self._errors = _ERRORS | ({Status.OUT_OF_MEMORY: DeviceError} if manifest.device == "gpu" else {})
         self._message.restype = ctypes.c_char_p
 
     def function(self, entry: Entry) -> Any:
@@ -54,7 +55,7 @@ class Library:
 
     def check(self, status: int) -> None:
         if status:
-            raise _ERRORS[status](self._message().decode(errors="replace"))
+            raise self._errors[status](self._message().decode(errors="replace"))
 
 
 def _array_words(array: Any, origin: Sequence[int] = ()) -> list[int]:

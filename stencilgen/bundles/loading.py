@@ -36,7 +36,7 @@ def load(folder: str | os.PathLike[str]) -> Bundle:
     if manifest.system != processors.system():
         raise BuildError(f"the bundle in {path} is for {manifest.system}, and this is {processors.system()}")
     handle = _open(ctypes.CDLL, path, manifest, library_file(manifest.name))
-    library = Library(handle, manifest.name, _helper(path, manifest))
+    library = Library(handle, manifest, _helper(path, manifest))
     library.check(handle[f"sg_{manifest.name}_check"]())
     pause_at_fork(handle)
     bundle = Bundle()

@@ -1,4 +1,3 @@
-import functools
 import os
 import shutil
 import subprocess
@@ -17,7 +16,7 @@ C = ["gcc", "-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 FORTRAN = ["gfortran", "-std=f2008", "-O2", "-Wall", "-Wextra", "-Werror", "-Wno-compare-reals", "-cpp"]
 
 if processors.system() != processors.SYSTEM:
-    collect_ignore_glob = ["test_*.py"]
+    collect_ignore_glob = ["test_*.py", "gpu"]
 
 
 def needs(*programs):
@@ -26,21 +25,23 @@ def needs(*programs):
     return pytest.mark.skipif(is_missing, reason=f"needs {', '.join(programs)}")
 
 
-@functools.cache
-def _once(name, source, **options):
+def once(name, fill):
+    """A folder that all of pytest's workers share. It is moved after `fill` has made it."""
     folder = Path(os.environ["STENCILGEN_CACHE"], ".bundles", name)
     folder.parent.mkdir(exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
-            stencilgen.compile(source, folder.with_suffix(".first"), name=name, **options)
-            folder.with_suffix(".first").rename(folder)  # so every test has a bundle that has been moved
+            fill(folder.with_suffix(".first"))
+            folder.with_suffix(".first").rename(folder)
     return folder
 
 
 @pytest.fixture(scope="session")
 def built():
-    """`built(name, source, **options)` is a bundle's folder, which all of pytest's workers share."""
-    return _once
+    """`built(name, source, **options)` is a bundle's folder."""
+    return lambda name, source, **options: once(
+        name, lambda out: stencilgen.compile(source, out, name=name, **options)
+    )
 
 
 @pytest.fixture(scope="session")

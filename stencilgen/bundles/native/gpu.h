@@ -13,12 +13,19 @@ namespace {
   X(cuCtxGetCurrent, void**) X(cuCtxSetCurrent, void*) X(cuCtxGetDevice, int*)         \
   X(cuCtxGetId, void*, unsigned long long*) X(cuPointerGetAttribute, void*, int, int64_t) \
   X(cuModuleLoadData, void**, const void*) X(cuModuleGetFunction, void**, void*, const char*) \
-  X(cuFuncSetAttribute, void*, int, int) X(cuMemAllocAsync, int64_t*, size_t, void*)   \
+  X(cuFuncSetAttribute, void*, int, int) X(cuMemPoolCreate, void**, const PoolProperties*) \
+  X(cuMemPoolSetAttribute, void*, int, void*) X(cuMemAllocFromPoolAsync, int64_t*, size_t, void*, void*) \
   X(cuMemFreeAsync, int64_t, void*) X(cuMemcpyDtoDAsync_v2, int64_t, int64_t, size_t, void*) \
   X(cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**)
 constexpr int capability_major = 75, capability_minor = 76, pointer_is_managed = 8, pointer_device = 9;
-constexpr int most_dynamic_shared_bytes = 8, no_device_memory = 2;
+constexpr int most_dynamic_shared_bytes = 8, pool_release_threshold = 4, pinned_allocation = 1, on_device = 1;
+constexpr int invalid_value = 1, no_device_memory = 2, invalid_context = 201;
 constexpr int64_t default_shared_bytes = 48 * 1024;
+
+struct PoolProperties {
+  int allocation, handles, location, gpu;
+  int64_t zeros[9];
+};
 
 struct Driver {
 #define SG_DECLARE(name, ...) int (*name)(__VA_ARGS__);
@@ -48,18 +55,35 @@ const Driver& driver() {
   return opened;
 }
 
-// A module in one context. Contexts' ids are never used again, unlike their addresses.
-struct Loaded {
-  unsigned long long context;
-  void* function;
-  int64_t shared_bytes;
-  Loaded* next;
+// A value for each context, which starts as zeros. Contexts' ids are never used again, unlike their addresses.
+template <class T> struct PerContext {
+  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  struct Node {
+    unsigned long long id;
+    T value;
+    Node* next;
+  }* first = nullptr;
+
+  // The caller holds the mutex.
+  T& of(void* context) {
+    unsigned long long id;
+    driver().check(driver().cuCtxGetId(context, &id), "finding the current GPU");
+    for (Node* node = first; node; node = node->next)
+      if (node->id == id) return node->value;
+    Node* node = static_cast<Node*>(malloc(sizeof(Node)));
+    if (!node) fail(out_of_memory, "no memory to start using a GPU");
+    *node = {id, {}, first};
+    return (first = node)->value;
+  }
 };
 
-struct Cache {
-  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-  Loaded* loaded = nullptr;
+struct Loaded {
+  void* function;
+  int64_t shared_bytes;
 };
+
+using Cache = PerContext<Loaded>;
+PerContext<void*> pools;
 
 // Bytes for each block, as in toolchain/program.py. An extent is a number, and whether the domain's size is added.
 struct Scratch {
@@ -88,7 +112,9 @@ class Device {
     const Driver& cuda = driver();
     int owner = -1, own = -1;
     unsigned is_managed = 0;
-    if (cuda.cuPointerGetAttribute(&owner, pointer_device, array.address) || owner < 0)
+    const int error = cuda.cuPointerGetAttribute(&owner, pointer_device, array.address);
+    if (error != invalid_value && error != invalid_context) cuda.check(error, "finding an array's GPU");
+    if (error || owner < 0)
       fail(bad_argument, "Field '%s' is not in GPU memory, but the stencil runs on the GPU", name);
     if (!context) enter(owner);
     cuda.check(cuda.cuDeviceGet(&own, owner), "finding an array's GPU");
@@ -98,7 +124,7 @@ class Device {
 
   int64_t allocate(int64_t bytes) {
     int64_t memory = 0;
-    driver().check(driver().cuMemAllocAsync(&memory, bytes, stream), "allocating scratch");
+    driver().check(driver().cuMemAllocFromPoolAsync(&memory, bytes, pool(), stream), "allocating scratch");
     return memory;
   }
 
@@ -150,15 +176,27 @@ class Device {
     cuda.check(cuda.cuCtxGetDevice(&gpu), action);
   }
 
+  // Our own, since the default pool gives its memory back whenever the host waits for the GPU.
+  void* pool() {
+    const Lock lock(pools.mutex);
+    void*& kept = pools.of(context);
+    if (!kept) {
+      const PoolProperties properties = {pinned_allocation, 0, on_device, gpu, {}};
+      uint64_t all = UINT64_MAX;
+      void* made;
+      driver().check(driver().cuMemPoolCreate(&made, &properties), "allocating scratch");
+      driver().check(driver().cuMemPoolSetAttribute(made, pool_release_threshold, &all), "allocating scratch");
+      kept = made;
+    }
+    return kept;
+  }
+
   void* prepare(const Code& code, int64_t shared_bytes) {
     const Driver& cuda = driver();
     const char* action = "loading a kernel";
-    unsigned long long id;
-    cuda.check(cuda.cuCtxGetId(context, &id), action);
     const Lock lock(code.cache->mutex);
-    Loaded* loaded = code.cache->loaded;
-    while (loaded && loaded->context != id) loaded = loaded->next;
-    if (!loaded) {
+    Loaded& loaded = code.cache->of(context);
+    if (!loaded.function) {
       int major, minor;
       void *module, *function;
       cuda.check(cuda.cuDeviceGetAttribute(&major, capability_major, gpu), action);
@@ -168,15 +206,13 @@ class Device {
              code.architecture, major, minor, major, minor);
       cuda.check(cuda.cuModuleLoadData(&module, code.image), action);
       cuda.check(cuda.cuModuleGetFunction(&function, module, code.function), action);
-      if (!(loaded = static_cast<Loaded*>(malloc(sizeof(Loaded))))) fail(out_of_memory, "no memory to load a kernel");
-      *loaded = {id, function, default_shared_bytes, code.cache->loaded};
-      code.cache->loaded = loaded;
+      loaded = {function, default_shared_bytes};
     }
-    if (shared_bytes > loaded->shared_bytes) {
-      cuda.check(cuda.cuFuncSetAttribute(loaded->function, most_dynamic_shared_bytes, shared_bytes), "asking for shared memory");
-      loaded->shared_bytes = shared_bytes;
+    if (shared_bytes > loaded.shared_bytes) {
+      cuda.check(cuda.cuFuncSetAttribute(loaded.function, most_dynamic_shared_bytes, shared_bytes), "asking for shared memory");
+      loaded.shared_bytes = shared_bytes;
     }
-    return loaded->function;
+    return loaded.function;
   }
 
   void *const stream, *context = nullptr;

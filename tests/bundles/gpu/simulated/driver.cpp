@@ -1,0 +1,199 @@
+// Stands in for libcuda.so.1, with the declarations of cuda.h. It runs a kernel's own source on the CPU,
+// and refuses what a GPU with sm_90 would, as well as a launch that writes just beyond its memory.
+#include <cuda.h>
+#include <math.h>
+#include <stdint.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <functional>
+#include <iterator>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace {
+
+constexpr size_t guard = 256, most_shared_bytes = 227 * 1024;
+constexpr uint8_t unset = 0xff;  // as a number, NaN
+
+struct Kernel {
+  const char *cubin, *name;
+  std::function<void(void**)> run;
+  size_t granted = 48 * 1024;
+};
+
+template <class... A, size_t... N> void call(void (*kernel)(A...), void** values, std::index_sequence<N...>) {
+  kernel(*static_cast<A*>(values[N])...);
+}
+
+template <class... A> std::function<void(void**)> launcher(void (*kernel)(A...)) {
+  return [kernel](void** values) { call(kernel, values, std::index_sequence_for<A...>()); };
+}
+
+// A block's threads take turns, from one barrier to the next.
+struct Thread {
+  ucontext_t context;
+  bool is_done;
+  char stack[1 << 16];
+} threads[1024];
+ucontext_t scheduler;
+std::function<void()> body;
+struct { unsigned x; } threadIdx, blockIdx, gridDim;
+alignas(16) uint8_t __dace_dynsmem_extern[most_shared_bytes + guard];
+
+void __syncthreads() { swapcontext(&threads[threadIdx.x].context, &scheduler); }
+
+void run_block(unsigned count) {
+  for (Thread* each = threads; each < threads + count; ++each) {
+    getcontext(&each->context);
+    each->is_done = false, each->context.uc_link = &scheduler;
+    each->context.uc_stack.ss_sp = each->stack, each->context.uc_stack.ss_size = sizeof each->stack;
+    makecontext(&each->context, [] { body(), threads[threadIdx.x].is_done = true; }, 0);
+  }
+  while (!std::all_of(threads, threads + count, [](const Thread& each) { return each.is_done; }))
+    for (threadIdx.x = 0; threadIdx.x < count; ++threadIdx.x)
+      if (!threads[threadIdx.x].is_done) swapcontext(&scheduler, &threads[threadIdx.x].context);
+}
+
+template <class A, class B> constexpr int64_t Min(A a, B b) { return b < a ? b : a; }
+template <class A, class B> constexpr int64_t Max(A a, B b) { return b > a ? b : a; }
+namespace dace { using bool_ = bool; }
+
+}  // namespace
+
+#define __device__
+#define __global__ static
+#define __launch_bounds__(...)
+#define __fma_rn fma
+#define __dmul_rn(a, b) ((a) * (b))
+#include "stencilgen/scalar.h"
+#define asm
+#define volatile(...)
+#include "stencilgen/gpu.h"
+#include "kernels.h"  // which the test writes: the sources, and `Kernel kernels[]`
+
+namespace {
+
+std::map<CUdeviceptr, size_t> blocks;
+std::set<CUdeviceptr> pooled;
+std::set<CUstream> busy;
+thread_local CUcontext current;
+char identities[64], *next_stream = identities + 2;
+const auto primary = CUcontext(identities);
+const auto only_pool = CUmemoryPool(identities + 1);
+
+CUresult require(bool holds, CUresult error = CUDA_ERROR_INVALID_VALUE) { return holds ? CUDA_SUCCESS : error; }
+int setting(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
+
+bool is_allocated(CUdeviceptr start, size_t bytes) {
+  auto after = blocks.upper_bound(start);
+  return after != blocks.begin() && (--after, start + bytes <= after->first + after->second);
+}
+
+bool is_intact(const void* start) {
+  return std::count((const uint8_t*)start, (const uint8_t*)start + guard, unset) == guard;
+}
+
+// Work on two streams at once would be a race in these tests.
+CUresult queue(CUstream stream) {
+  busy.insert(stream);
+  return current ? require(busy.size() == 1, CUDA_ERROR_ILLEGAL_STATE) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+}  // namespace
+
+CUresult cuInit(unsigned) { return require(setting("SIMULATED_GPUS", 1), CUDA_ERROR_NO_DEVICE); }
+CUresult cuGetErrorString(CUresult error, const char** text) {
+  static std::string kept;
+  return *text = (kept = "error " + std::to_string(error)).c_str(), CUDA_SUCCESS;
+}
+CUresult cuDeviceGet(CUdevice* gpu, int ordinal) { return *gpu = 0, require(ordinal == 0); }
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+  const bool is_major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+  *value = is_major ? setting("SIMULATED_MAJOR", 9) : 0;
+  return require(is_major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return *context = primary, CUDA_SUCCESS; }
+CUresult cuCtxGetCurrent(CUcontext* context) { return *context = current, CUDA_SUCCESS; }
+CUresult cuCtxSetCurrent(CUcontext context) { return require((current = context) == primary); }
+CUresult cuCtxGetDevice(CUdevice* gpu) { return *gpu = 0, require(current, CUDA_ERROR_INVALID_CONTEXT); }
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) { return *id = 1, require(context == primary); }
+CUresult cuStreamCreate(CUstream* stream, unsigned) { return *stream = CUstream(next_stream++), CUDA_SUCCESS; }
+CUresult cuStreamSynchronize(CUstream stream) { return busy.erase(stream), require(pooled.empty()); }
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  *static_cast<int*>(value) = 0;
+  return require(attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL && is_allocated(address, 1));
+}
+
+CUresult cuMemAlloc(CUdeviceptr* memory, size_t bytes) {
+  blocks[*memory = CUdeviceptr(memset(malloc(bytes + guard), unset, bytes + guard))] = bytes;
+  return require(current, CUDA_ERROR_INVALID_CONTEXT);
+}
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* given) {
+  CUmemPoolProps wanted = {};
+  wanted.allocType = CU_MEM_ALLOCATION_TYPE_PINNED, wanted.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  return *pool = only_pool, require(!memcmp(given, &wanted, sizeof wanted));
+}
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void*) {
+  return require(pool == only_pool && attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+}
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* memory, size_t bytes, CUmemoryPool pool, CUstream stream) {
+  if (!setting("SIMULATED_MEMORY", 1)) return CUDA_ERROR_OUT_OF_MEMORY;
+  cuMemAlloc(memory, bytes), pooled.insert(*memory);
+  return pool == only_pool ? queue(stream) : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuMemFreeAsync(CUdeviceptr memory, CUstream stream) {
+  if (!pooled.erase(memory) || queue(stream)) abort();
+  return blocks.erase(memory), free((void*)memory), CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
+  return memcpy((void*)to, from, bytes), require(is_allocated(to, bytes));
+}
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
+  return memcpy(to, (void*)from, bytes), require(busy.empty(), CUDA_ERROR_NOT_READY);
+}
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  if (!is_allocated(to, bytes) || !is_allocated(from, bytes)) return CUDA_ERROR_INVALID_VALUE;
+  return memcpy((void*)to, (void*)from, bytes), queue(stream);
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  for (Kernel& kernel : kernels) {
+    std::ifstream file(kernel.cubin, std::ios::binary);
+    if (std::equal(std::istreambuf_iterator<char>(file), {}, static_cast<const char*>(image)))
+      return *module = CUmodule(&kernel), require(current, CUDA_ERROR_INVALID_CONTEXT);
+  }
+  return CUDA_ERROR_INVALID_IMAGE;
+}
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  return *function = CUfunction(module), require(!strcmp(name, ((Kernel*)module)->name), CUDA_ERROR_NOT_FOUND);
+}
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int bytes) {
+  ((Kernel*)function)->granted = bytes;
+  return require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && bytes <= most_shared_bytes);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** values,
+                        void** extra) {
+  const Kernel& kernel = *(Kernel*)function;
+  if (!grid_x || grid_y * grid_z * block_y * block_z != 1 || block_x > 1024 || shared_bytes > kernel.granted || extra)
+    return CUDA_ERROR_INVALID_VALUE;
+  body = [&] { kernel.run(values); };
+  for (gridDim.x = grid_x, blockIdx.x = 0; blockIdx.x < grid_x; ++blockIdx.x) {
+    memset(__dace_dynsmem_extern, unset, shared_bytes + guard);
+    run_block(block_x);
+    if (!is_intact(__dace_dynsmem_extern + shared_bytes)) return CUDA_ERROR_ILLEGAL_ADDRESS;
+  }
+  for (const auto& [start, bytes] : blocks)
+    if (!is_intact((void*)(start + bytes))) return CUDA_ERROR_ILLEGAL_ADDRESS;
+  return queue(stream);
+}
