@@ -27,9 +27,10 @@ from stencilgen.bundles.manifest import (
 )
 from stencilgen.bundles.packaging import package_files
 from stencilgen.bundles.plans import ProgramBuild, ProgramExport
-from stencilgen.bundles.signatures import find_signatures
+from stencilgen.bundles.signatures import find_signatures, function_names
 from stencilgen.bundles.stencils import StencilBuild, StencilExport
 from stencilgen.bundles.text import ForeignNames
+from stencilgen.bundles.tuned import Tuned
 from stencilgen.errors import ArgumentError, BuildError, shown
 from stencilgen.modes import Device
 from stencilgen.toolchain.compiler import require_compiler
@@ -57,6 +58,7 @@ def compile(
     domain: Any = None,
     layouts: Sequence[str] = (),
     target: str = "native",
+    tuning: str | os.PathLike[str] | None = None,
     save_sdfg: bool = False,
     jobs: int | None = None,
     progress: Callable[[str], object] | None = None,
@@ -79,11 +81,13 @@ def compile(
         name = _bundle_name(name, module or folder.name)
         chosen = select(namespace, only, is_module=module is not None)
         exports = Overrides(backend, externals or {}, origin, domain).apply(chosen)
+        function_names(name, chosen)  # so that a clash is refused before the work
         device = _device(exports, backend)
         features = processors.needed_features(compiler, target) if device is Device.CPU else []
         target = target if device is Device.CPU else str(processors.gpu_architecture(target))
+        tuned = Tuned(tuning, device, target)
         with _drafted(folder) as draft, ThreadPoolExecutor(jobs or core_count()) as pool:
-            workshop = Workshop(draft, compiler, device, target, save_sdfg, pool)
+            workshop = Workshop(draft, compiler, device, target, tuned, save_sdfg, pool)
             try:
                 entries, tables = _build_parts(name, exports, layouts, workshop, progress or (lambda _: None))
             finally:
@@ -123,6 +127,7 @@ def _build_parts(
         else StencilBuild(each, layouts, workshop)
         for each in exports
     ]
+    workshop.tuned.check_used()
     if any(isinstance(each, ProgramExport) for each in exports):
         workshop.jobs[workshop.pool.submit(library.build_plan_machine, workshop)] = "the replay of plans"
     if workshop.device is Device.CPU:

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from stencilgen import pipeline
+from stencilgen.bundles.tuned import Tuned
 from stencilgen.codegen.names import identifier
 from stencilgen.errors import BuildError
 from stencilgen.modes import Device
+from stencilgen.schedule import choices
 from stencilgen.schedule.lowered import Lowered
 from stencilgen.span import Span
 from stencilgen.toolchain.compiler import Compiler
@@ -36,17 +38,24 @@ class Workshop:
     compiler: Compiler
     device: Device
     target: str
+    tuned: Tuned
     saves_graphs: bool
     pool: ThreadPoolExecutor
     jobs: dict[Future[Any], str] = field(default_factory=dict)
 
     def add_kernel(
-        self, name: str, span: Span | None, lowered: Lowered, graph: Callable[[], Any], is_lent: bool = False
+        self,
+        name: str,
+        details: str,
+        span: Span | None,
+        lowered: Lowered,
+        graph: Callable[[], Any],
+        is_lent: bool = False,
     ) -> Future[Built]:
-        """If `is_lent`, a plan gives the kernel its scratch."""
+        """`details` are for the progress report. If `is_lent`, a plan gives the kernel its scratch."""
         stem = f"{identifier(name)[:60].rstrip('_')}_{len(self.jobs)}"
         job = self.pool.submit(self._build, stem, name, span, lowered, graph, is_lent)
-        self.jobs[job] = f"{name} ({''.join('IJK'[axis] for axis in lowered.target.order)})"
+        self.jobs[job] = f"{name} ({details}{', tuned' * (lowered.target.choices != choices.DEFAULTS)})"
         return job
 
     def _build(

@@ -78,16 +78,18 @@ class ProgramBuild:
         if Device.GPU in (program.device, workshop.device):
             hint = "Export its stencils, and call them in turn."
             raise CaptureError("a GPU bundle cannot hold a program", program.span, hint)
-        self._plan = pipeline.plan_program(program)
+        self._plan = pipeline.plan_program(program, workshop.tuned.plan_choices(program))
         self._needed = set(self._plan.slots())
         self._written = {part.slot for step in steps(program.body) for part in effects(step).writes}
         self._written |= swapped_slots(program.body).keys()
         self._values, self.entry = self._describe(export)
         self._jobs = {}
         for recipe in self._plan.recipes():
-            lowered = pipeline.lower_recipe(recipe, Device.CPU)
+            lowered = pipeline.lower_recipe(recipe, Device.CPU, 0, workshop.tuned.kernel_choices(recipe))
             graph = functools.partial(pipeline.recipe_graph, recipe, lowered)
-            self._jobs[recipe] = workshop.add_kernel(recipe.name, program.span, lowered, graph, is_lent=True)
+            self._jobs[recipe] = workshop.add_kernel(
+                recipe.name, f"in {export.name}", program.span, lowered, graph, is_lent=True
+            )
 
     def _describe(self, export: ProgramExport) -> tuple[list[Value], Entry]:
         """The state comes first. Returns what stands for each parameter too."""

@@ -1,11 +1,12 @@
 """An entry as C and Fortran see it. Both use the same names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from stencilgen.bundles.manifest import Entry, Parameter
 from stencilgen.bundles.text import ForeignNames, comment_lines
+from stencilgen.errors import ArgumentError
 from stencilgen.info import AccessKind
 from stencilgen.ir.types import DType
 
@@ -69,13 +70,22 @@ def _facts(field: Parameter) -> Iterator[str]:
         yield f"origin {field.origin}"
 
 
+def function_names(bundle: str, entries: Iterable[str]) -> dict[str, str]:
+    """Two that Fortran cannot tell apart are refused, since a call of one could run the other."""
+    functions, owners = {}, {f"{bundle}_message".lower(): "the function that gives an error's message"}
+    for name in entries:
+        functions[name] = function = ForeignNames().fresh(f"{bundle}_{name}")
+        if (owner := owners.setdefault(function.lower(), f"`{name}`")) != f"`{name}`":
+            hint = f"Rename one, as in `--only other_name={name}`."
+            raise ArgumentError(f"`{name}` and {owner} would both be `{function}` in Fortran", hint=hint)
+    return functions
+
+
 def find_signatures(bundle: str, entries: Sequence[Entry]) -> list[Signature]:
-    outer = [bundle, f"{bundle}_message"]
-    names = ForeignNames(outer)
-    functions = names.each(f"{bundle}_{entry.name}" for entry in entries)
-    signatures = []
+    outer, functions = [bundle, f"{bundle}_message"], function_names(bundle, (each.name for each in entries))
+    names, signatures = ForeignNames([*outer, *functions.values()]), []
     for entry in entries:
-        function = functions[f"{bundle}_{entry.name}"]
+        function = functions[entry.name]
         state_type = names.fresh(f"{function}_state") if entry.state else ""
         inner, outputs = ForeignNames([*outer, function, state_type]), entry.places()[-1]
         own = inner.each(parameter.name for parameter in entry.parameters)

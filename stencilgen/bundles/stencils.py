@@ -5,8 +5,9 @@ import inspect
 import itertools
 import json
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from stencilgen.bundles.kernels import Built, Workshop
 from stencilgen.bundles.manifest import MOST_DIMENSIONS, Entry, Parameter
 from stencilgen.bundles.processors import shared_bytes
 from stencilgen.bundles.text import Raw, initialiser
+from stencilgen.bundles.tuned import Schedule
 from stencilgen.codegen import symbols
 from stencilgen.errors import ArgumentError, BuildError
 from stencilgen.ir.nodes import Field, K
@@ -26,8 +28,12 @@ from stencilgen.modes import Device
 from stencilgen.pipeline import Placement
 from stencilgen.runtime.arguments import check_levels
 from stencilgen.runtime.layout import Layout
+from stencilgen.schedule.choices import Choices
 from stencilgen.schedule.lowered import Lowered
 from stencilgen.stencil import StencilObject
+
+_MOST_KERNELS = 63
+"""A class of domains has a bit for each."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,13 @@ class StencilExport:
     placement: Placement | None
 
 
+class _Kernel(NamedTuple):
+    layout: Layout
+    schedule: Schedule
+    lowered: Lowered
+    job: Future[Built]
+
+
 class StencilBuild:
     """Starts the kernels: one for each order of axes, with its unit strides, and one for any strides."""
 
@@ -46,14 +59,25 @@ class StencilBuild:
         self._names = symbols.graph_names(self._interface.stencil)
         self.entry = _entry(export)
         self._places = dict(zip((p.name for p in self.entry.parameters), self.entry.places(), strict=False))
-        placement, span = export.placement, self._interface.stencil.span
-        self._kernels = []
-        for layout in () if placement and not all(placement.domain) else self._layouts(orders):
-            for lowered in self._lower(layout):
-                graph = functools.partial(pipeline.to_runtime_sdfg, lowered, layout, placement)
-                self._kernels.append(
-                    (layout, lowered, workshop.add_kernel(export.name, span, lowered, graph))
-                )
+        is_empty = export.placement and not all(export.placement.domain)
+        layouts = [] if is_empty else self._layouts(orders)
+        self._kernels = [kernel for layout in layouts for kernel in self._start(layout)]
+        if len(self._kernels) > _MOST_KERNELS:
+            message = f"`{export.name}` would have more than {_MOST_KERNELS} kernels"
+            raise ArgumentError(message, hint="Give fewer layouts, or tuning records for fewer sizes.")
+
+    def _start(self, layout: Layout) -> Iterator[_Kernel]:
+        export, workshop, span = self._export, self._workshop, self._interface.stencil.span
+        schedules, details = [Schedule()], "any strides"
+        if layout.strides:
+            domain = export.placement.domain if export.placement else None
+            schedules = workshop.tuned.schedules(export.stencil._routine, layout.order, domain)
+            details = "".join("IJK"[axis] for axis in layout.order)
+        for schedule in schedules:
+            for lowered in self._lower(layout, schedule.choices):
+                graph = functools.partial(pipeline.to_runtime_sdfg, lowered, layout, export.placement)
+                job = workshop.add_kernel(export.name, details, span, lowered, graph)
+                yield _Kernel(layout, schedule, lowered, job)
 
     def _layouts(self, orders: Sequence[str]) -> list[Layout]:
         """A call takes the first that its arrays have."""
@@ -74,11 +98,11 @@ class StencilBuild:
             if not any((a.strides, a.is_huge) == (layout.strides, layout.is_huge) for a in layouts[:n])
         ]
 
-    def _lower(self, layout: Layout) -> Iterator[Lowered]:
+    def _lower(self, layout: Layout, chosen: Choices | None) -> Iterator[Lowered]:
         """On a GPU, columns that are too tall for shared memory need a second kernel."""
         export, stencil = self._export, self._interface.stencil
         domain = export.placement.domain if export.placement else ANY_DOMAIN
-        target = pipeline.make_target(export.backend.device, layout.order, self.entry.strict, domain)
+        target = pipeline.make_target(export.backend.device, layout.order, self.entry.strict, domain, chosen)
         target = replace(target, is_huge=layout.is_huge)
         if target.device is Device.GPU and layout.strides:
             on_chip = replace(target, cache_bytes=shared_bytes(int(self._workshop.target)))
@@ -104,11 +128,8 @@ class StencilBuild:
             found = domains.classify(self._analyse)
         else:
             found = [(placement.domain, self._analyse(placement.domain))] if self._kernels else []
-        built = [job.result() for _, _, job in self._kernels]
-        kernels = [
-            self._kernel(layout, lowered, each)
-            for (layout, lowered, _), each in zip(self._kernels, built, strict=True)
-        ]
+        built = [each.job.result() for each in self._kernels]
+        kernels = [self._kernel(each.layout, each.lowered, each.job.result()) for each in self._kernels]
         table = (
             *(self.entry.words, self.entry.min_levels, placement.domain if placement else ()),
             *(fields, [(limits, *facts) for limits, facts in found], kernels),
@@ -125,9 +146,10 @@ class StencilBuild:
             return refusal.message, 0, ()
         footprint, is_open = interface.footprint(domain), not self._export.placement
         fitting = (
-            domain[K] <= lowered.most_levels
+            schedule.serves(domain)
+            and domain[K] <= lowered.most_levels
             and (not (is_open and interface.has_regions) or lowered.fits(domain))
-            for _, lowered, _ in self._kernels
+            for _, schedule, lowered, _ in self._kernels
         )
         uses = [
             (_window(footprint.touched(name)), _window(footprint.writes.get(name)), name in footprint.clamped)

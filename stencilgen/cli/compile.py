@@ -65,6 +65,9 @@ def _externals(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) ->
     help="An order of axes to be fast on: KJI is Fortran's, and IJK is C's. By default both. Repeatable.",
 )
 @click.option("--target", default="native", help="A processor, such as x86-64-v3, or a GPU, such as sm_90.")
+@click.option(
+    "--tuning", type=click.Path(), metavar="FILE", help="Tuning records, as `export_tuning` writes them."
+)
 @click.option("--save-sdfg", is_flag=True, help="Keeps each kernel's graph in the bundle.")
 @click.option("--jobs", type=click.IntRange(1), help="Kernels to compile at once. By default, one a core.")
 @click.option("--quiet", is_flag=True, help="Prints no progress.")

@@ -43,4 +43,4 @@ def pair(q: Field[float], first: Field[float], second: Field[float]):
         second = first + 1.0
 
 
-Smooth = smooth.freeze(origin={"q": (1, 1, 0), "out": (1, 1, 0)}, domain=(6, 5, 4))
+frozen = smooth.freeze(origin={"q": (1, 1, 0), "out": (1, 1, 0)}, domain=(6, 5, 4))

@@ -53,7 +53,7 @@ int main(void) {
   say(kernels_smooth(NULL, &out, 0.5, NULL, domain));
   say(kernels_smooth(&q, &out, 0.5, NULL, wide));
   say(kernels_smooth(&q, &out, 0.5, NULL, negative));
-  say(kernels_Smooth_2(&q, &out, 0.5, NULL, wide));
+  say(kernels_frozen(&q, &out, 0.5, NULL, wide));
   say(kernels_pair(&q, &out, &out, domain));
   bad = out, bad.origin[0] = 0, say(kernels_smooth(&bad, &out, 0.5, NULL, domain));
   bad = out, bad.origin[0] = INT64_MAX, say(kernels_smooth(&bad, &out, 0.5, NULL, domain));
@@ -63,7 +63,7 @@ int main(void) {
   if (heat_advance(NULL, 1, 0.1, NULL) != STENCILGEN_BAD_ARGUMENT) return 1;
   for (int n = 0; n < 224; ++n) if (out.data[n] != 0) return 2;
 
-  if (kernels_smooth(&q, &out, 0.5, NULL, NULL) || kernels_Smooth_2(&out, &out, 0.25, NULL, NULL)) return 3;
+  if (kernels_smooth(&q, &out, 0.5, NULL, NULL) || kernels_frozen(&out, &out, 0.25, NULL, NULL)) return 3;
   if (heat_diffuse(&out, &q, 0.0, domain)) return 4;
   FILE* file = fopen("a.bin", "wb");
   return fwrite(a, sizeof a, 1, file) != 1 || fclose(file);

@@ -111,7 +111,7 @@ print("equal")
 def test_where_python_would_raise_a_program_stops_with_its_line(bundle):
     model, forcing = Model(), np.ones(SHAPE)
     state = SimpleNamespace(**vars(state_of(model)), work=np.zeros(SHAPE))
-    with pytest.raises(ValueError, match="math domain|nonnegative"):
+    with pytest.raises(ValueError, match=r"math domain|nonnegative"):
         model.step(forcing, -1.0)
     with pytest.raises(CaptureError, match=r"test_programs.py:\d+: `sqrt`"):
         bundle.step(state, forcing, -1.0)

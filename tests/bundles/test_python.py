@@ -38,19 +38,19 @@ def test_every_way_of_calling_gives_the_same_result(bundle, order):
             lambda out, weight: bundle.smooth(q, out, weight, origin=ORIGIN, exec_info={}),
             lambda out, weight: bundle.smooth.run((6, 5, 4), origins, q=q, out=out, weight=weight),
             lambda out, weight: frozen(q=q, out=out, weight=weight),
-            lambda out, weight: bundle.Smooth(q=q, out=out, weight=weight),
+            lambda out, weight: bundle.frozen(q=q, out=out, weight=weight),
         ):
             call(out := start.copy(order), weight)
             np.testing.assert_array_equal(out, smoothed(q, start, weight))
 
 
 def test_a_stencil_describes_itself_as_its_source_does(bundle):
-    assert list(vars(bundle)) == ["smooth", "mixed", "pair", "Smooth"]
+    assert list(vars(bundle)) == ["smooth", "mixed", "pair", "frozen"]
     for name in ("smooth", "mixed"):
         for attribute in ("field_info", "parameter_info", "domain_info", "backend"):
             assert getattr(getattr(bundle, name), attribute) == getattr(getattr(kernels, name), attribute)
     assert bundle.smooth.__doc__ == inspect.cleandoc(kernels.smooth.__doc__)
-    assert (bundle.Smooth.origin, bundle.Smooth.domain) == (kernels.Smooth.origin, kernels.Smooth.domain)
+    assert (bundle.frozen.origin, bundle.frozen.domain) == (kernels.frozen.origin, kernels.frozen.domain)
     with pytest.raises(AttributeError, match="it has smooth, mixed"):
         _ = bundle.smoth
 
@@ -85,9 +85,9 @@ def test_a_bad_call_is_refused_as_by_the_source(bundle, change):
 def test_a_frozen_stencil_has_no_other_placement(bundle):
     q, out = fields(shape=(9, 9, 9))
     with pytest.raises(ArgumentError, match=r"frozen on \(6, 5, 4\)"):
-        bundle.Smooth.stencil_object(q, out, origin=ORIGIN)
+        bundle.frozen.stencil_object(q, out, origin=ORIGIN)
     with pytest.raises(ArgumentError, match=r"frozen on \(1, 1, 0\)"):
-        bundle.Smooth.stencil_object(q, out, origin=(2, 1, 0), domain=(6, 5, 4))
+        bundle.frozen.stencil_object(q, out, origin=(2, 1, 0), domain=(6, 5, 4))
 
 
 def test_arrays_may_overlap_or_be_unaligned(bundle):
@@ -115,7 +115,7 @@ def test_threads_share_a_stencil_at_many_sizes(bundle):
 
 def test_a_program_calls_a_bundled_stencil_in_python(bundle):
     def step(q, out):
-        bundle.Smooth(q=q, out=out)
+        bundle.frozen(q=q, out=out)
         bundle.smooth(out, q, origin=ORIGIN)
         bundle.smooth.run((6, 5, 4), {"q": ORIGIN, "out": ORIGIN}, q=q, out=out)
 
@@ -125,7 +125,7 @@ def test_a_program_calls_a_bundled_stencil_in_python(bundle):
     program(q, out)
     np.testing.assert_array_equal(out, expected)
     assert "comes from a bundle" in program.report()
-    for refused in (bundle.smooth.to_sdfg, bundle.Smooth.to_sdfg, bundle.smooth.tune):
+    for refused in (bundle.smooth.to_sdfg, bundle.frozen.to_sdfg, bundle.smooth.tune):
         with pytest.raises(ArgumentError, match="from a bundle"):
             refused()
 
@@ -208,6 +208,8 @@ def test_a_domain_on_which_regions_meet_needs_freezing(source, tmp_path):
     [
         ("--only absent", "there is no `absent`"),
         ("--only edges --only edges", "chosen twice"),
+        ("--only edges --only Edges=model.scale", "would both be"),
+        ("--only message=edges --name lib", "would both be"),
         ("--only 1=edges", "cannot name"),
         ("--only model", "cannot be compiled"),
         ("--name a;b", "cannot be a bundle's name"),
