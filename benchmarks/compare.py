@@ -2,17 +2,20 @@
 
     python compare.py cpu --peer-python PEER/bin/python
     python compare.py gpu --peer-python PEER/bin/python --model density_current
+    python compare.py cpu --peer-python PEER/bin/python --tune 60
     python compare.py cpu --memory
 
 Each row compares with whichever GT4Py backend is fastest on it, built for this processor.
 "of copy" is a row's least possible traffic per second, as a share of the fastest copy seen.
 With --model, our step is a `stencilgen.program`. "stepwise" is the same step undecorated, one stencil at a
 time, and "gain" is the program's speed-up over that.
+With --tune, one process tunes, and a later one is timed with its records. "default" is the time without them.
 The last line is the geometric mean of the speed-ups, `copy` left out.
 The exit status is 1 when our results match no GT4Py backend, or that mean is below --at-least.
 """
 
 import argparse
+import functools
 import importlib
 import json
 import os
@@ -65,9 +68,9 @@ def command(options, backend, domains, names):
     return arguments + (["--memory"] if options.memory else [])
 
 
-def run_ours(options, domains, names, as_program=False):
+def run_ours(options, domains, names, as_program=False, **settings):
     with tempfile.TemporaryDirectory() as empty:
-        settings = {"STENCIL_DSL": "stencilgen"} | ({"STENCILGEN_CACHE": empty} if options.cold else {})
+        settings |= {"STENCIL_DSL": "stencilgen"} | ({"STENCILGEN_CACHE": empty} if options.cold else {})
         arguments = command(options, options.backend or f"dace:{options.device}", domains, names)
         return run(sys.executable, arguments + (["--program"] if as_program else []), PEER_CACHE, settings)
 
@@ -88,6 +91,15 @@ def time_ours(options, as_program):
     return run_ours(options, options.domain, options.only, as_program)
 
 
+def time_tuned(options):
+    """Our rows with tuning records, and without."""
+    measure = functools.partial(run_ours, options, options.domain, options.only, bool(options.model))
+    with tempfile.TemporaryDirectory() as tuned, tempfile.TemporaryDirectory() as empty:
+        measure(STENCILGEN_CACHE=tuned, STENCILGEN_TUNE=str(options.tune))
+        default = measure(STENCILGEN_CACHE=empty)
+        return measure(STENCILGEN_CACHE=tuned), default
+
+
 def run_peer(options, backend):
     settings = {"STENCIL_DSL": "gt4py"}
     settings |= {"GT4PY_EXTRA_COMPILE_OPT_FLAGS": "-march=native"} if options.device == "cpu" else {}
@@ -102,30 +114,32 @@ def agree(row, other):
     return np.allclose(row["checksum"], other["checksum"], rtol=1e-7, atol=1e-7)
 
 
-def print_times(options, ours, peers, stepwise=None):
-    """Returns the exit status. `stepwise` holds the rows of a model's undecorated step."""
+def print_times(options, ours, peers, before=None):
+    """Returns the exit status. `before` holds our rows without tuning, or those of an undecorated step."""
     key, unit, scale, what = "ms", "ms", 1, "GT4Py's fastest backend"
     if options.cold:
         key, unit, what = "build_s", "s", "GT4Py's fastest build"
     if options.calls:
         unit, scale, what = "us", 1e3, "GT4Py's cheapest call"
-    speedups, differing = [], []
+    speedups, gains, differing = [], [], []
+    title = "default" if options.tune else "stepwise"
     times = f"{unit:>9} {'GT4Py ' + unit:>9}"
-    extra = f" {'stepwise ' + unit:>11} {'gain':>6}" if stepwise else ""
+    extra = f" {title + ' ' + unit:>11} {'gain':>6}" if before else ""
     print(f"{'workload':18} {'domain':14} {times} {'speed-up':>8} {'of copy':>8}{extra}  backend")
     for (name, domain), row in ours.items():
         best = min((rows[name, domain] for rows in peers), key=lambda peer: peer[key])
         copies = [rows["copy", domain]["GB/s"] for rows in (ours, *peers) if ("copy", domain) in rows]
         share = f"{row['GB/s'] / max(copies):.0%}" if copies and unit == "ms" else "-"
         speedup = best[key] / row[key]
-        if name != "copy":
-            speedups.append(speedup)
         others = [rows[name, domain] for rows in peers]
         odd = [other["backend"] for other in others if not agree(row, other)]
-        if stepwise:
-            undecorated = stepwise[name, domain]
-            extra = f" {undecorated[key] * scale:11.3f} {undecorated[key] / row[key]:6.2f}"
-        if len(odd) == len(others) or (stepwise and not agree(row, undecorated)):
+        plain = before[name, domain] if before else row
+        if name != "copy":
+            speedups.append(speedup)
+            gains.append(plain[key] / row[key])
+        if before:
+            extra = f" {plain[key] * scale:11.3f} {plain[key] / row[key]:6.2f}"
+        if len(odd) == len(others) or not agree(row, plain):
             differing.append(name)
         elif odd:
             print(f"{name}, {domain}: GT4Py's {', '.join(odd)} differs from its other backends and from ours")
@@ -135,6 +149,8 @@ def print_times(options, ours, peers, stepwise=None):
         )
     mean = statistics.geometric_mean(speedups) if speedups else float("nan")
     warning = f"; RESULTS DIFFER: {', '.join(differing)}" if differing else ""
+    if options.tune and gains:
+        print(f"tuned schedules are {statistics.geometric_mean(gains):.2f}x as fast as the defaults")
     print(f"{mean:.2f}x {what}{warning}")
     return int(bool(differing) or mean < options.at_least)
 
@@ -165,6 +181,7 @@ def parse_options():
     report = parser.add_mutually_exclusive_group()
     report.add_argument("--cold", action="store_true", help="seconds to a first result, from empty caches")
     report.add_argument("--calls", action="store_true", help=f"microseconds a frozen call, on {TINY_DOMAIN}")
+    report.add_argument("--tune", type=float, metavar="SECONDS", help="of tuning for each row")
     report.add_argument("--memory", action="store_true", help="stencilgen's peak memory (CPU, Linux)")
     options = parser.parse_args()
     if options.model and (options.calls or options.memory or options.layout == "c"):
@@ -184,10 +201,13 @@ def main():
         run_ours(options, options.domain, options.only)  # warms the cache
         print_memory(run_ours_apart(options))
         return 0
-    ours = time_ours(options, as_program=bool(options.model))
-    stepwise = time_ours(options, as_program=False) if options.model else None
+    if options.tune:
+        ours, before = time_tuned(options)
+    else:
+        ours = time_ours(options, as_program=bool(options.model))
+        before = time_ours(options, as_program=False) if options.model else None
     backends = options.peer_backends or PEER_BACKENDS[options.device, options.layout]
-    return print_times(options, ours, [run_peer(options, backend) for backend in backends], stepwise)
+    return print_times(options, ours, [run_peer(options, backend) for backend in backends], before)
 
 
 if __name__ == "__main__":

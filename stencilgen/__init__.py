@@ -4,10 +4,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 from stencilgen import gtscript, storage
+from stencilgen.analysis.geometry import geometry_cache
 from stencilgen.compat import replace_gt4py
 from stencilgen.modes import Device, Mode
 from stencilgen.programs import Program, program, scratch
 from stencilgen.stencil import FrozenStencil, StencilObject
+from stencilgen.tuning.records import export_tuning, import_tuning
+from stencilgen.tuning.session import Tuning
 from stencilgen.version import __version__
 
 if TYPE_CHECKING:
@@ -28,9 +31,13 @@ __all__ = [
     "Mode",
     "Program",
     "StencilObject",
+    "Tuning",
     "__version__",
     "compile",
+    "export_tuning",
+    "geometry_cache",
     "gtscript",
+    "import_tuning",
     "load",
     "program",
     "replace_gt4py",

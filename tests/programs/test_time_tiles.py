@@ -120,7 +120,8 @@ def test_scalars_and_branches_are_those_of_each_trip():
             a, b, c = b, c, a
 
     with tiled():
-        assert all(agree(step))
+        _, *in_the_loop = agree(step)
+    assert in_the_loop and all(in_the_loop)
 
 
 def test_a_field_without_levels_keeps_its_order():
