@@ -2,13 +2,12 @@
 
 import math
 import os
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from stencilgen.errors import ArgumentError
 from stencilgen.ir.program import Program, Routine
 from stencilgen.modes import Device
-from stencilgen.planning.choices import UNTILED, PlanChoices
+from stencilgen.planning.choices import PlanChoices
 from stencilgen.planning.work import Recipe
 from stencilgen.schedule.choices import Choices
 from stencilgen.tuning import lookup, records
@@ -53,8 +52,8 @@ class Tuned:
 
     def plan_choices(self, program: Program) -> PlanChoices:
         """Without time tiles, which are cut for one number of threads."""
-        found = self._find(lookup.plan_key(program)) or UNTILED
-        return replace(UNTILED, fused=found.fused, split=found.split)
+        found = self._find(lookup.plan_key(program)) or PlanChoices()
+        return PlanChoices(fused=found.fused, split=found.split)
 
     def check_used(self) -> None:
         if self._file is not None and not self._is_used:
