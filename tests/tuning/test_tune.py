@@ -74,7 +74,8 @@ def lowered(monkeypatch):
 def test_later_calls_use_the_winner_and_no_array_changes(backend, folder, rigged, lowered, is_frozen):
     def define():
         stencil = gtscript.stencil(backend, relax, strict=True)
-        return stencil.freeze(origin=(2, 2, 0), domain=INSIDE["domain"]) if is_frozen else stencil
+        origins = dict.fromkeys(["src", "out"], INSIDE["origin"])
+        return stencil.freeze(origin=origins, domain=INSIDE["domain"]) if is_frozen else stencil
 
     stencil, (src, out) = define(), fields(backend)
     arguments = {"src": src, "out": out, "rate": 0.25} | ({} if is_frozen else INSIDE)
