@@ -177,4 +177,4 @@ def test_the_setting_tunes_a_program(backend, folder, rigged, monkeypatch):
     monkeypatch.setenv("STENCILGEN_TUNE", str(LONG))
     stencilgen.program(step)(model)
     assert described(model, {}) == described(plain, {})
-    assert {"split": [1]} in choices_in(folder)
+    assert {"unroll": 2} in choices_in(folder)
