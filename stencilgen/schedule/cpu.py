@@ -87,7 +87,8 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
         if vector != K and has_slabs:
             is_deep = fused.reads_other_levels or target.order[0] != K
             usual = 16 if fused.level_reaches else 8 if is_deep else 1
-            schedule = replace(schedule, levels=choices.levels or usual)
+            block = choices.block or (2 if fused.reads_other_levels else 1)
+            schedule = replace(schedule, levels=choices.levels or usual, block=block)
             if schedule.levels == 1 and sum(field.axes == (I, J, K) for field in operands) >= _MANY_STREAMS:
                 schedule = replace(schedule, prefetch=0)
         schedule = replace(schedule, width=choices.width or _width(schedule, stored, bytes_per_point, target))
