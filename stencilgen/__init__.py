@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from stencilgen import gtscript, storage
 from stencilgen.analysis.geometry import geometry_cache
 from stencilgen.compat import replace_gt4py
+from stencilgen.distributed.fields import GridField
+from stencilgen.distributed.grid import Grid
 from stencilgen.modes import Device, Mode
 from stencilgen.programs import Program, program, scratch
 from stencilgen.stencil import FrozenStencil, StencilObject
@@ -28,6 +30,8 @@ else:
 __all__ = [
     "Device",
     "FrozenStencil",
+    "Grid",
+    "GridField",
     "Mode",
     "Program",
     "StencilObject",

@@ -101,3 +101,7 @@ class BuildError(GTError, RuntimeError):
 
 class DeviceError(GTError, RuntimeError):
     """The GPU is missing, out of memory, or refused a launch."""
+
+
+class RankError(GTError, RuntimeError):
+    """The ranks of a grid are not doing the same thing, or cannot reach each other. No array was changed."""

@@ -16,7 +16,7 @@ from stencilgen.runtime.cpu import CpuVariant
 from stencilgen.runtime.cpu_plan import CpuPlan, Workspace, load_machine
 from stencilgen.runtime.gpu import GpuVariant
 from stencilgen.runtime.gpu_plan import GpuPlan, load_helpers
-from stencilgen.runtime.registers import Finish
+from stencilgen.runtime.registers import Finish, Link
 from stencilgen.schedule.choices import Choices
 from stencilgen.schedule.lowered import Lowered
 from stencilgen.toolchain import cache, machine
@@ -32,7 +32,9 @@ Choose = Callable[[Recipe], Choices]
 
 
 class Executable(Protocol):
-    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any]) -> Finish: ...
+    def run(
+        self, addresses: Mapping[int, int], inputs: Sequence[Any], link: Link | None = None
+    ) -> Finish: ...
 
 
 def make_executable(

@@ -12,6 +12,7 @@ from stencilgen.capture.hooks import HOST, with_hooks
 from stencilgen.capture.source import Definition, definition_of, is_library_code
 from stencilgen.capture.stretches import Captured, Start, Stretch, capture
 from stencilgen.capture.values import Wrapper
+from stencilgen.grid_parts import make_part
 from stencilgen.ir.program import Run, steps
 from stencilgen.modes import Device
 from stencilgen.parts import Part
@@ -58,7 +59,9 @@ class Site:
         with pipeline.without_collection():
             stretch = capture(self.start, variables.__closure__ or (), variables, self.limit, is_running=True)
         part = (
-            Part(stretch.captured, workspace) if stretch.captured and self._pays(stretch.captured) else None
+            make_part(stretch.captured, workspace)
+            if stretch.captured and self._pays(stretch.captured)
+            else None
         )
         if stretch.obstacle and not stretch.count:
             self.obstacles[stretch.obstacle] = None
@@ -106,6 +109,9 @@ class _Running:
             for _ in range(stretch.count):
                 end = self._host.hooked.ends[end]
             self._plain = range(number + 1, end)
+            return True
+        if objection := part.objection(values):
+            site.obstacles[site.start.definition.source.span(site.start.body[0]), objection] = None
             return True
         self.result, self.has_returned = part.run(values, addresses), part.captured.returns
         self._skipped = 0 if self.has_returned else stretch.count - 1

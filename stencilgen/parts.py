@@ -16,7 +16,7 @@ from stencilgen.modes import Device
 from stencilgen.planning.plan import LaunchPlan
 from stencilgen.runtime.arrays import address, allocate_buffer
 from stencilgen.runtime.cpu_plan import Workspace
-from stencilgen.runtime.registers import Finish
+from stencilgen.runtime.registers import Finish, Link
 from stencilgen.toolchain.compiler import find_compiler
 from stencilgen.tuning import records
 from stencilgen.tuning.lookup import plan_choices
@@ -37,6 +37,7 @@ class Part:
         slots = list(captured.arrays)
         self._overlaps = [(slots.index(buffer.memory), buffer.offset) for buffer in self._given]
         self._results = [(slot, buffer) for slot, buffer in enumerate(buffers) if buffer.role is Role.RESULT]
+        self._link: Link | None = None
         self._checked: set[tuple[int, ...]] = set()
         records.followers.add(self)
 
@@ -47,10 +48,22 @@ class Part:
     def forget(self) -> None:
         self._built = None
 
+    def make_plan(self) -> LaunchPlan:
+        return pipeline.plan_program(self.captured.program, plan_choices(self.captured.program))
+
+    def objection(self, values: Sequence[Any]) -> str:
+        """Why this call must be left to Python, if it must."""
+        return ""
+
+    def _arrays(self, values: Sequence[Any]) -> list[Any]:
+        return [values[index] for index in self.captured.arrays.values()]
+
+    def _finished(self, values: Sequence[Any], finish: Finish) -> None:
+        """Is called after the plan, and before Python sees what it has done."""
+
     def _build(self) -> tuple[LaunchPlan, Executable, list[int]]:
         """The list says where each of the plan's inputs is in the guards' values."""
-        program = self.captured.program
-        plan = pipeline.plan_program(program, plan_choices(program))
+        program, plan = self.captured.program, self.make_plan()
         places = dict(zip(program.inputs, self.captured.inputs, strict=True))
         executable = make_executable(plan, self._workspace, self.captured.waits)
         self._built = built = plan, executable, [places[variable] for variable in plan.program.inputs]
@@ -80,7 +93,7 @@ class Part:
 
     def addresses(self, values: Sequence[Any]) -> tuple[int, ...] | None:
         """None unless the arrays overlap just as they did when they were captured."""
-        found = tuple([address(values[index]) for index in self.captured.arrays.values()])
+        found = tuple(map(address, self._arrays(values)))
         if found not in self._checked:
             if overlaps(self._given, found) != self._overlaps:
                 return None
@@ -100,7 +113,8 @@ class Part:
             slot: allocate_buffer(buffer, self.captured.program.device) for slot, buffer in self._results
         }
         addresses |= {slot: address(array) for slot, array in results.items()}
-        finish = executable.run(addresses, [values[index] for index in inputs])
+        finish = executable.run(addresses, [values[index] for index in inputs], self._link)
+        self._finished(values, finish)
         return self.captured.exits[finish.status].take(_Ending(self.captured, values, results, finish))
 
 

@@ -44,6 +44,7 @@ from stencilgen.planning.compose import compose
 from stencilgen.planning.forward_copies import forward_copies
 from stencilgen.planning.fuse_calls import fuse_calls
 from stencilgen.planning.graphs import make_plan
+from stencilgen.planning.messages import expand_exchanges
 from stencilgen.planning.plan import LaunchPlan
 from stencilgen.planning.remove_dead_work import remove_dead_work
 from stencilgen.planning.share_memory import share_memory
@@ -147,7 +148,7 @@ def plan_program(program: Program, chosen: PlanChoices = planner.DEFAULTS) -> La
     program = share_memory(program)
     if program.device is Device.CPU:
         program = tile_loops(program, chosen, machine.thread_count())
-    validate(plan := make_plan(program))
+    validate(plan := make_plan(expand_exchanges(program)))
     return plan
 
 
@@ -221,6 +222,10 @@ def to_sdfg(
 def program_to_sdfg(plan: LaunchPlan, parameters: Sequence[str]) -> "SDFG":
     from stencilgen.sdfg.programs import build_program_sdfg
 
+    if plan.program.is_share:
+        raise ArgumentError(
+            "a program on a grid's fields has no graph", hint="`plan()` gives its launch plan."
+        )
     device = plan.program.device
     kernels = {each: lower_recipe(replace(each, is_windowed=False), device) for each in plan.recipes()}
     with DACE_LOCK:

@@ -13,14 +13,14 @@ from stencilgen.capture.source import Definition, definition_of
 from stencilgen.capture.stretches import Captured, Start, capture
 from stencilgen.capture.values import Wrapper
 from stencilgen.errors import ArgumentTypeError, CaptureError, shown
+from stencilgen.grid_parts import make_part
 from stencilgen.hosting import Hosts
 from stencilgen.orchestration import Orchestrable
-from stencilgen.parts import Part, tune_parts
+from stencilgen.parts import tune_parts
 from stencilgen.planning.plan import LaunchPlan
-from stencilgen.runtime.arrays import is_plain_array
+from stencilgen.runtime.arrays import Scattered, is_plain_array
 from stencilgen.runtime.cpu_plan import Workspace
 from stencilgen.span import Span
-from stencilgen.tuning.lookup import plan_choices
 from stencilgen.tuning.session import DEFAULT_BUDGET, Tuning, deadline_after
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def program(function: Callable[..., Result]) -> "Program[Result]":
 
 def scratch(array: Marked) -> Marked:
     """Marks a work array, and returns it. What a program writes there is unspecified once it has returned."""
-    if not is_plain_array(array):
+    if not (is_plain_array(array) or isinstance(array, Scattered)):
         raise ArgumentTypeError(
             f"only a NumPy or CuPy array can be scratch, and not a {type(array).__name__}"
         )
@@ -99,8 +99,7 @@ class Program(Wrapper, Generic[Result]):
         """The launch plan for a call with these arguments, or else for the latest call. Nothing is run."""
         if not (args or kwargs or self._takes()) and (latest := self._latest_plan()):
             return latest
-        program = self._capture(args, kwargs, is_running=False)[0].program
-        return pipeline.plan_program(program, plan_choices(program))
+        return make_part(self._capture(args, kwargs, is_running=False)[0], Workspace()).make_plan()
 
     def tune(self, /, *args: Any, budget_s: float = DEFAULT_BUDGET, seed: int = 0, **kwargs: Any) -> Tuning:
         """Searches for a faster plan and faster kernels, and keeps them. No array or attribute is changed.
@@ -117,7 +116,7 @@ class Program(Wrapper, Generic[Result]):
                     hint = "Call the program once. `tune` then takes the plans that have run."
                     raise CaptureError(error.message, error.span, hint) from None
             else:
-                parts = [Part(captured, Workspace())]
+                parts = [make_part(captured, Workspace())]
                 parts[0].remember(values)
         return tune_parts(self._function.__name__, parts, deadline, seed)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from stencilgen import pipeline, runners
 from stencilgen.analysis.footprint import Domain
 from stencilgen.backends import Backend
+from stencilgen.distributed.calls import call_on_grid
 from stencilgen.embedding import embed
 from stencilgen.errors import ArgumentError, ArgumentTypeError, GTScriptDefinitionError
 from stencilgen.frontend.stencils import Parsed
@@ -28,6 +29,7 @@ from stencilgen.runtime.arguments import (
     full_origin,
     integers,
 )
+from stencilgen.runtime.arrays import Scattered
 from stencilgen.runtime.exec_info import end_call, end_run, start_call, start_run
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.runner import Runner
@@ -198,6 +200,8 @@ class StencilObject(Orchestrable):
         validate: bool,
         placement: pipeline.Placement | None = None,
     ) -> CheckedCall:
+        if any(isinstance(arguments.get(name), Scattered) for name in self._interface.fields):
+            return call_on_grid(self, self._with_defaults(arguments), origin, domain, validate)
         call = self._check(arguments, origin, domain, reorder, validate)
         if all(call.domain):
             if budget := automatic_budget():

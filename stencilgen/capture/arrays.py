@@ -1,6 +1,5 @@
 """New arrays, views, copies and reductions."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from stencilgen.analysis.boxes import overlap
 from stencilgen.analysis.usage import make_run
-from stencilgen.capture import heap, scalars
+from stencilgen.capture import grids, heap, scalars
 from stencilgen.capture.trace import Origin, Trace, is_current
 from stencilgen.capture.values import Array, Flavour, Number, Unsupported, Value
 from stencilgen.ir import views
@@ -37,17 +36,10 @@ def order_of(trace: Trace, view: View) -> tuple[int, ...]:
     return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
-def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
-    strides, size = [0] * len(shape), 1
-    for axis in reversed(order):
-        strides[axis], size = size, size * max(shape[axis], 1)
-    return tuple(strides)
-
-
 def allocate(
     trace: Trace, like: str, dtype: DType, shape: tuple[int, ...], order: Sequence[int], device: Device
 ) -> Array:
-    array = trace.add_buffer(like, dtype, shape, dense_strides(shape, order), Origin(device))
+    array = trace.add_buffer(like, dtype, shape, views.dense_strides(shape, order), Origin(device))
     trace.view(array)
     return array
 
@@ -63,32 +55,18 @@ def copy_of(trace: Trace, array: Array, order: Sequence[int] | None = None) -> A
 
 def index(trace: Trace, array: Array, key: Value) -> tuple[Array, bool]:
     """Basic indexing. Also says whether NumPy would give a number for it."""
-    parts = heap.plain(trace, key)
-    parts = list(parts) if type(parts) is tuple else [parts]
-    for part in parts:
-        if not (part is None or part is ... or isinstance(part, slice | int | np.integer)) or isinstance(
-            part, bool
-        ):
-            raise Unsupported(f"a `{type(part).__name__}` is the index of an array")
-    shape, dots = array.view.shape, [n for n, part in enumerate(parts) if part is ...]
-    missing = len(shape) - sum(part is not None and part is not ... for part in parts)
-    if missing < 0 or len(dots) > 1:
-        raise Unsupported("it raises IndexError")
-    at = dots[0] if dots else len(parts)
-    parts[at : at + 1] = [slice(None)] * missing
-    taken = [part for part in parts if part is not None]
-    chosen = [
-        heap.constant_call(operator.getitem, range(size), p) for size, p in zip(shape, taken, strict=True)
-    ]
-    kept = iter(range(len(shape)))
-    axes = [None if part is None else next(kept) for part in parts if part is None or isinstance(part, slice)]
-    view = views.rearranged(views.select(array.view, chosen), axes)
-    return Array(view, array.version, is_whole=False), not view.shape and not dots
+    view, is_element = heap.constant_call(views.indexed, array.view, heap.plain(trace, key))
+    return Array(view, array.version, is_whole=False), is_element
 
 
 def get_item(trace: Trace, array: Array, key: Value) -> Value:
     found, is_element = index(trace, array, key)
-    return element(trace, found) if is_element and device_of(trace, array) is Device.CPU else found
+    return element(trace, found) if is_element and _gives_numbers(trace, array) else found
+
+
+def _gives_numbers(trace: Trace, array: Array) -> bool:
+    """CuPy gives arrays without dimensions."""
+    return device_of(trace, array) is Device.CPU or grids.is_field(trace, array)
 
 
 def element(trace: Trace, array: Array) -> Value:
@@ -96,7 +74,8 @@ def element(trace: Trace, array: Array) -> Value:
     view, origin = array.view, trace.origins[array.view.slot]
     if view.shape:
         raise Unsupported("an array with dimensions stands for a number")
-    if origin.given and origin.device is Device.CPU and array.version == 0 and is_current(array, trace.store):
+    is_readable = origin.device is Device.CPU and not origin.held
+    if origin.given and is_readable and array.version == 0 and is_current(array, trace.store):
         part = views.part_of(view)
         is_changed = any(
             overlap(trace.buffers, part, other) for parts in trace.written.values() for other in parts
@@ -108,7 +87,7 @@ def element(trace: Trace, array: Array) -> Value:
 
 
 def reduce(trace: Trace, op: Op, array: Array) -> Number:
-    view, dtype, absolute = trace.view(array), dtype_of(trace, array), False
+    view, dtype, absolute = trace.view(array, takes_fields=True), dtype_of(trace, array), False
     if not view.size:
         raise Unsupported("it reduces an empty array")
     run = trace.origins[view.slot].formula
@@ -122,12 +101,12 @@ def reduce(trace: Trace, op: Op, array: Array) -> Number:
         {Op.ADD: "total", Op.MIN: "least", Op.MAX: "greatest"}[op],
         max(dtype, DType.INT64) if op is Op.ADD else dtype,
     )
-    trace.emit(Reduce(total, op, view, absolute, span=trace.span))
-    return scalars.number(total, Flavour.NUMPY if device_of(trace, array) is Device.CPU else Flavour.CUPY)
+    grids.emit(trace, Reduce(total, op, view, absolute, span=trace.span))
+    return scalars.number(total, Flavour.NUMPY if _gives_numbers(trace, array) else Flavour.CUPY)
 
 
 def writable(trace: Trace, array: Array) -> View:
-    view, origin = trace.view(array), trace.origins[array.view.slot]
+    view, origin = trace.view(array, takes_fields=True), trace.origins[array.view.slot]
     if origin.given:
         require_writable(trace, view.slot)
     (parts := trace.written.setdefault(view.slot, set())).add(views.part_of(view))
@@ -140,6 +119,8 @@ def writable(trace: Trace, array: Array) -> View:
 def require_writable(trace: Trace, slot: int) -> None:
     origin = trace.origins[slot]
     assert origin.given
+    if origin.held:
+        return
     if origin.device is Device.CPU:
         trace.guards.require("{}.flags.writeable", origin.given, otherwise="the array is read-only")
     if overlaps_itself(origin.given.value):
@@ -157,18 +138,22 @@ def assign(trace: Trace, target: Array, value: Value) -> None:
         ):
             raise Unsupported("it copies from the GPU")
         atom = scalars.converted(trace, value, dtype)
-        trace.emit(*[Copy(view, atom, span=trace.span)] * bool(view.size))
+        if view.size:
+            grids.emit(trace, Copy(view, atom, span=trace.span))
         return
-    source, own = trace.view(value), dtype_of(trace, value)
+    source, own = trace.view(value, takes_fields=True), dtype_of(trace, value)
+    is_on_grid = grids.is_field(trace, target) or grids.is_field(trace, value)
     if heap.constant_call(np.broadcast_shapes, source.shape, view.shape) != view.shape:
         raise Unsupported("the shapes do not fit")
-    if source == view or not view.size:
+    if (source == view and not is_on_grid) or not view.size:
         return
     if overlap(trace.buffers, views.part_of(source), views.part_of(view)):
         source = copy_of(trace, value).view
-    if own is dtype and not (trace.origins[source.slot].formula and can_be_field(view.shape)):
-        trace.emit(Copy(view, views.broadcast(source, view.shape), span=trace.span))
+    if own is dtype and (is_on_grid or not (trace.origins[source.slot].formula and can_be_field(view.shape))):
+        grids.emit(trace, Copy(view, views.broadcast(source, view.shape), span=trace.span))
         return
+    if is_on_grid:
+        raise Unsupported("it converts the values of a grid's field")
     if own.is_float and dtype.is_int:
         raise Unsupported("it stores floats in integers")
     if own > dtype and trace.device is Device.CPU:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from stencilgen.capture.arrays import dense_strides, order_of
+from stencilgen.capture.arrays import order_of
 from stencilgen.capture.trace import Trace
 from stencilgen.capture.values import Unsupported
 from stencilgen.ir import views
@@ -80,5 +80,5 @@ def settle(trace: Trace, body: Sequence[Step], kept: set[int], is_last: bool) ->
                 (order for order, _ in orders.most_common() if len(order) == len(buffer.shape)), None
             )
             if usual and usual != order_of(trace, views.whole(slot, buffer.shape)):
-                buffers[slot] = replace(buffer, strides=dense_strides(buffer.shape, usual))
+                buffers[slot] = replace(buffer, strides=views.dense_strides(buffer.shape, usual))
     return tuple(buffers)

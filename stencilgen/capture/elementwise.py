@@ -148,5 +148,5 @@ def _run(
 
 def _is_dense(trace: Trace, view: Any) -> bool:
     """CuPy keeps Fortran's order, and gives C's for any other."""
-    fortran = arrays.dense_strides(view.shape, range(len(view.shape))[::-1])
+    fortran = views.dense_strides(view.shape, range(len(view.shape))[::-1])
     return views.strides_of(view, trace.buffers[view.slot]) == fortran

@@ -22,10 +22,12 @@ from stencilgen.capture.values import (
     Unsupported,
     Value,
 )
+from stencilgen.distributed.fields import GridField
 from stencilgen.errors import CaptureError
 from stencilgen.ir.nodes import Literal, Scalar
-from stencilgen.ir.program import Atom, View
+from stencilgen.ir.program import Atom
 from stencilgen.runtime import cuda
+from stencilgen.runtime.arrays import sliced
 from stencilgen.span import Span
 
 
@@ -128,7 +130,8 @@ class Exits:
             raise Unsupported("it leaves an array that a swap in a loop or a branch has moved")
         self.slots.add(slot)
         whole = self.maker(given, store) if given and array.version == 0 else lambda state: state.array(slot)
-        return whole if array.is_whole else _once(array, lambda base: _slice(base, array.view), whole)
+        cut = GridField._viewed if self.trace.origins[slot].held else sliced
+        return whole if array.is_whole else _once(array, lambda base: cut(base, array.view), whole)
 
     def _number(self, number: Number) -> Maker:
         read, read_flavour, dtype = self._atom(number.atom), self._atom(number.flavour), number.dtype
@@ -152,17 +155,3 @@ def _once(key: object, finish: Callable[[Any], Any], make: Maker) -> Maker:
     return lambda state: (
         state.made[key] if key in state.made else state.made.setdefault(key, finish(make(state)))
     )
-
-
-def _slice(array: Any, view: View) -> Any:
-    def index(start: int, step: int, axis: int | None) -> int | slice:
-        if axis is None:
-            return start
-        stop = start + view.shape[axis] * step
-        return slice(start, stop if stop >= 0 else None, step) if view.shape[axis] else slice(0, 0)
-
-    axes = [dim.axis for dim in view.dims if dim.axis is not None]
-    added = [axis for axis in range(len(view.shape)) if axis not in axes]
-    part = array[(*(index(*dim) for dim in view.dims), ..., *[None] * len(added))]
-    part = part.transpose([(axes + added).index(axis) for axis in range(len(view.shape))])
-    return part[(*map(slice, view.shape), ...)]

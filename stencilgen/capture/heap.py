@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stencilgen.capture.grids import adopt_field
 from stencilgen.capture.guards import path
 from stencilgen.capture.trace import Origin, Trace
 from stencilgen.capture.values import (
@@ -28,6 +29,7 @@ from stencilgen.capture.values import (
     Unsupported,
     Value,
 )
+from stencilgen.distributed.fields import GridField
 from stencilgen.ir.types import DType
 from stencilgen.modes import Device
 from stencilgen.runtime import cuda
@@ -45,6 +47,8 @@ def adopt(trace: Trace, found: Object) -> Value:
     array = found.value
     if array is None:
         return None
+    if type(array) is GridField:
+        return adopt_field(trace, found)
     if not is_plain_array(array):
         return found
     if found not in trace.arrays:

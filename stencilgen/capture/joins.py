@@ -177,7 +177,7 @@ def _can_move(trace: Trace, value: Value, store: Store, wanted: Value) -> bool:
     if not (isinstance(value, Array) and isinstance(wanted, Array) and is_current(value, store)):
         return False
     old, new = (
-        (b.dtype, b.shape, b.strides, trace.origins[a.view.slot].device)
+        (b.dtype, b.shape, b.strides, trace.origins[a.view.slot].device, trace.origins[a.view.slot].held)
         for a in (value, wanted)
         for b in [trace.buffers[a.view.slot]]
     )

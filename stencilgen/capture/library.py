@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.capture import array_functions, arrays, elementwise, heap, python_functions, scalars
+from stencilgen.capture import array_functions, arrays, elementwise, grids, heap, python_functions, scalars
 from stencilgen.capture.operations import BY_FUNCTION
 from stencilgen.capture.trace import Trace
 from stencilgen.capture.values import Array, Flavour, Fresh, Handler, Method, Number, Unsupported, Value
+from stencilgen.distributed.fields import REDUCTIONS
 from stencilgen.modes import Device
 
 _FUNCTIONS = array_functions.FUNCTIONS | python_functions.FUNCTIONS
@@ -25,6 +26,9 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
     name = getattr(function, "__name__", type(function).__name__)
     if not isinstance(function, Hashable):
         raise Unsupported(f"it calls a `{name}`")
+    is_on_grid = any(grids.is_field(trace, each) for each in (*arguments, *keywords.values()))
+    if is_on_grid and function not in REDUCTIONS and function is not dict:
+        raise Unsupported(f"it calls `{name}` on a grid's field")
     if function in array_functions.MAKERS:
         return _checked(array_functions.MAKERS[function], trace, library, *arguments, **keywords)
     if library is Device.GPU and not any(_is_on_gpu(trace, each) for each in arguments):
@@ -66,6 +70,12 @@ def _checked(handler: Handler, /, *arguments: Any, **keywords: Any) -> Value:
 
 def attribute(trace: Trace, owner: Value, name: str) -> Value:
     """Of an array, a number, a container or a string."""
+    if grids.is_field(trace, owner) and name not in grids.ATTRIBUTES:
+        if name == "grid":
+            return trace.guards.read("{}", trace.grid, name=name)
+        if name != "padded":
+            raise Unsupported(f"it uses `{name}` of a grid's field")
+        return Array(grids.padded(trace, owner.view), owner.version, is_whole=False)
     if isinstance(owner, Array):
         view, rank = owner.view, len(owner.view.shape)
         facts = {

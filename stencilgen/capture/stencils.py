@@ -7,9 +7,10 @@ from typing import Any
 from stencilgen.analysis.boxes import SOME_ADDRESS, overlap, phantom
 from stencilgen.analysis.usage import make_run
 from stencilgen.backends import Engine
-from stencilgen.capture import arrays, heap, scalars
+from stencilgen.capture import arrays, grids, heap, scalars
 from stencilgen.capture.trace import Trace
 from stencilgen.capture.values import Array, Flavour, Number, Object, Unsupported, Value
+from stencilgen.distributed.calls import check_on_grid
 from stencilgen.errors import GTError
 from stencilgen.ir import views
 from stencilgen.ir.nodes import Field, Scalar
@@ -70,20 +71,28 @@ def _call(
     fields, samples = {}, {}
     for name, field in interface.fields.items():
         fields[name], own_origin = _field(trace, field, given[name], device, reorder)
+        if grids.is_field(trace, fields[name]):
+            fields[name] = replace(fields[name], view=grids.padded(trace, fields[name].view))
         shape, dtype = fields[name].view.shape, arrays.dtype_of(trace, fields[name])
         sample = phantom(SOME_ADDRESS, dtype.numpy, shape, (0,) * len(shape))
         samples[name] = sample if own_origin is None else _Described(sample, own_origin)
     samples |= {name: _sample(trace, scalar, given[name]) for name, scalar in interface.scalars.items()}
-    call = check_call(interface, samples, origin, domain, Device.CPU, reorder=False, validate=validate)
+    if on_grid := [name for name, array in fields.items() if grids.is_field(trace, array)]:
+        call = check_on_grid(interface, samples, on_grid, trace.grid._own.grid, origin, domain, validate)
+    else:
+        call = check_call(interface, samples, origin, domain, Device.CPU, reorder=False, validate=validate)
     if not all(call.domain):
         return
     atoms = {}
     for name, scalar in interface.scalars.items():
         value = given[name] if scalars.is_number(given[name]) else call.scalars[name]
         atoms[name] = scalars.converted(trace, value, scalar.dtype)
-    located = {name: (trace.view(array), call.fields[name].origin) for name, array in fields.items()}
+    located = {
+        name: (trace.view(array, takes_fields=True), call.fields[name].origin)
+        for name, array in fields.items()
+    }
     run = make_run(stencil._routine, call.domain, located, atoms, trace.span)
-    trace.emit(_without_overlaps(trace, run, fields))
+    grids.emit(trace, _without_overlaps(trace, run, fields))
     trace.has_stencils = True
     trace.waits |= stencil._options.device_sync
 

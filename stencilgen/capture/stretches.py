@@ -16,7 +16,7 @@ from stencilgen.capture.source import Definition
 from stencilgen.capture.statements import Statements
 from stencilgen.capture.trace import Later, Trace
 from stencilgen.capture.values import LOST, Passing, Place, Unsupported
-from stencilgen.ir.program import Branch, Check, Copy, Program, Reduce, Repeat, Run, Step, steps
+from stencilgen.ir.program import Branch, Buffer, Check, Copy, Program, Reduce, Repeat, Run, Step, steps
 from stencilgen.modes import Device
 from stencilgen.span import Span
 
@@ -46,6 +46,9 @@ class Captured:
     returns: bool
     waits: bool
     has_stencils: bool
+    grid: Any
+    held: dict[int, Buffer]
+    """For each slot with a field of `grid`, the array that this rank holds of it."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ def capture(
 ) -> Stretch:
     count, obstacle, may_pass = min(limit, len(start.body)), None, False
     while True:
-        trace = Trace(Guards(cells, function), is_running)
+        trace = Trace(Guards(cells, function), is_running, takes_grids=True)
         try:
             exits = Exits(trace)
             captured = _capture(start, count, trace, exits)
@@ -120,6 +123,8 @@ def _capture(start: Start, count: int, trace: Trace, exits: Exits) -> Captured:
         returns,
         trace.waits,
         trace.has_stencils,
+        trace.grid,
+        {slot: origin.held for slot, origin in enumerate(trace.origins) if origin.held},
     )
 
 

@@ -45,6 +45,8 @@ class Origin:
     is_named: bool = False
     swapped_by: tuple[int, Span | None] | None = None
     """A statement's number, and the line."""
+    held: Buffer | None = None
+    """For a grid's field, the array that this rank holds of it."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,9 @@ class Failure:
 
 
 class Trace:
-    def __init__(self, guards: Guards, is_running: bool) -> None:
-        self.guards = guards
+    def __init__(self, guards: Guards, is_running: bool, takes_grids: bool = False) -> None:
+        self.guards, self.takes_grids = guards, takes_grids
+        self.grid: Any = None
         self.is_running = is_running
         """If not, the capture is only to be looked at, and may hold stencils of any backend."""
         self.span: Span | None = None
@@ -139,10 +142,12 @@ class Trace:
             if not origin.given:
                 self.buffers[slot] = replace(self.buffers[slot], name=self.names.fresh(like))
 
-    def view(self, array: Array) -> View:
+    def view(self, array: Array, takes_fields: bool = False) -> View:
         """For work on an array, which also settles the program's device."""
         if not is_current(array, self.store):
             raise Unsteady("a swap in a loop or a branch has moved the array")
+        if self.origins[array.view.slot].held and not takes_fields:
+            raise Unsupported("it treats a grid's field as an array")
         device = self.origins[array.view.slot].device
         if self.device not in (None, device):
             raise Unsupported(f"it works in {device.name} memory, and the lines before it do not")

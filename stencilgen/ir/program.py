@@ -165,13 +165,61 @@ class Check(Node):
     exit: int
 
 
+class Transfer(NamedTuple):
+    peer: int
+    view: View
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange(Node):
+    """Refreshes halos. What one rank sends to another, that one receives in the same order.
+
+    Nothing that it receives lies in `core`, which has indices along I and J.
+    """
+
+    sends: tuple[Transfer, ...]
+    receives: tuple[Transfer, ...]
+    copies: tuple[Copy, ...]
+    core: tuple[range, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Combine(Node):
+    """Makes `result` the sum, minimum or maximum of its values on all ranks."""
+
+    result: Scalar
+    op: Op
+
+
+class Message(NamedTuple):
+    peer: int
+    offset: int
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Post(Node):
+    """Starts messages, which lie in the buffers of two slots. They are in flight until the next `Wait`."""
+
+    outbox: int
+    sends: tuple[Message, ...]
+    inbox: int
+    receives: tuple[Message, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Wait(Node):
+    pass
+
+
 @dataclass(frozen=True, slots=True)
 class Work(Node):
     """The base of the steps that planning makes out of those above."""
 
 
-Step = Run | Copy | Reduce | Compute | Swap | Branch | Repeat | Leave | Check | Work
 Control = Swap | Branch | Repeat | Leave | Check
+Communication = Combine | Post | Wait
+Step = Run | Copy | Reduce | Compute | Exchange | Control | Communication | Work
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,6 +232,8 @@ class Program(Node):
     inputs: tuple[Scalar, ...]
     outputs: tuple[Scalar, ...]
     body: tuple[Step, ...]
+    is_share: bool = field(default=False, repr=False)
+    """It is one rank's share of a program on a grid."""
 
 
 def steps(body: Iterable[Step]) -> Iterator[Step]:

@@ -1,12 +1,44 @@
 """Slicing views, as NumPy does."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from stencilgen.ir.program import Buffer, Dim, Part, View
+import numpy as np
+
+from stencilgen.ir.program import Box, Buffer, Dim, Part, View
 
 
 def whole(slot: int, shape: tuple[int, ...]) -> View:
     return View(slot, tuple(Dim(0, 1, axis) for axis in range(len(shape))), shape)
+
+
+def of_box(slot: int, box: Box) -> View:
+    dims = (Dim(indices.start, indices.step, axis) for axis, indices in enumerate(box))
+    return View(slot, tuple(dims), tuple(map(len, box)))
+
+
+def indexed(view: View, key: object) -> tuple[View, bool]:
+    """Basic indexing. Also says whether NumPy would give a number for it."""
+    parts: list[Any] = list(key) if type(key) is tuple else [key]
+    for part in parts:
+        is_basic = part is None or part is ... or isinstance(part, slice | int | np.integer)
+        if not is_basic or isinstance(part, bool):
+            raise TypeError(f"a `{type(part).__name__}` is the index of an array")
+    dots = [n for n, part in enumerate(parts) if part is ...]
+    missing = len(view.shape) - sum(part is not None and part is not ... for part in parts)
+    if missing < 0 or len(dots) > 1:
+        raise IndexError("too many indices")
+    at = dots[0] if dots else len(parts)
+    parts[at : at + 1] = [slice(None)] * missing
+    taken = [part for part in parts if part is not None]
+    try:
+        chosen = [range(size)[part] for size, part in zip(view.shape, taken, strict=True)]
+    except IndexError:
+        raise IndexError(f"the index {key} is out of bounds for the shape {view.shape}") from None
+    kept = iter(range(len(view.shape)))
+    axes = [None if part is None else next(kept) for part in parts if part is None or isinstance(part, slice)]
+    found = rearranged(select(view, chosen), axes)
+    return found, not found.shape and not dots
 
 
 def select(view: View, chosen: Sequence[range | int]) -> View:
@@ -31,6 +63,11 @@ def rearranged(view: View, axes: Sequence[int | None]) -> View:
     return View(view.slot, tuple(dims), tuple(1 if axis is None else view.shape[axis] for axis in axes))
 
 
+def can_broadcast(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(shape), reversed(wanted), strict=False)
+    return len(shape) <= len(wanted) and all(size in (1, other) for size, other in pairs)
+
+
 def broadcast(view: View, shape: tuple[int, ...]) -> View:
     """The shapes must fit."""
     extra = len(shape) - len(view.shape)
@@ -49,6 +86,14 @@ def part_of(view: View) -> Part:
         return range(first, last + 1, abs(dim.step))
 
     return Part(view.slot, tuple(map(indices, view.dims)))
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    """`order` has the axes from the largest stride down."""
+    strides, size = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis], size = size, size * max(shape[axis], 1)
+    return tuple(strides)
 
 
 def offset_of(view: View, buffer: Buffer) -> int:

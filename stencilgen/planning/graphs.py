@@ -6,7 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from stencilgen.ir.nodes import Scalar
-from stencilgen.ir.program import Branch, Buffer, Compute, Control, Copy, Program, Reduce, Repeat, Step
+from stencilgen.ir.program import (
+    Branch,
+    Buffer,
+    Communication,
+    Compute,
+    Control,
+    Copy,
+    Program,
+    Reduce,
+    Repeat,
+    Step,
+)
 from stencilgen.planning.coalesce import coalesce
 from stencilgen.planning.hazards import find_hazards
 from stencilgen.planning.plan import Graph, LaunchPlan, Task
@@ -19,7 +30,9 @@ MOST_COPIES = 16
 
 def make_plan(program: Program) -> LaunchPlan:
     def planned(body: Sequence[Step]) -> Iterator[Step]:
-        for is_control, run in itertools.groupby(body, lambda step: isinstance(step, Control)):
+        for is_control, run in itertools.groupby(
+            body, lambda step: isinstance(step, Control | Communication)
+        ):
             for step in run if is_control else _cut(program.buffers, list(run)):
                 if isinstance(step, Branch):
                     step = replace(

@@ -8,14 +8,17 @@ from stencilgen.ir.program import (
     Branch,
     Buffer,
     Check,
+    Combine,
     Compute,
     Leave,
+    Post,
     Reduce,
     Repeat,
     Role,
     Step,
     Swap,
     View,
+    Wait,
 )
 from stencilgen.ir.types import Op
 from stencilgen.ir.views import format_view
@@ -43,6 +46,13 @@ def _steps(body: Iterable[Step], buffers: Sequence[Buffer], indent: str) -> Iter
             case Swap(moves):
                 sides = (", ".join(buffers[move[side]].name for move in moves) for side in (0, 1))
                 yield f"{indent}swap {' = '.join(sides)}"
+            case Post(_, sends, _, receives):
+                for verb, messages in (("send {} bytes to", sends), ("receive {} bytes from", receives)):
+                    yield from (f"{indent}{verb.format(size)} rank {peer}" for peer, _, size in messages)
+            case Wait():
+                yield f"{indent}wait for the messages"
+            case Combine(result, op):
+                yield f"{indent}{result.name} = {'sum' if op is Op.ADD else op.value} over all ranks"
             case Leave():
                 yield f"{indent}leave"
             case Check(condition):

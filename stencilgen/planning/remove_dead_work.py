@@ -4,7 +4,20 @@ from dataclasses import replace
 from stencilgen.analysis.boxes import volume, without
 from stencilgen.ir import views
 from stencilgen.ir.nodes import Scalar
-from stencilgen.ir.program import Box, Branch, Compute, Copy, Program, Reduce, Repeat, Step, View, steps
+from stencilgen.ir.program import (
+    Box,
+    Branch,
+    Combine,
+    Compute,
+    Copy,
+    Exchange,
+    Program,
+    Reduce,
+    Repeat,
+    Step,
+    View,
+    steps,
+)
 from stencilgen.planning.liveness import Live, rewrite_backward
 from stencilgen.planning.work import effects, variables_read
 
@@ -20,7 +33,10 @@ def remove_dead_work(program: Program) -> Program:
 def _live_steps(straight: Sequence[Step], live: Live) -> Sequence[Step]:
     kept: list[Step] = []
     for step in reversed(straight):
-        if isinstance(step, Compute | Reduce) or any(map(live.meeting, effects(step).writes)):
+        # Other ranks wait for an exchange, whatever this one reads.
+        if isinstance(step, Compute | Reduce | Combine | Exchange) or any(
+            map(live.meeting, effects(step).writes)
+        ):
             for piece in _trimmed(step, live) if isinstance(step, Copy) else [step]:
                 live.step_back(piece)
                 kept.append(piece)

@@ -9,10 +9,13 @@ from stencilgen.ir.program import (
     Atom,
     Branch,
     Check,
+    Combine,
     Compute,
     Copy,
+    Exchange,
     Operand,
     Part,
+    Post,
     Reduce,
     Repeat,
     Routine,
@@ -115,6 +118,11 @@ def effects(step: Step) -> Effects:
             return Effects((part_of(source),) if isinstance(source, View) else (), written, written)
         case Copies(copies):
             return Effects(*(sum(parts, ()) for parts in zip(*map(effects, copies), strict=True)))
+        case Exchange(sends, receives, copies):
+            sources = [*(view for _, view in sends), *(copy.source for copy in copies)]
+            targets = [*(view for _, view in receives), *(copy.target for copy in copies)]
+            reads = tuple(part_of(view) for view in sources if isinstance(view, View))
+            return Effects(reads, tuple(map(part_of, targets)))
         case Reduce():
             return Effects((part_of(step.source),))
     return Effects()
@@ -126,6 +134,8 @@ def slots_used(step: Step) -> set[int]:
         return {operand.view.slot for operand in step.operands}
     if isinstance(step, Swap):
         return {target for target, _ in step.moves}
+    if isinstance(step, Post):
+        return {step.outbox, step.inbox}
     reads, writes, _ = effects(step)
     return {part.slot for part in (*reads, *writes)}
 
@@ -142,6 +152,8 @@ def variables_read(step: Step) -> set[Scalar]:
             values = [copy.source for copy in step.copies]
         case Compute():
             values = list(walk(step.value))
+        case Combine():
+            values = [step.result]
         case Branch() | Check():
             values = [step.condition]
         case Repeat():
@@ -150,4 +162,4 @@ def variables_read(step: Step) -> set[Scalar]:
 
 
 def variables_set(step: Step) -> set[Scalar]:
-    return {step.result} if isinstance(step, Compute | Reduce) else set()
+    return {step.result} if isinstance(step, Compute | Reduce | Combine) else set()

@@ -42,7 +42,7 @@ def check_call(
     """Without `validate`, scalars are converted and a domain may be empty. Memory is always protected."""
     origins = origins_by_name(interface, origin)
     fields = {
-        name: _locate(field, arguments[name], origins, device, reorder)
+        name: locate(field, arguments[name], origins, device, reorder)
         for name, field in interface.fields.items()
     }
     scalars = {name: _scalar(scalar, arguments[name], validate) for name, scalar in interface.scalars.items()}
@@ -122,7 +122,7 @@ def origins_by_name(interface: Interface, origin: Any) -> Mapping[str, Any]:
     return reduced | {name: value for name, value in origins.items() if value is not None}
 
 
-def _locate(field: Field, value: Any, origins: Mapping[str, Any], device: Device, reorder: bool) -> Located:
+def locate(field: Field, value: Any, origins: Mapping[str, Any], device: Device, reorder: bool) -> Located:
     name = field.name
     if value is None:
         raise ArgumentError(f"Field '{name}' is None, but the stencil uses it", hint="Pass an array.")

@@ -7,11 +7,15 @@ import numpy as np
 
 from stencilgen.errors import ArgumentError, ArgumentTypeError
 from stencilgen.ir.nodes import Field
-from stencilgen.ir.program import Buffer
+from stencilgen.ir.program import Buffer, View
 from stencilgen.modes import Device
 from stencilgen.runtime import cuda
 
 _DLPACK_HOST = (1, 3, 11)  # ordinary memory, and that which CUDA or ROCm has pinned
+
+
+class Scattered:
+    """The base of a grid's fields, which are no arrays."""
 
 
 def unwrap(value: Any) -> Any:
@@ -107,6 +111,30 @@ def allocate_buffer(buffer: Buffer, device: Device) -> Any:
     if array.strides == strides or not array.size:
         return array
     return np.ndarray(buffer.shape, dtype, np.empty(buffer.bytes, np.uint8), 0, strides)
+
+
+def array_at(block: Any, buffer: Buffer) -> Any:
+    """The buffer that lies in a block of bytes."""
+    dtype, strides = buffer.dtype.numpy, tuple(stride * buffer.dtype.size for stride in buffer.strides)
+    if isinstance(block, np.ndarray):
+        return np.ndarray(buffer.shape, dtype, block, buffer.offset, strides)
+    return cuda.cupy().ndarray(buffer.shape, dtype, block.data + buffer.offset, strides)
+
+
+def sliced(array: Any, view: View) -> Any:
+    """Along an axis on which the view repeats, the result has one point."""
+
+    def index(start: int, step: int, axis: int | None) -> int | slice:
+        if axis is None:
+            return start
+        stop = start + view.shape[axis] * step
+        return slice(start, stop if stop >= 0 else None, step) if view.shape[axis] else slice(0, 0)
+
+    axes = [dim.axis for dim in view.dims if dim.axis is not None]
+    added = [axis for axis in range(len(view.shape)) if axis not in axes]
+    part = array[(*(index(*dim) for dim in view.dims), ..., *[None] * len(added))]
+    part = part.transpose([(axes + added).index(axis) for axis in range(len(view.shape))])
+    return part[(*map(slice, view.shape), ...)]
 
 
 def address(array: Any) -> int:

@@ -7,8 +7,8 @@
 namespace {
 using namespace sg;
 
-enum Instruction : int64_t { compute, jump, jump_unless, count_down, repeat, stop_unless, swap, launch, copy, reduce, stop, defer, settle };
-constexpr int64_t paused = -1, out_of_memory = -2;
+enum Instruction : int64_t { compute, jump, jump_unless, count_down, repeat, stop_unless, swap, launch, copy, reduce, stop, defer, settle, communicate };
+constexpr int64_t paused = -1, out_of_memory = -2, communicates = -3;
 constexpr int64_t threaded_above = 1 << 15, block = 1024, most_parts = 256;
 
 #define SG_UNARY(X) \
@@ -197,6 +197,7 @@ int64_t interpret(const int64_t* program, Value* registers, int64_t* place, int6
         if (!pending.finish()) return out_of_memory;
         code += 1;
         break;
+      case communicate: return *place = code + 1 - program, communicates;
       case stop: return 0;
       default:
         if (run_work(code, registers, threads, pending)) return out_of_memory;

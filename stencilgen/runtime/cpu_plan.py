@@ -15,13 +15,27 @@ import numpy as np
 from stencilgen.codegen.symbols import WINDOW
 from stencilgen.codegen.text import INCLUDE_FOLDER
 from stencilgen.ir.nodes import Call, Literal, Scalar
-from stencilgen.ir.program import Branch, Check, Compute, Leave, Reduce, Repeat, Step, Swap, swapped_slots
+from stencilgen.ir.program import (
+    Branch,
+    Check,
+    Combine,
+    Communication,
+    Compute,
+    Leave,
+    Post,
+    Reduce,
+    Repeat,
+    Step,
+    Swap,
+    Wait,
+    swapped_slots,
+)
 from stencilgen.ir.types import DType, Op
 from stencilgen.planning.plan import Graph, LaunchPlan
 from stencilgen.planning.work import Copies, Launch, Recipe
 from stencilgen.runtime.arrays import address
 from stencilgen.runtime.cpu import CpuVariant, States, pause_at_fork
-from stencilgen.runtime.registers import ZERO, Finish, Registers, Word
+from stencilgen.runtime.registers import ZERO, Finish, Link, Registers, Word
 from stencilgen.toolchain.cache import fetch, read_manifest, write_manifest
 from stencilgen.toolchain.compiler import Compiler
 from stencilgen.toolchain.machine import processor
@@ -29,10 +43,11 @@ from stencilgen.toolchain.versions import generator_identity
 
 _SOURCE = Path(__file__).with_suffix(".cpp")
 _LIBRARY = "plan.so"
-_PAUSED, _OUT_OF_MEMORY = -1, -2
+_PAUSED, _OUT_OF_MEMORY, _COMMUNICATES = -1, -2, -3
 _Do = enum.IntEnum(
     "_Do",
-    "COMPUTE JUMP JUMP_UNLESS COUNT_DOWN REPEAT STOP_UNLESS SWAP LAUNCH COPY REDUCE STOP DEFER SETTLE",
+    "COMPUTE JUMP JUMP_UNLESS COUNT_DOWN REPEAT STOP_UNLESS SWAP LAUNCH COPY REDUCE STOP "
+    "DEFER SETTLE COMMUNICATE",
     start=0,
 )
 
@@ -103,6 +118,8 @@ class CpuPlan:
         self._operations = machine.sg_operations().decode().upper().split()
         self._registers = registers = Registers(plan, kernels, threads, has_streams=False)
         self._code = array("q")
+        self._communications: dict[int, Communication] = {}
+        """By the place after each."""
         self._assemble(plan.program.body, [])
         self._code.append(_Do.STOP)
         self._inputs, self._outputs = (
@@ -120,7 +137,7 @@ class CpuPlan:
             elif isinstance(atom, Literal):
                 self._initial[register] = int(atom.value)
 
-    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any]) -> Finish:
+    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any], link: Link | None = None) -> Finish:
         """`addresses` has those of all buffers but the local ones."""
         words, block = self._initial[:], self._workspace.take(self._registers.bytes)
         reals, words[self._registers.scratch] = memoryview(words).cast("B").cast("d"), block[1]
@@ -135,13 +152,26 @@ class CpuPlan:
                 words[register] = int(value)
         first = {words[slot + 1]: slot for slot in self._swapped}
         code, (at, count), status = self._code.buffer_info()[0], words.buffer_info(), _PAUSED
-        while status == _PAUSED:
+        while status in (_PAUSED, _COMMUNICATES):
             status = self._machine.sg_replay(code, at, at + 8 * (count - 1), self._threads)
+            if status == _COMMUNICATES:
+                assert link is not None
+                self._communicate(self._communications[words[-1]], link, words, reals)
         self._workspace.give_back(block)
         if status == _OUT_OF_MEMORY:
             raise MemoryError("no memory to start a kernel")
         outputs = [(reals if is_real else words)[register] for register, is_real in self._outputs]
         return Finish(status, {slot: first[words[slot + 1]] for slot in self._swapped}, outputs)
+
+    def _communicate(self, step: Communication, link: Link, words: Any, reals: Any) -> None:
+        match step:
+            case Post():
+                link.post(step, words[step.outbox + 1], words[step.inbox + 1])
+            case Wait():
+                link.wait()
+            case Combine(result, op):
+                values, register = reals if result.dtype.is_float else words, self._registers.of(result)
+                values[register] = link.combine(op, result.dtype.numpy.type(values[register])).item()
 
     def _add(self, *words: int) -> int:
         """Returns the place of the last word, so that a jump can be given its target later."""
@@ -156,6 +186,8 @@ class CpuPlan:
                     self._compute(step)
                 case Check(condition, status):
                     self._add(_Do.STOP_UNLESS, register(condition), status)
+                case Post() | Wait() | Combine():
+                    self._communications[self._add(_Do.COMMUNICATE) + 1] = step
                 case Leave():
                     leaves.append(self._add(_Do.JUMP, 0))
                 case Swap(moves):

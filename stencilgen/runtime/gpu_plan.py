@@ -17,12 +17,15 @@ from stencilgen.ir.program import (
     Atom,
     Branch,
     Check,
+    Combine,
     Compute,
     Leave,
+    Post,
     Reduce,
     Repeat,
     Step,
     Swap,
+    Wait,
     swapped_slots,
 )
 from stencilgen.ir.types import DType
@@ -32,7 +35,7 @@ from stencilgen.planning.work import Copies, Launch, Recipe
 from stencilgen.runtime import cuda
 from stencilgen.runtime.cuda_graphs import CudaGraph, Node
 from stencilgen.runtime.gpu import GpuVariant
-from stencilgen.runtime.registers import ZERO, Finish, Registers, Word
+from stencilgen.runtime.registers import ZERO, Finish, Link, Registers, Word
 from stencilgen.runtime.spans import Spans
 from stencilgen.toolchain.cache import fetch
 from stencilgen.toolchain.nvrtc import build_gpu_program, nvrtc_version
@@ -169,7 +172,7 @@ class GpuPlan:
         self._replays = {id(graph): _Replay(graph, registers, kernels, helpers) for graph in plan.graphs()}
         self._swapped, self._device = list(swapped_slots(plan.program.body)), cuda.current_gpu().number
 
-    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any]) -> Finish:
+    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any], link: Link | None = None) -> Finish:
         """On CuPy's current stream. Local arrays come from its pool, which keeps streams apart."""
         library, registers = cuda.cupy().cuda, self._registers
         values = _Values(
@@ -184,13 +187,15 @@ class GpuPlan:
             for slot, offset in registers.locals.items():
                 words[slot + 1] = block.ptr + offset
             first = {words[slot + 1]: slot for slot in self._swapped}
-            status = self._walk(self._program.body, words, values, stream)
+            status = self._walk(self._program.body, words, values, stream, link)
             if self._waits:
                 stream.synchronize()
         slots = {slot: first[words[slot + 1]] for slot in self._swapped}
         return Finish(status, slots, [values.get(variable, 0) for variable in self._program.outputs])
 
-    def _walk(self, body: Iterable[Step], words: list[int], values: dict[Any, Any], stream: Any) -> int:
+    def _walk(
+        self, body: Iterable[Step], words: list[int], values: dict[Any, Any], stream: Any, link: Any
+    ) -> int:
         """Returns 0, `_LEFT`, or the status of a check that has failed."""
         for step in body:
             status = 0
@@ -205,12 +210,18 @@ class GpuPlan:
                     for slot, at in [(slot, words[source + 1]) for slot, source in moves]:
                         words[slot + 1] = at
                 case Branch(condition, then, otherwise):
-                    status = self._walk(then if values[condition] else otherwise, words, values, stream)
+                    status = self._walk(then if values[condition] else otherwise, words, values, stream, link)
                 case Repeat(trips, inner):
                     left = values[trips] if trips else math.inf
                     while left > 0 and not status:
-                        left, status = left - 1, self._walk(inner, words, values, stream)
+                        left, status = left - 1, self._walk(inner, words, values, stream, link)
                     status = max(status, 0)
+                case Post():
+                    link.post(step, words[step.outbox + 1], words[step.inbox + 1])
+                case Wait():
+                    link.wait()
+                case Combine(result, op):
+                    values[result] = link.combine(op, values[result])
                 case Leave():
                     status = _LEFT
                 case Check(condition, exit_):

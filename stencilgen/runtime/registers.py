@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from stencilgen.codegen import symbols
-from stencilgen.ir.program import Atom, Copy, Reduce, Role, View
+from stencilgen.ir.program import Atom, Copy, Post, Reduce, Role, View
 from stencilgen.ir.types import Op
 from stencilgen.ir.views import offset_of
 from stencilgen.planning.plan import LaunchPlan
@@ -22,6 +24,17 @@ class Kernel(Protocol):
     @property
     def scratch(self) -> Mapping[str, tuple[int, int]]:
         """Bytes for each array: in all, and for each thread."""
+
+
+class Link(Protocol):
+    """Joins a plan to those of the other ranks."""
+
+    def post(self, step: Post, outbox: int, inbox: int) -> None:
+        """Is given the addresses of the step's two buffers."""
+
+    def wait(self) -> None: ...
+
+    def combine(self, op: Op, value: np.generic) -> np.generic: ...
 
 
 class Finish(NamedTuple):
@@ -47,7 +60,9 @@ class Registers:
         sizes: dict[object, int] = {}
         slots = [slot for slot in plan.slots() if self.buffers[slot].role is Role.LOCAL]
         for buffer in (self.buffers[slot] for slot in slots):
-            sizes["local", buffer.memory] = max(buffer.bytes, sizes.get(("local", buffer.memory), 0))
+            sizes["local", buffer.memory] = max(
+                buffer.offset + buffer.bytes, sizes.get(("local", buffer.memory), 0)
+            )
         for task in (task for graph in plan.graphs() for task in graph.tasks):
             key: object = "stream", task.stream * has_streams
             size = _PAGE * 4 * isinstance(task.work, Reduce)
@@ -62,7 +77,10 @@ class Registers:
             # Arrays a whole number of pages apart would compete for the same cache sets.
             self._starts[key] = self.bytes
             self.bytes += _aligned(size) + _ALIGNMENT * (size > 0 and _aligned(size) % _PAGE == 0)
-        self.locals = {slot: self._starts["local", self.buffers[slot].memory] for slot in slots}
+        self.locals = {
+            slot: self._starts["local", self.buffers[slot].memory] + self.buffers[slot].offset
+            for slot in slots
+        }
 
     def _scratch_key(self, launch: Launch, stream: int) -> object:
         """In time tiles, threads run different kernels at once."""

@@ -1,0 +1,1 @@
+"""Fields that MPI ranks share, and the steps that keep their halos current."""

@@ -1,0 +1,138 @@
+"""Calls of stencils on a grid's fields. Origins and domains are those of the whole grid."""
+
+import functools
+import zlib
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from stencilgen import runners
+from stencilgen.analysis.boxes import SOME_ADDRESS, phantom
+from stencilgen.analysis.footprint import Domain
+from stencilgen.analysis.usage import make_run
+from stencilgen.distributed.decomposition import Decomposition
+from stencilgen.distributed.fields import GridField, with_halo
+from stencilgen.errors import ArgumentError, ArgumentTypeError
+from stencilgen.ir import views
+from stencilgen.ir.nodes import I, J, K
+from stencilgen.ir.program import Routine, Run, View
+from stencilgen.modes import Device
+from stencilgen.pipeline import Placement
+from stencilgen.reference.memory import Located
+from stencilgen.runtime.arguments import (
+    CheckedCall,
+    check_call,
+    check_domain,
+    check_type,
+    field_origin,
+    locate,
+    origins_by_name,
+)
+from stencilgen.runtime.arrays import sliced
+from stencilgen.runtime.interface import Interface
+from stencilgen.runtime.runner import Runner
+
+if TYPE_CHECKING:
+    from stencilgen.stencil import StencilObject
+
+
+def check_on_grid(
+    interface: Interface,
+    samples: Mapping[str, Any],
+    names: Collection[str],
+    grid: Decomposition,
+    origin: Any,
+    domain: Any,
+    validate: bool,
+) -> CheckedCall:
+    """`samples` are the arguments. For the grid's fields, in `names`, they have the shape with the halo."""
+    origins, halos = dict(origins_by_name(interface, origin)), [axis.halo for axis in grid.axes]
+    sizes = grid.shape if domain is None else check_domain(domain, may_be_empty=not validate)[:K]
+    for name in names:
+        field, given = interface.fields[name], origins.get(name)
+        if field.axes[:2] != (I, J):
+            raise ArgumentError(f"Field '{name}' lacks I or J", hint="Pass an ordinary array for it.")
+        check_type(field, samples[name].shape, samples[name].dtype)
+        at = (0,) * len(field.axes) if given is None else field_origin(field, given)
+        if domain is None and any(at[:K]):
+            raise ArgumentError("on a grid, an origin along I or J needs a `domain`")
+        for n, (below, above) in enumerate(interface.field_info[name].boundary[:K] if all(sizes) else ()):
+            if (reach := max(below - at[n], at[n] + sizes[n] + above - grid.shape[n])) > halos[n]:
+                raise ArgumentError(
+                    f"Field '{name}' is used {reach} points beyond the grid along {'IJ'[n]}, "
+                    f"and its halo has {halos[n]}",
+                    hint="Give the grid a wider halo. An origin counts from the grid's first point.",
+                )
+        origins[name] = (at[I] + halos[I], at[J] + halos[J], *at[K:])
+    check = functools.partial(
+        check_call, interface, samples, origins, device=Device.CPU, reorder=False, validate=validate
+    )
+    return check((*sizes, check(None).domain[K]) if domain is None else domain)
+
+
+def call_on_grid(
+    stencil: "StencilObject", arguments: Mapping[str, Any], origin: Any, domain: Any, validate: bool
+) -> CheckedCall:
+    interface, device = stencil._interface, stencil._backend.device
+    fields = {name: each for name in interface.fields if isinstance(each := arguments[name], GridField)}
+    grid = next(iter(fields.values())).grid
+    if grid._own.device is not device:
+        raise ArgumentTypeError(f"the grid is in {grid._own.device.name} memory, and the stencil is not")
+    slots = {
+        h: n for n, h in enumerate(dict.fromkeys(grid._require_own(f)._holding for f in fields.values()))
+    }
+    arrays, whole, samples = [holding.array for holding in slots], dict[str, View](), dict(arguments)
+    origin = dict(origins_by_name(interface, origin))
+    for name in interface.fields:
+        if field := fields.get(name):
+            whole[name] = with_halo(field._view._replace(slot=slots[field._holding]), grid._own.grid)
+        else:
+            arrays.append(_ordinary(stencil, name, arguments[name], origin))
+            whole[name] = views.whole(len(arrays) - 1, arrays[-1].shape)
+        shape = whole[name].shape
+        samples[name] = phantom(SOME_ADDRESS, arrays[whole[name].slot].dtype, shape, (0,) * len(shape))
+    call = check_on_grid(interface, samples, fields, grid._own.grid, origin, domain, validate)
+    if not all(call.domain):
+        return call
+
+    def run(own: Run) -> None:
+        located = {
+            field.name: Located(field, sliced(arrays[view.slot], view), at)
+            for field, view, at, *_ in own.operands
+        }
+        origins = tuple((name, each.origin) for name, each in located.items())
+        runner = _runner(stencil, own.routine, origins, own.domain)
+        scalars = {name: call.scalars[name] for name in runner.interface.scalars}
+        given = {name: each.array for name, each in located.items()} | scalars
+        runner.repeat(CheckedCall(located, scalars, own.domain), given)
+
+    placed = tuple((name, view, call.fields[name].origin) for name, view in whole.items())
+    places = zlib.crc32(repr([each for each in placed if each[0] in fields]).encode())
+    action = f"it calls {stencil._options.name} on {call.domain} [{stencil._routine.key[:8]}, {places:08x}]"
+    grid._own.do(action, _whole_run(stencil._routine, call.domain, placed), dict(enumerate(slots)), run)
+    return call
+
+
+def _ordinary(stencil: "StencilObject", name: str, value: Any, origins: dict[str, Any]) -> Any:
+    """The array in the order of the field's axes. Its origin is put in `origins`."""
+    field, device = stencil._interface.fields[name], stencil._backend.device
+    located = locate(field, value, origins, device, reorder=True)
+    origins[name] = located.origin
+    return located.array
+
+
+@functools.lru_cache(maxsize=1024)
+def _whole_run(
+    routine: Routine, domain: Domain, placed: tuple[tuple[str, View, tuple[int, ...]], ...]
+) -> Run:
+    return make_run(routine, domain, {name: (view, origin) for name, view, origin in placed}, {}, None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _runner(
+    stencil: "StencilObject",
+    routine: Routine,
+    origins: tuple[tuple[str, tuple[int, ...]], ...],
+    domain: Domain,
+) -> Runner:
+    factory = runners.runner_factory(Interface(routine.stencil), stencil._backend, stencil._options)
+    return factory(Placement(dict(origins), domain))

@@ -1,0 +1,162 @@
+"""Places the halo exchanges in a program. What is placed where is the same on every rank."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from stencilgen.analysis.boxes import covers
+from stencilgen.distributed.decomposition import Decomposition
+from stencilgen.distributed.shares import Halos, Sharer, merged
+from stencilgen.ir import views
+from stencilgen.ir.program import (
+    Branch,
+    Control,
+    Copy,
+    Exchange,
+    Leave,
+    Part,
+    Repeat,
+    Step,
+    Swap,
+    Transfer,
+    steps,
+    swapped_slots,
+)
+from stencilgen.span import Span
+
+NONE: Halos = frozenset()
+
+
+def stale(needed: Iterable[Part], fresh: Halos) -> Halos:
+    return frozenset(part for part in needed if not _is_in(part, fresh))
+
+
+def _is_in(part: Part, halos: Halos) -> bool:
+    return part in halos or any(slot == part.slot and covers(box, part.box) for slot, box in halos)
+
+
+def _common(first: Halos | None, second: Halos | None) -> Halos | None:
+    """None stands for a place that is never reached."""
+    if first is None or second is None:
+        return second if first is None else first
+    return frozenset(part for part in first | second if _is_in(part, first) and _is_in(part, second))
+
+
+def _without(halos: Halos, slots: frozenset[int]) -> Halos:
+    return frozenset(part for part in halos if part.slot not in slots) if slots else halos
+
+
+def _moved(halos: Halos, slots: dict[int, int]) -> Halos:
+    return frozenset(Part(slots.get(slot, slot), box) for slot, box in halos)
+
+
+def make_exchange(grid: Decomposition, rank: int, halos: Halos, span: Span | None = None) -> Exchange:
+    ordered = sorted(halos, key=lambda part: (part.slot, [(r.start, r.stop, r.step) for r in part.box]))
+    sends, receives, copies = [], [], []
+    for reader, (slot, patch) in itertools.product([rank, *grid.neighbours(rank)], ordered):
+        if piece := grid.piece(reader, patch):
+            target, source = (views.of_box(slot, box) for box in (piece.target, piece.source))
+            if piece.owner == reader == rank:
+                copies.append(Copy(target, source, span=span))
+            elif reader == rank:
+                receives.append(Transfer(piece.owner, target))
+            elif piece.owner == rank:
+                sends.append(Transfer(reader, source))
+    core = []
+    for axis, part in zip(grid.axes, grid.place(rank), strict=True):
+        below, above = (axis.halo * (axis.parts > 1 and not axis.is_wall(part, side)) for side in (-1, 1))
+        core.append(range(below, len(axis.interior(part)) + 2 * axis.halo - above))
+    return Exchange(tuple(sends), tuple(receives), tuple(copies), tuple(core), span=span)
+
+
+class Placed(NamedTuple):
+    """`body` needs the halos in `before` to be fresh, and leaves those in `after` so.
+
+    Of the slots that are not `changed`, all else stays as fresh as it was.
+    """
+
+    body: tuple[Step, ...]
+    before: Halos
+    after: Halos
+    changed: frozenset[int]
+
+
+def place_exchanges(body: Sequence[Step], sharer: Sharer) -> Placed:
+    """A program is called again and again, so it is treated as the body of a loop."""
+    placer = _Placer(body, sharer)
+    before = placer.carried(body, NONE)
+    placed, after = placer.body(body, before, [])
+    written = frozenset().union(*(share.writes for share in placer.shares.values()))
+    return Placed(placed, before, after or NONE, written.union(swapped_slots(body)))
+
+
+class _Placer:
+    def __init__(self, body: Sequence[Step], sharer: Sharer) -> None:
+        self.sharer = sharer
+        self.shares = {id(step): sharer.share(step) for step in steps(body)}
+
+    def wanted(self, body: Sequence[Step], later: Halos = NONE) -> Halos:
+        """The halos that may be read before their fields are written."""
+        for step in reversed(body):
+            match step:
+                case Swap(moves):
+                    later = _moved(later, dict(moves))
+                case Branch(_, then, otherwise):
+                    later = self.wanted(then, later) | self.wanted(otherwise, later)
+                case Repeat(_, inner):
+                    later |= self.wanted(inner)
+                case _:
+                    share = self.shares[id(step)]
+                    later = _without(later, share.writes) | share.reads
+        return later
+
+    def carried(self, body: Sequence[Step], fresh: Halos) -> Halos:
+        """Of what is fresh or wanted before a loop, that which each trip leaves fresh for the next."""
+        head = fresh | merged(stale(self.wanted(body), fresh))
+        while (end := self.body(body, head, [], is_trial=True)[1]) is not None and (lost := stale(head, end)):
+            head -= lost
+        return head
+
+    def body(
+        self, body: Sequence[Step], fresh: Halos | None, left: list[Halos], is_trial: bool = False
+    ) -> tuple[tuple[Step, ...], Halos | None]:
+        """Adds to `left` what is fresh wherever the innermost loop is left."""
+        result: list[Step] = []
+
+        def exchange(halos: Halos, before: Step) -> None:
+            if halos and not is_trial:
+                result.append(make_exchange(self.sharer.grid, self.sharer.rank, halos, before.span))
+
+        for number, step in enumerate(body):
+            if fresh is None:
+                break
+            match step:
+                case Leave():
+                    left.append(fresh)
+                    fresh = None
+                case Swap(moves):
+                    fresh = _moved(fresh, {source: target for target, source in moves})
+                case Branch():
+                    then, first = self.body(step.then, fresh, left, is_trial)
+                    otherwise, second = self.body(step.otherwise, fresh, left, is_trial)
+                    step, fresh = replace(step, then=then, otherwise=otherwise), _common(first, second)
+                case Repeat():
+                    head, exits = self.carried(step.body, fresh), list[Halos]()
+                    exchange(stale(head, fresh), step)
+                    step = replace(step, body=self.body(step.body, head, exits, is_trial)[0])
+                    fresh = None if step.trips is None else head
+                    for each in exits:
+                        fresh = _common(fresh, each)
+                case _:
+                    share = self.shares[id(step)]
+                    if stale(share.reads, fresh):
+                        # What the next steps need rides along, which saves messages and lets them fuse.
+                        straight = itertools.takewhile(lambda s: not isinstance(s, Control), body[number:])
+                        exchange(missing := merged(stale(self.wanted(list(straight)), fresh)), step)
+                        fresh |= missing
+                    fresh = _without(fresh, share.writes)
+                    result += share.steps
+                    continue
+            result.append(step)
+        return tuple(result), fresh

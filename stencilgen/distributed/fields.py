@@ -1,0 +1,201 @@
+"""`GridField`: to its user one array over the whole grid, of which each rank holds a part."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from stencilgen.distributed.decomposition import Decomposition
+from stencilgen.distributed.holdings import Holding
+from stencilgen.distributed.shares import Sharer
+from stencilgen.distributed.stepwise import run_copy
+from stencilgen.errors import ArgumentError, ArgumentTypeError
+from stencilgen.ir import views
+from stencilgen.ir.nodes import I, J, Scalar
+from stencilgen.ir.program import Combine, Compute, Copy, Dim, Reduce, View
+from stencilgen.ir.types import DType, Op
+from stencilgen.modes import Device
+from stencilgen.runtime import cuda
+from stencilgen.runtime.arrays import Scattered, is_on_gpu, sliced
+
+if TYPE_CHECKING:
+    from stencilgen.distributed.grid import Grid
+
+REDUCTIONS = {np.sum: "sum", np.min: "min", np.max: "max", np.amin: "min", np.amax: "max", np.mean: "mean"}
+
+
+def with_halo(view: View, grid: Decomposition) -> View:
+    if view.dims[:2] != (Dim(0, 1, I), Dim(0, 1, J)) or view.shape[:2] != grid.shape:
+        raise ArgumentError(
+            "this needs a whole field of the grid, or a view that keeps all of I and J",
+            hint="Slice only K and the data dimensions. A stencil takes `origin` and `domain` for I and J.",
+        )
+    i, j = (range(-axis.halo, axis.size + axis.halo) for axis in grid.axes)
+    return views.select(view, (i, j, *map(range, view.shape[2:])))
+
+
+class GridField(Scattered):
+    """A field or a view of one. All ranks must read and write it together, except through `local`."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, grid: "Grid", holding: Holding, view: View, whole: "GridField | None" = None) -> None:
+        self.grid, self._holding, self._view, self._whole = grid, holding, view, whole
+        self._form = (grid, holding.buffer, view, whole is None)
+        self.shape, self.ndim, self.size, self.dtype = (
+            view.shape,
+            len(view.shape),
+            view.size,
+            holding.array.dtype,
+        )
+
+    def __repr__(self) -> str:
+        return f"<grid field of {self.dtype}{list(self.shape)}>"
+
+    def _viewed(self, view: View) -> "GridField":
+        return GridField(self.grid, self._holding, view._replace(slot=0), self._whole or self)
+
+    @property
+    def padded(self) -> "GridField":
+        """A view that includes the halo. What is written to a periodic halo is dropped."""
+        return self._viewed(with_halo(self._view, self.grid._own.grid))
+
+    @property
+    def local(self) -> Any:
+        """This rank's columns, as an ordinary array. No halo is trusted while any view of it lives."""
+        return sliced(self._holding.lend(), self._local_view())
+
+    def _local_view(self) -> View:
+        own, view = self.grid._own, self._view
+        rest = tuple(map(range, view.shape[2:]))
+        halos = [axis.halo for axis in own.grid.axes]
+        is_padded = [dim.start for dim in view.dims[:2]] == [-n for n in halos] and len(view.shape) >= 2
+        margins = halos if is_padded else [0, 0]
+        if is_padded:
+            view = views.select(view, (*(range(n, view.shape[a] - n) for a, n in enumerate(halos)), *rest))
+        with_halo(view, own.grid)
+        i, j = (range(s.start - n, s.stop + n) for s, n in zip(self.grid.slices, margins, strict=True))
+        return Sharer(own.grid, own.team.rank, [0]).local(views.select(view, (i, j, *rest)))
+
+    def _indexed(self, key: Any) -> tuple[View, bool]:
+        try:
+            return views.indexed(self._view, key)
+        except TypeError as problem:
+            raise ArgumentTypeError(str(problem), hint="A grid's field takes slices and integers.") from None
+
+    def __getitem__(self, key: Any) -> Any:
+        view, is_element = self._indexed(key)
+        return self._viewed(view).max() if is_element else self._viewed(view)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """`value` is a number, a view of one of the grid's fields, or an array that each rank has whole."""
+        own, target = self.grid._own, self._indexed(key)[0]
+        holdings, arrays = {0: self._holding}, {0: self._holding.array}
+        if isinstance(value, GridField):
+            self.grid._require_own(value)
+            slot = int(value._holding is not self._holding)
+            source, holdings[slot], arrays[slot] = value._view, value._holding, value._holding.array
+        else:
+            slot, arrays[1] = 1, on_device(value, self.dtype, own.device)
+            source = views.whole(slot, arrays[1].shape)
+        if not views.can_broadcast(source.shape, target.shape):
+            raise ArgumentError(f"values of shape {source.shape} do not fit a part of shape {target.shape}")
+        if target.size:
+            source = views.broadcast(source._replace(slot=slot), target.shape)
+            names = [views.format_view(view, "") for view in (target, source) if view.slot in holdings]
+            own.do(
+                f"it sets {' from '.join(names)}",
+                Copy(target, source),
+                holdings,
+                lambda c: run_copy(arrays, c),
+            )
+
+    def sum(self) -> Any:
+        """Over all ranks, as are `min`, `max` and `mean`. Each gets the same number."""
+        return self._reduce(Op.ADD)
+
+    def min(self) -> Any:
+        return self._reduce(Op.MIN)
+
+    def max(self) -> Any:
+        return self._reduce(Op.MAX)
+
+    def mean(self) -> Any:
+        return self.sum() / self.size
+
+    def _reduce(self, op: Op) -> Any:
+        if not self.size:
+            raise ArgumentError("an empty part of a field cannot be reduced")
+        own, dtype, values = self.grid._own, self._holding.buffer.dtype, list[Any]()
+        result = Scalar("result", max(dtype, DType.INT64) if op is Op.ADD else dtype)
+
+        def run(step: Any) -> None:
+            value: Any
+            if isinstance(step, Combine):
+                value = own.team.combine(op, values[-1])
+            elif isinstance(step, Compute):
+                value = step.value.value  # type: ignore[union-attr]
+            else:
+                part = sliced(self._holding.array, step.source)
+                total = part.sum(dtype=float if dtype.is_float else np.int64) if op is Op.ADD else None
+                value = (part.min() if op is Op.MIN else part.max()) if total is None else total
+            values.append(result.dtype.numpy.type(value.item() if is_on_gpu(value) else value))
+
+        action = f"it reduces {views.format_view(self._view, '')} by {op.value}"
+        own.do(action, Reduce(result, op, self._view), {0: self._holding}, run)
+        return values[-1]
+
+    def gather(self, root: int | None = 0) -> Any:
+        """A NumPy array of the whole field on rank `root`, and None on the others. With None, all get it."""
+        own = self.grid._own
+        with_halo(self._view, own.grid)
+        readers = range(own.team.size) if root is None else [self.grid._checked_rank(root)]
+        own.agree(f"it gathers {views.format_view(self._view, '')} to {root}", {0: self._holding})
+        with own.team.together():
+            part = sliced(self._holding.array, self._local_view())
+            part = np.ascontiguousarray(part.get() if is_on_gpu(part) else part)
+            whole = np.empty(self.shape, self.dtype) if own.team.rank in readers else None
+            self.grid._collect(part, whole, readers[0])
+            if len(readers) > 1:
+                own.team.comm.Bcast(whole, readers[0])
+        return whole
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GridField":
+        if self._whole:
+            if id(self._whole) not in memo:
+                memo[id(self._whole)] = self._whole.__deepcopy__(memo)
+            copied: GridField = memo[id(self._whole)]
+            return copied._viewed(self._view)
+        copied = self.grid.zeros(self.dtype, column=self.shape[2:])
+        copied._holding.array[...] = self._holding.array
+        return copied
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentTypeError("a grid's field cannot be pickled", hint="Store what `gather` gives.")
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function in REDUCTIONS and len(args) == 1 and not kwargs:
+            return getattr(self, REDUCTIONS[function])()
+        return self.__array__()
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ArgumentTypeError(
+            "a grid's field is no array, since each rank holds only a part of it",
+            hint="Compute with a stencil, or take `local` for this rank's part, or `gather()` for the whole.",
+        )
+
+    # Otherwise `==` would give a silent False, and the others an error without advice.
+    __eq__: Callable[..., Any] = __array__
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __neg__ = __abs__ = __lt__ = __gt__ = __array__
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __le__ = __ge__ = __array__
+    __hash__ = object.__hash__
+
+
+def on_device(value: Any, dtype: Any, device: Device) -> Any:
+    try:
+        values: Any = value if is_on_gpu(value) else np.asarray(value, dtype)
+    except (TypeError, ValueError, OverflowError) as problem:
+        raise ArgumentTypeError(f"these values do not fit a field of {dtype}: {problem}") from None
+    if device is Device.GPU:
+        return cuda.cupy().asarray(values)
+    return values.get() if is_on_gpu(values) else values

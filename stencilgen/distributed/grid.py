@@ -1,0 +1,164 @@
+"""`Grid`, which cuts I and J among ranks and makes their fields."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stencilgen import storage
+from stencilgen.backends import find_backend
+from stencilgen.distributed.decomposition import decompose
+from stencilgen.distributed.fields import GridField, on_device
+from stencilgen.distributed.holdings import Holding
+from stencilgen.distributed.links import make_link
+from stencilgen.distributed.stepwise import Subdomain
+from stencilgen.distributed.team import team_of
+from stencilgen.errors import ArgumentError, ArgumentTypeError, shown
+from stencilgen.ir import views
+from stencilgen.ir.program import Part
+from stencilgen.ir.types import DType
+from stencilgen.modes import Device
+from stencilgen.runtime.arguments import integers
+from stencilgen.runtime.arrays import sliced, unwrap
+
+_ROW_COST = 8
+"""A halo across the unit stride takes a cache line for each of its rows."""
+_MOST_COLUMN_DIMENSIONS = 3
+
+
+class Grid:
+    """`halo`, `periodic` and `parts` are for I and J. One halo or truth value stands for both.
+
+    `comm` is a communicator of mpi4py. It is `COMM_WORLD` by default, and a run without mpi4py is one rank.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        halo: int | Sequence[int],
+        periodic: bool | Sequence[bool] = False,
+        comm: Any = None,
+        *,
+        parts: Sequence[int] | None = None,
+        backend: str | None = None,
+    ) -> None:
+        self.shape, chosen, team = integers(shape, "shape"), find_backend(backend), team_of(comm)
+        if len(self.shape) != 3 or min(self.shape) < 1:
+            raise ArgumentError(f"Invalid shape: {self.shape}", hint="Give positive sizes for I, J and K.")
+        wraps = tuple(periodic) if isinstance(periodic, Sequence) else (periodic, periodic)
+        if len(wraps) != 2 or not all(isinstance(each, bool | np.bool_) for each in wraps):
+            raise ArgumentError(f"Invalid periodic: {shown(periodic)}", hint="Give one truth value, or two.")
+        self.halo = _pair((halo, halo) if isinstance(halo, int | np.integer) else halo, "halo", 0)
+        self.periodic, self.backend = (bool(wraps[0]), bool(wraps[1])), chosen.name
+        grid = decompose(
+            (self.shape[0], self.shape[1]),
+            self.halo,
+            self.periodic,
+            team.size,
+            None if parts is None else _pair(parts, "parts", 1),
+            _ROW_COST if chosen.order[-1] == "I" else 1,
+        )
+        self.size, self.parts = team.size, tuple(axis.parts for axis in grid.axes)
+        # Messages are packed in the order of the arrays' axes. Their device is each rank's own business.
+        team.agree(f"it makes {self!r}, in the order {chosen.order}")
+        self._own = Subdomain(grid, team, make_link(team, chosen.device), chosen.device)
+
+    def __repr__(self) -> str:
+        return f"Grid({self.shape}, halo={self.halo}, periodic={self.periodic}, parts={self.parts})"
+
+    def __deepcopy__(self, memo: Any) -> "Grid":
+        return self
+
+    # As properties, these two are never captured, so a program is the same on all ranks.
+    @property
+    def rank(self) -> int:
+        return self._own.team.rank
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """This rank's columns: `whole[grid.slices]` has the shape of a field's `local`."""
+        return self._own.grid.slices(self.rank)
+
+    def zeros(self, dtype: Any = np.float64, *, column: Sequence[int] | None = None) -> GridField:
+        """`column` is the shape after I and J: `()` for a 2D field, or `(nk, 5)` for five tracers."""
+        rest = self.shape[2:] if column is None else integers(column, "column")
+        if len(rest) > _MOST_COLUMN_DIMENSIONS or min(rest, default=1) < 1:
+            raise ArgumentError(f"Invalid column: {rest}", hint="Give up to three positive sizes.")
+        element = storage.empty((0,), dtype, backend="numpy")
+        if element.ndim > 1 or DType.of(element.dtype) is None:
+            raise ArgumentTypeError(f"Invalid dtype: a grid's field cannot hold {np.dtype(dtype)}")
+        team = self._own.team
+        team.agree(f"it makes a field of {element.dtype}{list(rest)} on {self!r}")
+        sizes = (each.stop - each.start + 2 * halo for each, halo in zip(self.slices, self.halo, strict=True))
+        with team.together():
+            start = (*self.halo, *[0] * len(rest))
+            array = storage.zeros((*sizes, *rest), element.dtype, backend=self.backend, aligned_index=start)
+        team.fields_made += 1
+        return GridField(self, Holding(array, team.fields_made), views.whole(0, self.shape[:2] + rest))
+
+    def scatter(self, array: Any, root: int = 0) -> GridField:
+        """A new field with the values of rank `root`'s array, which covers the grid. Others may pass None."""
+        own, root = self._own, self._checked_rank(root)
+        own.team.agree(f"it scatters an array from {root}")
+        with own.team.together():
+            whole = on_device(unwrap(array), None, Device.CPU) if self.rank == root else None
+            form = None if whole is None else (whole.shape, whole.dtype)
+            shape, dtype = own.team.comm.bcast(form, root) if own.team.comm else form  # type: ignore[misc]
+        if shape[:2] != self.shape[:2]:
+            raise ArgumentError(
+                f"an array of shape {shape} does not cover a grid of {self.shape[:2]} columns"
+            )
+        field = self.zeros(dtype, column=shape[2:])
+        with own.team.together():
+            part = np.empty((*(each.stop - each.start for each in self.slices), *shape[2:]), dtype)
+            if whole is None:
+                own.team.comm.Recv(part, root)
+            else:
+                part = whole[self.slices]
+                for rank in (each for each in range(self.size) if each != root):
+                    own.team.comm.Send(np.ascontiguousarray(whole[own.grid.slices(rank)]), rank)
+            sliced(field._holding.array, field._local_view())[...] = on_device(part, dtype, own.device)
+        return field
+
+    def exchange(self, *fields: GridField) -> None:
+        """Makes these fields' whole halos current, for code that reads `padded.local`."""
+        holdings = dict(enumerate(dict.fromkeys(self._require_own(field)._holding for field in fields)))
+        layers = [(range(-width, 0), range(1), range(1, width + 1)) for width in self.halo]
+        needed = frozenset(
+            Part(slot, (i, j, *map(range, holding.array.shape[2:])))
+            for slot, holding in holdings.items()
+            for i, j in itertools.product(*layers)
+            if i and j and (i.start or j.start)
+        )
+        self._own.agree("it exchanges halos", holdings)
+        with self._own.team.together():
+            self._own.refresh(holdings, needed)
+
+    def _collect(self, part: Any, whole: Any, root: int) -> None:
+        own = self._own
+        if self.rank != root:
+            own.team.comm.Send(part, root)
+            return
+        whole[self.slices] = part
+        for rank in (each for each in range(self.size) if each != root):
+            target = whole[own.grid.slices(rank)]
+            own.team.comm.Recv(arriving := np.empty(target.shape, target.dtype), rank)
+            target[...] = arriving
+
+    def _require_own(self, field: object) -> GridField:
+        if not isinstance(field, GridField) or field.grid is not self:
+            raise ArgumentError(f"{shown(field)} is no field of this grid")
+        return field
+
+    def _checked_rank(self, rank: object) -> int:
+        if not isinstance(rank, int | np.integer) or not 0 <= rank < self.size:
+            raise ArgumentError(f"`root` must be a rank from 0 to {self.size - 1}, and not {shown(rank)}")
+        return int(rank)
+
+
+def _pair(value: Any, what: str, least: int) -> tuple[int, int]:
+    given = integers(value, what)
+    if len(given) != 2 or min(given) < least:
+        raise ArgumentError(f"Invalid {what}: {given}", hint=f"Give {least} or more for each of I and J.")
+    return given[0], given[1]

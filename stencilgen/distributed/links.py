@@ -1,0 +1,89 @@
+"""Carries a plan's messages by MPI."""
+
+import ctypes
+import os
+from typing import Any
+
+import numpy as np
+
+from stencilgen.distributed.team import Team
+from stencilgen.ir.program import Post
+from stencilgen.ir.types import Op
+from stencilgen.modes import Device
+from stencilgen.runtime import cuda
+
+_LONGEST = 2**30
+"""Bytes in one message, since MPI counts them in an `int`."""
+
+
+class MpiLink:
+    """For memory that MPI can reach."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self._requests: list[Any] = []
+
+    def post(self, step: Post, outbox: int, inbox: int) -> None:
+        mpi, comm = self._team.mpi, self._team.comm
+        for start, box, messages in ((comm.Irecv, inbox, step.receives), (comm.Isend, outbox, step.sends)):
+            for peer, offset, size in messages:
+                for done in range(0, size, _LONGEST):
+                    memory = mpi.buffer.fromaddress(box + offset + done, min(size - done, _LONGEST))
+                    self._requests.append(start([memory, mpi.BYTE], peer))
+
+    def wait(self) -> None:
+        self._team.mpi.Request.Waitall(self._requests)
+        self._requests.clear()
+
+    def combine(self, op: Op, value: np.generic) -> np.generic:
+        return self._team.combine(op, value)
+
+
+class DirectGpuLink(MpiLink):
+    """For an MPI that takes a GPU's addresses. It knows nothing of streams."""
+
+    def post(self, step: Post, outbox: int, inbox: int) -> None:
+        cuda.cupy().cuda.get_current_stream().synchronize()
+        super().post(step, outbox, inbox)
+
+
+class StagedGpuLink(MpiLink):
+    """Goes through pinned memory of the host."""
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self._pinned: Any = None
+        self._arriving = 0, 0, 0
+
+    def post(self, step: Post, outbox: int, inbox: int) -> None:
+        library = cuda.cupy().cuda
+        stream = library.get_current_stream()
+        sent, received = (sum(each.bytes for each in side) for side in (step.sends, step.receives))
+        if self._pinned is None or self._pinned.size() < sent + received:
+            stream.synchronize()  # the last copy from the old memory may be under way
+            self._pinned = library.alloc_pinned_memory(sent + received)
+        host = self._pinned.ptr
+        library.runtime.memcpyAsync(host, outbox, sent, library.runtime.memcpyDeviceToHost, stream.ptr)
+        stream.synchronize()
+        self._arriving = inbox, host + sent, received
+        super().post(step, host, host + sent)
+
+    def wait(self) -> None:
+        super().wait()
+        library = cuda.cupy().cuda
+        stream = library.get_current_stream()
+        library.runtime.memcpyAsync(*self._arriving, library.runtime.memcpyHostToDevice, stream.ptr)
+
+
+def make_link(team: Team, device: Device) -> MpiLink:
+    if device is Device.CPU or not team.comm:
+        return MpiLink(team)
+    return DirectGpuLink(team) if is_cuda_aware(team.mpi) else StagedGpuLink(team)
+
+
+def is_cuda_aware(mpi: Any) -> bool:
+    """Open MPI and MPICH answer through this extension. A library without it is taken not to be."""
+    if setting := os.environ.get("STENCILGEN_CUDA_AWARE_MPI"):
+        return setting != "0"
+    query = getattr(ctypes.CDLL(mpi.__file__), "MPIX_Query_cuda_support", None)
+    return bool(query and query())

@@ -1,0 +1,244 @@
+"""One rank's share of a step on whole fields. A rank computes what it owns.
+
+Every rank also works out what all the others read, so they agree on each exchange and on each refusal.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from stencilgen.analysis.boxes import box_hull
+from stencilgen.analysis.extents import find_extents
+from stencilgen.analysis.footprint import Domain, Window, all_uses, use_window
+from stencilgen.analysis.races import outputs_in_halo
+from stencilgen.analysis.usage import find_usage, make_run
+from stencilgen.distributed.decomposition import Axis, Decomposition, Patch, Place, side_of
+from stencilgen.distributed.regions import on_part, region_range
+from stencilgen.errors import ArgumentError
+from stencilgen.ir import build, views
+from stencilgen.ir.nodes import I, J, K, Literal
+from stencilgen.ir.program import Combine, Compute, Copy, Dim, Operand, Part, Reduce, Routine, Run, Step, View
+from stencilgen.ir.traversal import block_uses
+from stencilgen.ir.types import DType, Op
+from stencilgen.planning.work import effects, slots_used
+
+Halos = frozenset[Part]
+"""Each part's box is a `Patch`."""
+
+
+class Share(NamedTuple):
+    """`steps` are this rank's. The halos that they read and the slots that they write are those of all."""
+
+    steps: tuple[Step, ...]
+    reads: Halos = frozenset()
+    writes: frozenset[int] = frozenset()
+
+
+def merged(halos: Iterable[Part]) -> Halos:
+    """One patch for each side and corner of each slot."""
+    groups: dict[tuple[int, ...], list[Patch]] = {}
+    for slot, patch in halos:
+        groups.setdefault((slot, side_of(patch[I]), side_of(patch[J])), []).append(patch)
+    return frozenset(Part(key[0], box_hull(patches)) for key, patches in groups.items())
+
+
+@dataclass(frozen=True)
+class Sharer:
+    """Views of the slots in `fields` count the grid's points. Other arrays are whole on every rank."""
+
+    grid: Decomposition
+    rank: int
+    fields: Collection[int]
+
+    def share(self, step: Step) -> Share:
+        if slots_used(step).isdisjoint(self.fields) or not isinstance(step, Run | Copy | Reduce):
+            return Share((step,))
+        writes = frozenset(part.slot for part in effects(step).writes)
+        if any(slot not in self.fields for slot in writes):
+            hint = "Write a field of the grid. `gather` and `local` give ordinary arrays."
+            raise ArgumentError("values of a grid's field cannot be written to an ordinary array", hint=hint)
+        if isinstance(step, Reduce):
+            return Share(self._reduction(step))
+        own, reads = self._run(step) if isinstance(step, Run) else self._copy(step)
+        return Share(own, merged(reads), writes)
+
+    def local(self, view: View) -> View:
+        """With the indices of this rank's array."""
+        if view.slot not in self.fields:
+            return view
+        places = zip(view.dims, self.grid.axes, self.grid.place(self.rank), strict=False)
+        moved = (dim._replace(start=dim.start - axis.first(part)) for dim, axis, part in places)
+        return view._replace(dims=(*moved, *view.dims[2:]))
+
+    def _owned(self, view: View, place: Place) -> list[range] | None:
+        """The part of each of the view's axes that a rank owns; None if that is nothing."""
+        chosen = list(map(range, view.shape))
+        for dim, axis, part in zip(view.dims, self.grid.axes, place, strict=False):
+            if not (indices := _indices(dim, view, axis.owned(part))):
+                return None
+            if dim.axis is not None:
+                chosen[dim.axis] = indices
+        return chosen
+
+    def _reduction(self, reduce: Reduce) -> tuple[Step, ...]:
+        for axis, points in zip(self.grid.axes, views.part_of(reduce.source).box, strict=False):
+            if axis.is_periodic and not 0 <= points[0] <= points[-1] < axis.size:
+                raise ArgumentError("a periodic halo has no values of its own", hint="Leave out `padded`.")
+        chosen = self._owned(reduce.source, self.grid.place(self.rank))
+        own: Step = Compute(reduce.result, _neutral(reduce.op, reduce.result.dtype))
+        if chosen is not None:
+            own = replace(reduce, source=self.local(views.select(reduce.source, chosen)))
+        return (own, Combine(reduce.result, reduce.op, span=reduce.span))[: 1 + (self.grid.size > 1)]
+
+    def _copy(self, copy: Copy) -> tuple[tuple[Step, ...], list[Part]]:
+        target, source = copy.target, copy.source
+        reads = list(self._copied(target, source)) if isinstance(source, View) else []
+        if (chosen := self._owned(target, self.grid.place(self.rank))) is None:
+            return (), reads
+        if isinstance(source, View):
+            source = self.local(views.select(source, chosen))
+        return (replace(copy, target=self.local(views.select(target, chosen)), source=source),), reads
+
+    def _copied(self, target: View, source: View) -> Iterator[Part]:
+        if source.slot not in self.fields:
+            return
+        box = views.part_of(source).box
+
+        def kinds(n: int) -> Iterable[tuple[int, range]]:
+            axis, dim, found = self.grid.axes[n], source.dims[n], {}
+            if len(box[n]) > 1 and dim.axis != target.dims[n].axis:
+                raise ArgumentError(f"a copy between a grid's fields must keep {'IJ'[n]} along {'IJ'[n]}")
+            for part in range(axis.parts):
+                if indices := _indices(target.dims[n], target, axis.owned(part)):
+                    ends = [dim.start + at * dim.step * (len(box[n]) > 1) for at in (indices[0], indices[-1])]
+                    points = range(min(ends), max(ends) + 1)
+                    found[_situation(axis, part, points)] = part, points
+            return found.values()
+
+        for (i, along_i), (j, along_j) in itertools.product(kinds(I), kinds(J)):
+            yield from self._needed(source.slot, (i, j), (along_i, along_j, *box[2:]), "the copy")
+
+    def _needed(self, slot: int, place: Place, box: tuple[range, ...], what: str) -> Iterator[Part]:
+        for name, axis, part, points in zip("IJ", self.grid.axes, place, box, strict=False):
+            inside = axis.interior(part)
+            if (reach := max(inside.start - points[0], points[-1] + 1 - inside.stop)) > axis.halo:
+                raise ArgumentError(
+                    f"{what} reads {reach} points beyond a rank's own along {name}, "
+                    f"and the halo has {axis.halo}",
+                    hint="Give the grid a wider halo. To join opposite edges, make the axis periodic.",
+                )
+        return (Part(slot, patch) for patch in self.grid.patches(place, box))
+
+    def _run(self, run: Run) -> tuple[tuple[Step, ...], list[Part]]:
+        outputs = {_start(each) for each in run.operands if each.writes}
+        if len(outputs) > 1:
+            raise ArgumentError("on a grid, all outputs of a call must have the same origin along I and J")
+        if not outputs:
+            return (), []
+        (start,), distance = outputs, region_range(run.routine)
+
+        def columns(n: int, part: int) -> range:
+            owned = self.grid.axes[n].owned(part)
+            return range(max(owned.start - start[n], 0), min(owned.stop - start[n], run.domain[n]))
+
+        def kinds(n: int) -> Iterable[int]:
+            found = {}
+            for part in range(self.grid.axes[n].parts):
+                if own := columns(n, part):
+                    points = range(own.start + start[n], own.stop + start[n])
+                    edges = min(own.start, distance), min(run.domain[n] - own.stop, distance)
+                    found[_situation(self.grid.axes[n], part, points), edges] = part
+            return found.values()
+
+        reads = [
+            part
+            for i, j in itertools.product(kinds(I), kinds(J))
+            for part in self._read(run, (i, j), (columns(I, i), columns(J, j)))
+        ]
+        own = [columns(n, part) for n, part in enumerate(self.grid.place(self.rank))]
+        return self._restricted(run, own) if all(own) else (), reads
+
+    def _read(self, run: Run, place: Place, columns: Sequence[range]) -> Iterator[Part]:
+        routine, domain = _on_columns(run, columns)
+        name, usage = routine.stencil.name, find_usage(routine, domain)
+        for access, is_changed in outputs_in_halo(routine.stencil, domain[:2]):
+            if is_changed:
+                message = f"`{name}` reads its output `{access.name}` across the edge of a rank's subdomain"
+                raise ArgumentError(message, access.span, "Split the stencil in two, or use fewer ranks.")
+        for operand in (each for each in run.operands if each.view.slot in self.fields):
+            field, view, start = operand.field, operand.view, _start(operand)
+            for window in _windows(routine, domain).get(field.name, ()):
+                chosen = list(map(range, view.shape))
+                if K in field.axes and not usage.fields[field.name].is_clamped:
+                    chosen[K] = range(*(operand.origin[K] + end for end in window[K]))
+                i, j = (range(*(start[n] + columns[n].start + end for end in window[n])) for n in (I, J))
+                box = (i, j, *views.part_of(views.select(view, chosen)).box[2:])
+                yield from self._needed(view.slot, place, box, f"`{name}`, in `{field.name}`,")
+
+    def _restricted(self, run: Run, columns: Sequence[range]) -> tuple[Step, ...]:
+        routine, domain = _on_columns(run, columns)
+        used = {use.access.name for block in routine.stencil.blocks for use in block_uses(block)}
+        arrays = {}
+        for field, view, origin, *_ in run.operands:
+            moved = [
+                at + (columns[n].start if n != K else 0) for n, at in zip(field.axes, origin, strict=True)
+            ]
+            if view.slot in self.fields:
+                view, place = self.local(view), self.grid.place(self.rank)
+                moved[:K] = (at + dim.start for at, dim in zip(moved[:K], view.dims, strict=False))
+                sizes = (len(a.interior(n)) + 2 * a.halo for a, n in zip(self.grid.axes, place, strict=True))
+                view = View(
+                    view.slot, (Dim(0, 1, I), Dim(0, 1, J), *view.dims[2:]), (*sizes, *view.shape[2:])
+                )
+            if field.name in used:
+                arrays[field.name] = view, tuple(moved)
+        own = make_run(routine, domain, arrays, dict(run.scalars), run.span)
+        return (own,) if effects(own).writes else ()
+
+
+def _start(operand: Operand) -> tuple[int, int]:
+    """The point of the grid at which the domain starts."""
+    return operand.view.dims[I].start + operand.origin[I], operand.view.dims[J].start + operand.origin[J]
+
+
+def _on_columns(run: Run, columns: Sequence[range]) -> tuple[Routine, Domain]:
+    i, j = ((own.start, size - own.stop) for own, size in zip(columns, run.domain, strict=False))
+    domain = len(columns[I]), len(columns[J]), run.domain[K]
+    return on_part(run.routine, (i, j), domain[:2]), domain
+
+
+def _indices(dim: Dim, view: View, points: range) -> range:
+    """Those along the view's axis at which `dim` lies in `points`."""
+    if dim.axis is None:
+        return range(dim.start in points)
+    near, far = (points[0], points[-1])[:: 1 if dim.step > 0 else -1]
+    first, last = -((dim.start - near) // dim.step), (far - dim.start) // dim.step
+    return range(max(first, 0), min(last + 1, view.shape[dim.axis]))
+
+
+def _situation(axis: Axis, part: int, points: range) -> tuple[int, ...]:
+    """Equal for the parts that need the same of their halos."""
+    inside, walls = axis.interior(part), (axis.is_wall(part, side) for side in (-1, 1))
+    return points.start - inside.start, points.stop - inside.stop, len(inside), *walls
+
+
+@functools.lru_cache(maxsize=4096)
+def _windows(routine: Routine, domain: Domain) -> dict[str, set[Window]]:
+    """Each read on its own, since their hull has corners that none of them may have."""
+    stencil, found = routine.stencil, dict[str, set[Window]]()
+    for block, use, halo in all_uses(stencil, find_extents(stencil, domain[:2])):
+        if not use.is_write and (window := use_window(block, use, halo, domain)):
+            found.setdefault(use.access.name, set()).add(window)
+    return found
+
+
+def _neutral(op: Op, dtype: DType) -> Literal:
+    low, high = (-math.inf, math.inf) if dtype.is_float else (False, True)
+    if dtype.is_int:
+        low, high = np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max
+    return build.literal({Op.ADD: 0, Op.MIN: high, Op.MAX: low}[op], dtype)

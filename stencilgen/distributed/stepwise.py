@@ -1,0 +1,83 @@
+"""Does one step on a grid's fields at a time, outside any plan. It needs no compiler."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stencilgen.distributed.decomposition import Decomposition
+from stencilgen.distributed.exchanges import make_exchange, stale
+from stencilgen.distributed.holdings import Holding, distrust, fresh_halos, lent_flags
+from stencilgen.distributed.links import MpiLink
+from stencilgen.distributed.shares import Halos, Share, Sharer
+from stencilgen.distributed.team import Team
+from stencilgen.ir.program import Buffer, Copy, Step, View
+from stencilgen.modes import Device
+from stencilgen.planning.messages import Mailboxes, Messages
+from stencilgen.runtime import cuda
+from stencilgen.runtime.arrays import address, array_at, sliced
+
+
+class Subdomain:
+    """One rank of one grid."""
+
+    def __init__(self, grid: Decomposition, team: Team, link: MpiLink, device: Device) -> None:
+        self.grid, self.team, self.link, self.device = grid, team, link, device
+        self._share = functools.lru_cache(maxsize=1024)(self._find_share)
+        self._messages = functools.lru_cache(maxsize=256)(self._find_messages)
+
+    def _find_share(self, step: Step, slots: frozenset[int]) -> Share:
+        return Sharer(self.grid, self.team.rank, slots).share(step)
+
+    def do(
+        self, action: str, step: Step, holdings: Mapping[int, Holding], run: Callable[[Any], None]
+    ) -> None:
+        """`run` gets each step of this rank's share, once the halos that it reads are fresh."""
+        share = self._share(step, frozenset(holdings))
+        self.agree(action, holdings)
+        with self.team.together():
+            self.refresh(holdings, share.reads)
+            for slot in share.writes:
+                holdings[slot].fresh = frozenset()
+            for own in share.steps:
+                run(own)
+
+    def agree(self, action: str, holdings: Mapping[int, Holding]) -> None:
+        numbers = ", ".join(str(holding.number) for holding in holdings.values())
+        flags = self.team.agree(f"{action} (fields {numbers})", lent_flags(holdings.values()))
+        distrust(holdings.values(), flags)
+
+    def refresh(self, holdings: Mapping[int, Holding], needed: Halos) -> None:
+        if not (missing := needed and stale(needed, fresh_halos(holdings))):
+            return
+        count = max(holdings) + 1
+        layouts = tuple((holdings.get(slot) or holdings[count - 1]).buffer for slot in range(count))
+        messages, buffers = self._messages(missing, layouts)
+        arrays = {slot: holding.array for slot, holding in holdings.items()}
+        for slot, buffer in enumerate(buffers[count:], count):
+            if buffer.memory == slot:
+                arrays[slot] = (np if self.device is Device.CPU else cuda.cupy()).empty(
+                    buffer.bytes, np.uint8
+                )
+            else:
+                arrays[slot] = array_at(arrays[buffer.memory], buffer)
+        for copy in (*messages.packing, *messages.copies):
+            run_copy(arrays, copy)
+        if post := messages.post:
+            self.link.post(post, address(arrays[post.outbox]), address(arrays[post.inbox]))
+            self.link.wait()
+        for copy in messages.unpacking:
+            run_copy(arrays, copy)
+        for slot, patch in missing:
+            holdings[slot].fresh |= {patch}
+
+    def _find_messages(self, halos: Halos, layouts: tuple[Buffer, ...]) -> tuple[Messages, list[Buffer]]:
+        boxes = Mailboxes([replace(buffer, memory=slot) for slot, buffer in enumerate(layouts)])
+        return boxes.messages(make_exchange(self.grid, self.team.rank, halos)), boxes.buffers
+
+
+def run_copy(arrays: Mapping[int, Any], copy: Copy) -> None:
+    assert isinstance(copy.source, View)
+    sliced(arrays[copy.target.slot], copy.target)[...] = sliced(arrays[copy.source.slot], copy.source)

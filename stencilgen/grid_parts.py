@@ -1,0 +1,112 @@
+"""Builds and runs the plan of a captured stretch that works on a grid's fields."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from stencilgen import pipeline
+from stencilgen.capture.stretches import Captured
+from stencilgen.distributed.exchanges import Placed, place_exchanges
+from stencilgen.distributed.holdings import Holding, distrust, lent_flags
+from stencilgen.distributed.shares import Sharer
+from stencilgen.ir.nodes import Scalar
+from stencilgen.ir.program import Branch, Compute, Reduce, Repeat, Swap, steps
+from stencilgen.parts import Part
+from stencilgen.planning.plan import LaunchPlan
+from stencilgen.planning.work import slots_used, variables_read
+from stencilgen.runtime.arrays import address, byte_span
+from stencilgen.runtime.cpu_plan import Workspace
+from stencilgen.runtime.registers import Finish
+
+
+def make_part(captured: Captured, workspace: Workspace) -> Part:
+    return (GridPart if captured.grid else Part)(captured, workspace)
+
+
+class GridPart(Part):
+    def __init__(self, captured: Captured, workspace: Workspace) -> None:
+        super().__init__(captured, workspace)
+        self._own, body = captured.grid._own, list(steps(captured.program.body))
+        self._link = self._own.link
+        self._is_shared = any(slots_used(s) & captured.held.keys() for s in body if not isinstance(s, Swap))
+        self._digest = hashlib.sha256(repr(captured.program).encode()).hexdigest()
+        steering = _steering(body)
+        self._steering = [
+            n for n, v in zip(captured.inputs, captured.program.inputs, strict=True) if v in steering
+        ]
+        self._may_diverge = self._own.team.size > 1 and any(
+            isinstance(step, Reduce) and step.result in steering and step.source.slot not in captured.held
+            for step in body
+        )
+
+    @functools.cached_property
+    def _placed(self) -> Placed:
+        sharer = Sharer(self._own.grid, self._own.team.rank, self.captured.held.keys())
+        return place_exchanges(self.captured.program.body, sharer)
+
+    def make_plan(self) -> LaunchPlan:
+        program, held = self.captured.program, self.captured.held
+        buffers = (
+            replace(buffer, shape=held[slot].shape, strides=held[slot].strides) if slot in held else buffer
+            for slot, buffer in enumerate(program.buffers)
+        )
+        return pipeline.plan_program(
+            replace(program, buffers=tuple(buffers), body=self._placed.body, is_share=True)
+        )
+
+    def data(self) -> None:
+        """Ranks would have to time their candidates together, so nothing is tuned."""
+
+    def _arrays(self, values: Sequence[Any]) -> list[Any]:
+        given = self.captured.arrays.items()
+        return [values[n]._holding.array if slot in self.captured.held else values[n] for slot, n in given]
+
+    def _holdings(self, values: Sequence[Any]) -> dict[int, Holding]:
+        return {slot: values[self.captured.arrays[slot]]._holding for slot in self.captured.held}
+
+    def objection(self, values: Sequence[Any]) -> str:
+        if not self._is_shared:
+            return ""
+        holdings = self._holdings(values).values()
+        if self._may_diverge:
+            return "a branch or a loop depends on an array that may differ between ranks"
+        if any(holding.loans and self._is_aliased(holding, values) for holding in holdings):
+            return "it uses a field both whole and through `local`"
+        settings = [holding.number for holding in holdings], [values[n] for n in self._steering]
+        flags = self._own.team.offer(f"{self._digest}{settings}", lent_flags(holdings))
+        if flags is None:
+            return "other ranks have other plans here"
+        distrust(holdings, flags)
+        return ""
+
+    def _is_aliased(self, holding: Holding, values: Sequence[Any]) -> bool:
+        low, high = (address(holding.array) + end for end in byte_span(holding.array))
+        others = (values[n] for slot, n in self.captured.arrays.items() if slot not in self.captured.held)
+        return any(low <= address(array) < high for array in others)
+
+    def run(self, values: Sequence[Any], given: tuple[int, ...]) -> Any:
+        if not self._is_shared:
+            return super().run(values, given)
+        with self._own.team.together():
+            holdings = self._holdings(values)
+            self._own.refresh(holdings, self._placed.before)
+            for slot in self._placed.changed & holdings.keys():
+                holdings[slot].fresh = frozenset()
+            return super().run(values, given)
+
+    def _finished(self, values: Sequence[Any], finish: Finish) -> None:
+        if self._is_shared and not finish.status:
+            holdings = self._holdings(values)
+            for slot, patch in self._placed.after:
+                holdings[finish.slots.get(slot, slot)].fresh |= {patch}
+
+
+def _steering(body: Sequence[Any]) -> set[Scalar]:
+    """The variables on which the path through a program depends."""
+    found = {v for step in body if isinstance(step, Branch | Repeat) for v in variables_read(step)}
+    computed = [(step.result, variables_read(step)) for step in body if isinstance(step, Compute)]
+    while more := {v for result, sources in computed if result in found for v in sources} - found:
+        found |= more
+    return found
