@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from stencilgen import gtscript, storage
+from stencilgen import boundaries, gtscript, storage
 from stencilgen.analysis.geometry import geometry_cache
 from stencilgen.compat import replace_gt4py
 from stencilgen.distributed.fields import GridField
@@ -37,6 +37,7 @@ __all__ = [
     "StencilObject",
     "Tuning",
     "__version__",
+    "boundaries",
     "compile",
     "export_tuning",
     "geometry_cache",

@@ -9,7 +9,7 @@ from stencilgen.capture import attributes, heap, library
 from stencilgen.capture.frames import Frame
 from stencilgen.capture.source import Definition, definition_of, is_library_code
 from stencilgen.capture.stencils import call_stencil
-from stencilgen.capture.values import Bound, Closure, Method, Object, Unsupported, Value, Wrapper
+from stencilgen.capture.values import Array, Bound, Closure, Method, Object, Unsupported, Value, Wrapper
 from stencilgen.lazy import LazyStencil
 from stencilgen.stencil import FrozenStencil, StencilObject
 
@@ -121,6 +121,8 @@ def _reflect(
     owner, _, *rest = arguments
     if function is setattr:
         return attributes.set_attribute(trace, owner, name, rest[0], call)
+    if isinstance(owner, Array) and function is hasattr and name == "shape":
+        return True
     if library.has_methods(owner) and function is getattr:
         return library.attribute(trace, owner, name)
     if function is getattr:

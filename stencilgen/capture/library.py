@@ -27,7 +27,7 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
     if not isinstance(function, Hashable):
         raise Unsupported(f"it calls a `{name}`")
     is_on_grid = any(grids.is_field(trace, each) for each in (*arguments, *keywords.values()))
-    if is_on_grid and function not in REDUCTIONS and function is not dict:
+    if is_on_grid and function not in REDUCTIONS and function not in (dict, isinstance):
         raise Unsupported(f"it calls `{name}` on a grid's field")
     if function in array_functions.MAKERS:
         return _checked(array_functions.MAKERS[function], trace, library, *arguments, **keywords)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.capture import arrays, elementwise, heap, scalars
+from stencilgen.capture import arrays, elementwise, grids, heap, scalars
 from stencilgen.capture.trace import Trace
 from stencilgen.capture.values import (
     Array,
@@ -27,6 +27,7 @@ from stencilgen.capture.values import (
     Unsupported,
     Value,
 )
+from stencilgen.distributed.fields import GridField
 from stencilgen.modes import Device
 
 
@@ -133,7 +134,9 @@ def _vars(trace: Trace, owner: Value, /) -> Object:
 
 def _is_instance(trace: Trace, value: Value, classes: Value, /) -> bool:
     kinds = {heap.type_of(value)}
-    if isinstance(value, Array):
+    if grids.is_field(trace, value):
+        kinds = {GridField}
+    elif isinstance(value, Array):
         kinds = {np.ndarray if arrays.device_of(trace, value) is Device.CPU else sys.modules["cupy"].ndarray}
     elif isinstance(value, Number) and Flavour.CUPY not in value.flavours:
         kinds = {scalars.python_type(value.dtype, flavour) for flavour in value.flavours}

@@ -47,7 +47,8 @@ class Definition:
 
 
 def is_library_code(function: FunctionType) -> bool:
-    return str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES
+    module = str(function.__globals__.get("__name__"))
+    return module.partition(".")[0] in _LIBRARIES and module != "stencilgen.boundaries"
 
 
 def definition_of(function: FunctionType) -> Definition | str:

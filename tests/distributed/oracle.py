@@ -34,7 +34,9 @@ def require_equal(label, field, padded):
     """Compares all that this rank owns. It neither lends nor refreshes, so no halo's state changes."""
     grid, held = field.grid, field._holding.array
     axes = grid._own.grid.axes
-    owned = [(axis.owned(n), axis.first(n)) for axis, n in zip(axes, grid._own.grid.place(grid.rank), strict=True)]
+    owned = [
+        (axis.owned(n), axis.first(n)) for axis, n in zip(axes, grid._own.grid.place(grid.rank), strict=True)
+    ]
     mine = held[tuple(slice(r.start - first, r.stop - first) for r, first in owned)]
     wanted = padded[tuple(slice(r.start + h, r.stop + h) for (r, _), h in zip(owned, grid.halo, strict=True))]
     np.testing.assert_array_equal(mine.get() if hasattr(mine, "get") else mine, wanted, f"{label}, on {grid}")

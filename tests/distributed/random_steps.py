@@ -138,7 +138,9 @@ def check(seed, grid):
                     model.poke(getattr(model, extra))
             assert shared.number == whole.number, source
             for name in "abcd":
-                require_equal(f"{name}, seed {seed}\n{source}", getattr(shared, name), getattr(whole, name).array)
+                require_equal(
+                    f"{name}, seed {seed}\n{source}", getattr(shared, name), getattr(whole, name).array
+                )
         return "send " in program.report() if program is not module.step else 0
 
 

@@ -1,0 +1,242 @@
+# ruff: noqa: F821, F841
+"""What each rank does in a test: `python -m tests.distributed.scenarios NAME...`."""
+
+import contextlib
+import copy
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+import stencilgen
+from stencilgen import Grid, gtscript
+from stencilgen.distributed.links import MpiLink
+from stencilgen.errors import ArgumentError, RankError
+from stencilgen.gtscript import Field
+from tests.distributed.random_steps import blend, built, cross, skewed
+from tests.programs.models import in_python
+
+RANK, SHAPE = MPI.COMM_WORLD.rank, (16, 20, 3)
+VALUES = np.random.default_rng(0).random(SHAPE)
+
+
+def add(a: Field[float], b: Field[np.float32], out: Field[float]):
+    with computation(PARALLEL), interval(...):
+        out = a[1, 0, 0] + b[2, 0, 0]
+
+
+def copy_edge(out: Field[float]):
+    with computation(PARALLEL), interval(...), horizontal(region[I[0], :]):
+        out = 1.0
+    with computation(PARALLEL), interval(...), horizontal(region[I[0] + 7, :]):
+        inner = out[1, 0, 0]
+    with computation(PARALLEL), interval(...), horizontal(region[I[0] + 7, :]):
+        out = inner
+
+
+def crossed(a):
+    weights = {(-1, 0): 0.3, (1, 0): 0.2, (0, -1): 0.4, (0, 1): 0.1}
+    return sum(weight * np.roll(a, shift, (0, 1)) for shift, weight in weights.items())
+
+
+def torus(backend="numpy"):
+    grid = Grid(SHAPE, 2, True, parts=(2, 2), backend=backend)
+    return grid, grid.scatter(VALUES if RANK == 0 else None), grid.zeros()
+
+
+@contextlib.contextmanager
+def sends(*sizes):
+    """The bytes of each message that this rank sends meanwhile."""
+    sent, post = [], MpiLink.post
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(MpiLink, "post", lambda *a: (sent.extend(m.bytes for m in a[1].sends), post(*a)))
+        yield
+    assert sorted(sent) == sorted(sizes), sent
+
+
+def only_what_is_stale_and_read_is_sent():
+    (grid, a, out), level = torus(), 8
+    with sends(2 * 10 * 3 * level, 2 * 8 * 3 * level):  # one layer of four sides, to two peers, and no corner
+        built(cross, "numpy")(a, out)
+    with sends():
+        built(cross, "numpy")(a, out)
+        built(blend, "numpy")(out, a)
+    with sends(2 * 10 * 2 * level, 2 * 1 * 2 * level, (2 + 1) * 8 * 2 * level):  # two levels of each
+        built(skewed, "numpy")(a, out)
+    with sends(10 * 3 * level + 2 * 10 * 3 * 4):
+        built(add, "numpy")(a, grid.zeros(np.float32), out)
+
+
+def a_write_on_one_rank_is_seen_by_all():
+    (_, a, out), values = torus(), VALUES.copy()
+
+    def check():
+        built(cross, "numpy")(a, out)
+        assert (out.gather(None) == crossed(values)).all()
+
+    check()
+    kept = a.local[1:].T[::-1] if RANK == 0 else None
+    for number in (2.0, 3.0, 4.0):
+        if RANK == 0:
+            kept[0, -1, -1] = number
+        values[7, 9, 2] = number
+        kept = None if number == 4.0 else kept
+        check()
+    with sends():
+        built(cross, "numpy")(a, out)
+    if RANK == 3:
+        a.padded.local[0] = np.nan
+        a.padded.local[1] = np.nan
+    check()
+
+
+def an_explicit_exchange_fills_the_whole_halo():
+    grid, a, _ = torus()
+    grid.exchange(a)
+    i, j = grid.slices
+    wanted = np.pad(VALUES, [(2, 2), (2, 2), (0, 0)], "wrap")[i.start : i.stop + 4, j.start : j.stop + 4]
+    assert (a.padded.local == wanted).all() and (a.local == VALUES[grid.slices]).all()
+
+
+def reductions_are_global():
+    grid, a, _ = torus("dace:cpu")
+    counts, flags = grid.scatter((VALUES * 100).astype(np.int8)), grid.scatter(VALUES[:, :, 0] > 0.9, root=2)
+
+    def reduced():
+        return a.max(), np.min(a[:3, :4]), a[9, 11, 1], counts.sum(), flags.max(), flags.sum(), a.mean()
+
+    wanted = [VALUES.max(), VALUES[:3, :4].min(), VALUES[9, 11, 1], (VALUES * 100).astype(np.int8).sum()]
+    wanted += [True, (VALUES[:, :, 0] > 0.9).sum(), pytest.approx(VALUES.mean(), rel=1e-14)]
+    program = stencilgen.program(reduced)
+    assert list(reduced()) == list(program()) == wanted and not in_python(program)
+    assert list(map(type, reduced())) == list(map(type, program()))
+    a[15, 19, 0] = np.nan
+    assert np.isnan(reduced()[0]) and np.isnan(program()[0])
+    assert (a[:, :, 1].gather(1) is None) == (RANK != 1)
+    assert np.isnan(copy.deepcopy(a).max())
+
+
+def steps(stencil, a, b, count):
+    for _ in range(count):
+        stencil(a, b)
+        a, b = b, a
+
+
+def the_interior_runs_while_messages_are_in_flight():
+    _, a, b = torus("dace:cpu")
+    (program := stencilgen.program(steps))(built(cross, "dace:cpu"), a, b, 2)
+    assert (a.gather(None) == crossed(crossed(VALUES))).all()
+    text = program.report()
+    assert (
+        text.index("send ")
+        < text.index("kernel cross")
+        < text.index("wait for")
+        < text.rindex("kernel cross")
+    )
+    with pytest.raises(ArgumentError, match="no graph"):
+        program.to_sdfg(built(cross, "dace:cpu"), a, b, 2)
+
+
+def a_constant_field_is_exchanged_once():
+    (grid, a, b), stencil = torus("dace:cpu"), built(cross, "dace:cpu")
+
+    @stencilgen.program
+    def again(count):
+        for _ in range(count):
+            stencil(a, b)
+
+    with sends(480, 384):
+        again(3)
+        again(3)
+    if RANK == 1:
+        a.local[...] = 1.0
+    with sends(480, 384):
+        again(3)
+
+
+def a_view_in_a_program_is_not_trusted():
+    (_, a, b), stencil = torus("dace:cpu"), built(cross, "dace:cpu")
+    own = a.local
+
+    @stencilgen.program
+    def step():
+        stencil(a, b)
+        own[...] = 1.0
+        stencil(a, b)
+
+    step()
+    assert (b.gather(None) == crossed(np.ones(SHAPE))).all()
+
+
+def different_calls_are_refused_on_all_ranks():
+    grid, a, b = torus("dace:cpu")
+    with pytest.raises(RankError, match=r"(?s)rank 0 and 2 more: it calls cross.*rank 3: it reduces"):
+        a.max() if RANK == 3 else built(cross, "dace:cpu")(a, b)
+    assert b.max() == 0
+    with pytest.raises(RankError):
+        stencilgen.program(steps)(built(cross, "dace:cpu"), a, b, 1 + (RANK == 2))
+        a.max()
+
+
+def what_cannot_be_shared_is_refused_on_all_ranks():
+    with pytest.raises(ArgumentError, match="narrower than its halo"):
+        Grid((5, 5, 1), 3)
+    a = Grid(SHAPE, 2, parts=(2, 2), backend="numpy").scatter(VALUES)
+    with pytest.raises(ArgumentError, match="make the axis periodic"):
+        a.padded[:2] = a.padded[-4:-2]
+    with pytest.raises(ArgumentError, match="across the edge"):
+        gtscript.stencil("numpy", copy_edge)(a)
+    with pytest.raises(ArgumentError, match="does not cover"):
+        a.grid.scatter(VALUES[1:] if RANK == 0 else None)
+    assert (a.gather(None) == VALUES).all()
+
+
+def grids_may_have_their_own_ranks():
+    grid = Grid(SHAPE, 1, True, MPI.COMM_WORLD.Split(RANK // 3), backend="numpy")
+    a, out = grid.scatter(VALUES * grid.size), grid.zeros()
+    built(cross, "numpy")(a, out)
+    assert grid.size == (3 if RANK < 3 else 1) and (out.gather(None) == crossed(VALUES * grid.size)).all()
+
+
+def ranks_of_one_shape_share_a_build():
+    _, a, b = torus("dace:cpu")
+    built(cross, "dace:cpu")(a, b)
+    b.max()
+    assert len(list(Path(os.environ["STENCILGEN_CACHE"]).glob("cross-*"))) == 1
+
+
+def fails():
+    _, a, b = torus()
+    if RANK == 2:
+        raise ValueError("the forcing file is missing")
+    built(cross, "numpy")(a, b)
+
+
+def leaves():
+    _, a, b = torus()
+    if RANK == 1:
+        sys.exit()
+    built(cross, "numpy")(a, b)
+
+
+def fails_in_a_plan():
+    (_, a, b), stencil = torus("dace:cpu"), built(cross, "dace:cpu")
+
+    @stencilgen.program
+    def step(divisor):
+        for n in range(3):
+            stencil(a, b)
+            b[0, 0] = 1.0 / (divisor - n)
+            stencil(b, a)
+
+    with contextlib.suppress(ZeroDivisionError):
+        step(1.0 if RANK == 1 else 9.0)
+    a.max()
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        globals()[name]()

@@ -1,0 +1,110 @@
+# ruff: noqa: F821, F841
+"""A grid's arguments and refusals, which need no second rank."""
+
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+
+import stencilgen
+from stencilgen import Grid
+from stencilgen.distributed.decomposition import decompose
+from stencilgen.errors import ArgumentError, ArgumentTypeError
+from stencilgen.gtscript import Field, J
+from tests.programs.models import in_python, smooth, stencil
+
+VALUES = np.random.default_rng(0).random((6, 5, 2))
+
+
+def turn(q: Field[float], coriolis: Field[J, float], out: Field[float]):
+    with computation(PARALLEL), interval(...):
+        out = coriolis * q[1, 0, 0]
+
+
+@pytest.fixture
+def grid():
+    return Grid(VALUES.shape, 1, (True, False), backend="dace:cpu")
+
+
+def test_parts_cover_the_grid_once():
+    for ranks in range(1, 13):
+        grid, covered = decompose((29, 13), (2, 1), (True, False), ranks, None, 1), np.zeros((29, 13))
+        for rank in range(ranks):
+            covered[grid.slices(rank)] += 1
+        assert (covered == 1).all()
+
+
+def test_rows_are_cut_only_when_slabs_would_be_thin():
+    shapes = itertools.product([(1024, 1024)], [4, 256])
+    found = [[axis.parts for axis in decompose(s, (3, 3), (True, True), n, None, 8).axes] for s, n in shapes]
+    assert found == [[1, 4], [4, 64]]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"shape": (4, 4)}, "Invalid shape"),
+        ({"halo": -1}, "Invalid halo"),
+        ({"halo": 5}, "narrower than its halo"),
+        ({"periodic": "yes"}, "Invalid periodic"),
+        ({"parts": (2, 1)}, "needs 2 ranks"),
+        ({"comm": "world"}, "communicator"),
+    ],
+)
+def test_a_bad_grid_is_refused(settings, message):
+    with pytest.raises((ArgumentError, ArgumentTypeError), match=message):
+        Grid(**{"shape": (4, 4, 1), "halo": 1} | settings)
+
+
+@pytest.mark.parametrize("way", ["call", "frozen", "program"])
+def test_views_and_ordinary_arrays_are_arguments(grid, way):
+    tracers, out, coriolis = grid.zeros(column=(2, 3)), grid.zeros(), np.arange(5.0)
+    tracers[..., 1] = VALUES
+    function, views = stencil(turn, "dace:cpu"), {"q": tracers[..., 1], "coriolis": coriolis, "out": out}
+    origin = {"q": (0, 0, 0), "coriolis": (0,), "out": (0, 0, 0)}
+    program = stencilgen.program(lambda **named: function(**named))
+    {"call": function, "frozen": function.freeze(origin=origin, domain=grid.shape), "program": program}[way](
+        **views
+    )
+    assert (out.gather() == coriolis[:, None] * np.roll(VALUES, -1, 0)).all() and not in_python(program)
+
+
+def test_a_program_hands_views_and_swapped_fields_back(grid):
+    def step(a, b, count):
+        for _ in range(count):
+            b[...] = a[:, :, ::-1]
+            a, b = b, a
+        return a, a[:, :, 0]
+
+    a, b = grid.scatter(VALUES), grid.zeros()
+    whole, level = stencilgen.program(step)(a, b, 3)
+    assert whole is b and (level.gather() == VALUES[:, :, 1]).all()
+
+
+MISUSES = {
+    "no array": lambda f, a, b: a + 1,
+    "is no array": lambda f, a, b: np.asarray(a),
+    "each rank holds": lambda f, a, b: np.zeros_like(a),
+    "slices and integers": lambda f, a, b: a[[1, 2]],
+    "do not fit": lambda f, a, b: a.__setitem__(..., np.zeros(7)),
+    "its halo has 1": lambda f, a, b: f(a, b, origin=(0, -1, 0), domain=(6, 5, 2)),
+    "needs a `domain`": lambda f, a, b: f(a, b, origin=(1, 1, 0)),
+    "keeps all of I and J": lambda f, a, b: f(a[1:], b[1:]),
+    "ordinary array": lambda f, a, b: f(a, np.zeros((6, 5, 2))),
+    "no field of this grid": lambda f, a, b: f(a, Grid((6, 5, 2), 1).zeros()),
+    "dtype": lambda f, a, b: f(a, a.grid.zeros(np.float32)),
+    "no values of its own": lambda f, a, b: a.padded.sum(),
+    "must be a rank": lambda f, a, b: a.gather(1),
+    "pickled": lambda f, a, b: pickle.dumps(a),
+    "cannot hold": lambda f, a, b: a.grid.zeros(complex),
+}
+
+
+@pytest.mark.parametrize("message", MISUSES)
+@pytest.mark.parametrize("wrap", [lambda function: function, stencilgen.program], ids=["alone", "program"])
+def test_a_misuse_is_refused_and_changes_nothing(grid, message, wrap):
+    a, b = grid.scatter(VALUES), grid.zeros()
+    with pytest.raises((ArgumentError, ArgumentTypeError), match=message):
+        wrap(MISUSES[message])(stencil(smooth, "dace:cpu"), a, b)
+    assert (a.gather() == VALUES).all() and not b.gather().any()

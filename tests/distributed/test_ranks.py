@@ -1,0 +1,86 @@
+import re
+
+import pytest
+
+from tests.distributed.ranks import launch, succeed
+
+SCENARIOS = ("-m", "tests.distributed.scenarios")
+
+
+def test_halos_are_tracked():
+    names = ["only_what_is_stale_and_read_is_sent", "a_write_on_one_rank_is_seen_by_all"]
+    succeed(
+        4, *SCENARIOS, *names, "an_explicit_exchange_fills_the_whole_halo", "grids_may_have_their_own_ranks"
+    )
+
+
+def test_programs_plan_their_exchanges():
+    names = ["the_interior_runs_while_messages_are_in_flight", "a_constant_field_is_exchanged_once"]
+    succeed(4, *SCENARIOS, *names, "a_view_in_a_program_is_not_trusted", "reductions_are_global")
+
+
+def test_refusals_reach_all_ranks():
+    names = ["what_cannot_be_shared_is_refused_on_all_ranks", "different_calls_are_refused_on_all_ranks"]
+    succeed(4, *SCENARIOS, *names)
+
+
+def test_ranks_of_one_shape_share_a_build(tmp_path):
+    succeed(4, *SCENARIOS, "ranks_of_one_shape_share_a_build", STENCILGEN_CACHE=str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("fails", "(?s)the forcing file is missing.*rank 2 of 4 has failed"),
+        ("leaves", "rank 1: it has ended"),
+        ("fails_in_a_plan", "(?s)ZeroDivisionError.*rank 1 of 4 has failed"),
+    ],
+)
+def test_one_ranks_end_stops_all(name, message):
+    status, output = launch(4, *SCENARIOS, name)
+    assert status and re.search(message, output), output
+
+
+def test_ranks_without_mpi4py_do_not_run_apart():
+    code = "import sys; sys.modules['mpi4py'] = None; import stencilgen; print(stencilgen.Grid((4, 4, 1), 1).size)"
+    assert succeed(0, "-c", code).strip() == "1"
+    status, output = launch(2, "-c", code)
+    assert status and "mpi4py cannot be loaded" in output
+
+
+@pytest.mark.parametrize("walls", [[], ["--walls"]], ids=["periodic", "walled"])
+def test_the_example_has_the_same_bits_on_any_ranks(walls):
+    outputs = [succeed(n, "examples/shallow_water.py", "--size", 24, *walls) for n in (0, 2, 4, 6)]
+    assert len({re.search(r"fields: \w+", output)[0] for output in outputs}) == 1
+    assert all(abs(float(re.search(r"changed by (\S+)", output)[1])) < 1e-13 for output in outputs)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "backend", "first", "count"), [(6, "numpy", 0, 60), (3, "numpy", 60, 30), (2, "dace:cpu", 1, 5)]
+)
+def test_random_stencils_agree_with_whole_arrays(ranks, backend, first, count):
+    output = succeed(ranks, "-m", "tests.distributed.random_calls", backend, first, count)
+    assert int(re.search(r"(\d+) compared", output)[1]) >= count // 2
+
+
+@pytest.mark.parametrize(
+    ("ranks", "backend", "count"), [(6, "numpy", 30), (0, "dace:cpu", 4), (4, "dace:cpu", 8)]
+)
+def test_random_programs_agree_with_whole_arrays(ranks, backend, count):
+    output = succeed(ranks, "-m", "tests.distributed.random_steps", backend, 0, count)
+    assert f"{count} agree" in output and (ranks != 4 or " 0 with" not in output)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("walls", [[], ["--walls"]], ids=["periodic", "walled"])
+def test_two_ranks_on_a_gpu_agree_with_the_cpu(walls):
+    outputs = [
+        succeed(2, "examples/shallow_water.py", "--size", 48, *walls, STENCILGEN_BACKEND=backend)
+        for backend in ("dace:cpu", "dace:gpu")
+    ]
+    assert len({re.search(r"fields: \w+", output)[0] for output in outputs}) == 1
+
+
+@pytest.mark.gpu
+def test_random_programs_agree_on_a_gpu():
+    assert "8 agree" in succeed(2, "-m", "tests.distributed.random_steps", "dace:gpu", 0, 8)
