@@ -171,14 +171,15 @@ def _body(signature: Signature, is_gpu: bool) -> Iterator[str]:
 
 def _put(argument: Argument, value: str) -> Iterator[str]:
     parameter, word = argument.parameter, argument.word
+    if_given = f"if (present({value})) " * (not parameter.access and not parameter.is_state)
     if parameter.rank is None:
         if parameter.type.is_float:
             bits = f"transfer(real({value}, c_double), 0_c_int64_t)"
         else:
             bits = value if parameter.type.is_int else f"merge(1, 0, {value})"
-        yield f"if (present({value})) " * (not parameter.access) + f"sg_words({word}) = {bits}"
+        yield f"{if_given}sg_words({word}) = {bits}"
         return
-    yield f"call sg_put_{parameter.dtype}_{parameter.rank}(sg_words({word}:), {value})"
+    yield f"{if_given}call sg_put_{parameter.dtype}_{parameter.rank}(sg_words({word}:), {value})"
     if parameter.axes:
         words = f"sg_words({word + 1 + 2 * parameter.rank}:{word + parameter.words - 1})"
         axes = [" IJK".index(axis) for axis in parameter.axes]
@@ -192,13 +193,18 @@ def _get(word: int, dtype: DType) -> str:
 
 
 def _put_array(dtype: DType, rank: int) -> Iterator[str]:
+    """It takes a pointer, since gfortran gives any other dummy wrong strides for a pointer to `cells%t`."""
+
     def address(stepped: int | None) -> str:
-        return f"transfer(c_loc(array({', '.join(str(1 + (n == stepped)) for n in range(rank))})), words(0))"
+        indices = ", ".join(f"low({1 + n})" + " + 1" * (n == stepped) for n in range(rank))
+        return f"transfer(c_loc(array({indices})), words(0))"
 
     yield f"recursive subroutine sg_put_{dtype}_{rank}(words, array)"
     yield "  integer(c_int64_t), intent(inout) :: words(0:)"
-    yield f"  {_type(dtype)}, target, optional :: array{_any_shape(rank)}"
-    yield "  if (.not. present(array)) return"
+    yield f"  {_type(dtype)}, pointer, intent(in) :: array{_any_shape(rank)}"
+    yield f"  integer(c_int64_t) :: low({rank})"
+    yield "  if (.not. associated(array)) return"
+    yield "  low = lbound(array, kind=c_int64_t)"
     yield f"  words(1:{rank}) = shape(array, c_int64_t)"
     yield f"  if (any(words(1:{rank}) == 0)) return"
     yield f"  words(0) = {address(None)}"

@@ -12,6 +12,7 @@ from stencilgen.bundles import processors
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
+EXAMPLE = ROOT / "examples/bundle"
 C = ["gcc", "-std=c99", "-O2", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 FORTRAN = ["gfortran", "-std=f2008", "-O2", "-Wall", "-Wextra", "-Werror", "-Wno-compare-reals", "-cpp"]
 
@@ -47,6 +48,11 @@ def built():
 @pytest.fixture(scope="session")
 def folder(built):
     return built("kernels", HERE / "kernels.py", layouts=("KJI",))
+
+
+@pytest.fixture(scope="session")
+def heat(built):
+    return built("heat", EXAMPLE / "heat.py", layouts=("KJI",))
 
 
 @pytest.fixture(scope="session")

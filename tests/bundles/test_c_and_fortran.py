@@ -8,15 +8,9 @@ import pytest
 
 from stencilgen import gtscript
 from tests.bundles import kernels
-from tests.bundles.conftest import FORTRAN, ROOT, C, link, needs, run
+from tests.bundles.conftest import EXAMPLE, FORTRAN, ROOT, C, link, needs, run
 
-EXAMPLE = ROOT / "examples/bundle"
 smooth, mixed = (gtscript.stencil("numpy", each) for each in (kernels.smooth, kernels.mixed))
-
-
-@pytest.fixture(scope="session")
-def heat(built):
-    return built("heat", EXAMPLE / "heat.py", layouts=("KJI",))
 
 
 @needs("gfortran", "cmake", "make")
@@ -156,3 +150,36 @@ def test_fortran_passes_sections_and_lower_bounds_without_copies(folder, heat, t
     mixed(vector, counts, np.array([1, 1, 1, 0, 1], bool), np.float32(1.5), np.int8(-3), True)
     expected = [each.ravel(order="F") for each in (out, wide, inner, tracers[..., 1], vector, counts)]
     np.testing.assert_array_equal(np.fromfile(tmp_path / "all.bin"), np.concatenate(expected))
+
+
+STATE_MAIN = """
+program main
+  use, intrinsic :: iso_c_binding
+  use heat
+  implicit none
+  type cell
+    real(c_double) :: t, u
+  end type
+  type(cell), target :: cells(42, 32, 10)
+  real(c_double), target :: spare(-3:38, 32, 10)
+  real(c_double) :: peak
+  type(heat_advance_state) :: state
+  character(70) :: message
+  integer :: status
+
+  cells = cell(1, 7); spare = 0
+  state%spare => spare
+  call heat_advance(state, 2_c_int64_t, 0.0_c_double, peak, status, message)
+  print "(i0, 1x, a)", status, trim(message)
+  state%q => cells%t
+  call heat_advance(state, 2_c_int64_t, 0.0_c_double, peak, status, message)
+  print "(i0, 1x, a)", status, trim(message)
+end program
+"""
+
+
+@needs("gfortran", "pkg-config")
+def test_fortrans_state_is_checked_as_it_lies_in_memory(heat, tmp_path):
+    unset, scattered = run([link(FORTRAN, STATE_MAIN, [heat], tmp_path)], tmp_path).splitlines()
+    assert unset == "1 Field 'q' is null, but the program uses it"
+    assert scattered.startswith("1 Field 'q' has shape (42, 32, 10) and strides (2, 84, 2688)")
