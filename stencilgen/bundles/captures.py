@@ -117,6 +117,7 @@ def _with_state(
             if place not in exported.numbers and scalars.is_number(heap.original(exported.trace, place))
         }
         if not places:
+            _check_arguments(exported)
             _check_numbers(exported)
             return exported
         changed += [_Address(kind, owner.value, owner.name, key) for kind, owner, key in places]
@@ -284,6 +285,19 @@ def _check_arrays(trace: Trace, captured: Captured, moves: dict[Place, Value]) -
             )
         assert given is not None
         _require_one_path(trace, given)
+
+
+def _check_arguments(exported: Exported) -> None:
+    """One that is also in the state would stand for both, whatever a later caller passed."""
+    trace, given = exported.trace, list(exported.parameters.values())
+    paths = Counter(trace.guards._reads.values())
+    for found, array in trace.arrays.items():
+        if 0 < given.count(array) < paths[found]:
+            raise CaptureError(
+                f"the example's `{found.name}` is an array that the program also reaches under another name",
+                exported.captured.program.span,
+                "Give the example an array of its own.",
+            )
 
 
 def _check_numbers(exported: Exported) -> None:

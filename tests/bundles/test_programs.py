@@ -166,6 +166,12 @@ def test_a_callback_is_named_when_the_program_is_built(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+def test_an_examples_argument_may_not_stand_for_a_member_of_the_state():
+    model = Model()
+    with pytest.raises(CaptureError, match="`forcing` is an array that the program also reaches"):
+        capture_for_export(stencilgen.program(model.step), [model.work, 0.5], {})
+
+
 def alias(s):
     s.a = s.b
 
