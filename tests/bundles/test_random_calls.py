@@ -1,4 +1,4 @@
-"""The library's checks against Python's, on random stencils."""
+"""The library's checks against Python's, on random stencils, and random programs against their functions."""
 
 import functools
 import itertools
@@ -9,7 +9,7 @@ import pytest
 from stencilgen.bundles import domains
 from stencilgen.errors import ArgumentError
 from stencilgen.runtime.arguments import check_levels
-from tests.bundles import random_calls
+from tests.bundles import random_calls, random_steps
 
 
 @pytest.mark.parametrize("seed", [6, 10, 19, 25])
@@ -17,6 +17,11 @@ def test_calls_as_from_c_are_refused_or_computed_as_in_python(seed, tmp_path):
     outcomes = random_calls.check(seed, tmp_path / "random", calls=100)
     assert outcomes["equal"] > 20
     assert outcomes["refused"] > 10
+
+
+@pytest.mark.parametrize("seed", [13, 30])
+def test_a_random_program_does_what_its_function_does(seed, tmp_path):
+    assert random_steps.check(seed, tmp_path) == "equal"
 
 
 def windows(interface, convert, domain):
