@@ -41,7 +41,7 @@ _LONGEST_NAME = 31
 _TAKEN = """
 c m dl rt z gcc gomp omp mvec gfortran pthread cuda mpi math time string strings stdint stdio stdlib stddef
 stdbool features limits float signal error fortran sg stencilgen iso_c_binding iso_fortran_env error_unit
-shape any len trim
+shape any len trim lbound associated
 """
 """A bundle of such a name would hide a system's library or header, or what its Fortran module uses."""
 

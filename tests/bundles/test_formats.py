@@ -27,10 +27,8 @@ def expected(tmp_path_factory):
 
 def test_an_old_manifest_is_loaded(heat, expected, tmp_path):
     assert [entry.name for entry in read_manifest(SAMPLE).entries] == ["diffuse", "advance"]
-    old, document = (
-        shutil.copytree(heat, tmp_path / "old"),
-        json.loads((SAMPLE / "manifest.json").read_text()),
-    )
+    old = shutil.copytree(heat, tmp_path / "old")
+    document = json.loads((SAMPLE / "manifest.json").read_text())
     content = document["bundle"]
     content["files"] = {file: checksum(old / file) for file in content["files"] if file.endswith(".so")}
     document["checksum"] = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
