@@ -7,11 +7,11 @@ venv=${CI_VENV:-$PWD/.venv/ci}
 [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
 export PATH=$venv/bin:$PATH
 
-# Each argument names both a command and its Debian package.
+# Each argument names a command and its Debian package, or is COMMAND:PACKAGE.
 need() {
     local missing=() as_root= each
     for each in "$@"; do
-        command -v "$each" >/dev/null || missing+=("$each")
+        command -v "${each%:*}" >/dev/null || missing+=("${each#*:}")
     done
     [ ${#missing[@]} != 0 ] || return 0
     [ "$(id -u)" = 0 ] || as_root=sudo

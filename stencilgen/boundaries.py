@@ -58,7 +58,7 @@ def _at(axis: int, start: int, stop: int | None, step: int = 1) -> tuple[slice, 
 
 
 def _located(field: Any, halo: Any) -> tuple[Any, list[tuple[int, int, int]]]:
-    """The array with just this halo. For each axis to fill: its number, the width, and the interior's size."""
+    """The array with just this halo, and the number, width and inner size of each axis to fill."""
     if not hasattr(field, "shape"):
         raise ArgumentTypeError(f"a `{type(field).__name__}` is no array, and has no halo to fill")
     widths = list(halo) if isinstance(halo, (tuple, list)) else [halo, halo]

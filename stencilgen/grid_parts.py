@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +12,10 @@ from stencilgen.distributed.exchanges import Placed, place_exchanges
 from stencilgen.distributed.holdings import Holding, distrust, lent_flags
 from stencilgen.distributed.shares import Sharer
 from stencilgen.ir.nodes import Scalar
-from stencilgen.ir.program import Branch, Compute, Reduce, Repeat, Swap, steps
+from stencilgen.ir.program import Branch, Compute, Leave, Reduce, Repeat, Step, Swap, steps
 from stencilgen.parts import Part
 from stencilgen.planning.plan import LaunchPlan
-from stencilgen.planning.work import slots_used, variables_read
+from stencilgen.planning.work import slots_used, variables_read, variables_set
 from stencilgen.runtime.arrays import address, byte_span
 from stencilgen.runtime.cpu_plan import Workspace
 from stencilgen.runtime.registers import Finish
@@ -32,7 +32,7 @@ class GridPart(Part):
         self._link = self._own.link
         self._is_shared = any(slots_used(s) & captured.held.keys() for s in body if not isinstance(s, Swap))
         self._digest = hashlib.sha256(repr(captured.program).encode()).hexdigest()
-        steering = _steering(body)
+        steering = _steering(body, captured.held)
         self._steering = [
             n for n, v in zip(captured.inputs, captured.program.inputs, strict=True) if v in steering
         ]
@@ -103,10 +103,18 @@ class GridPart(Part):
                 holdings[finish.slots.get(slot, slot)].fresh |= {patch}
 
 
-def _steering(body: Sequence[Any]) -> set[Scalar]:
-    """The variables on which the path through a program depends."""
-    found = {v for step in body if isinstance(step, Branch | Repeat) for v in variables_read(step)}
-    computed = [(step.result, variables_read(step)) for step in body if isinstance(step, Compute)]
-    while more := {v for result, sources in computed if result in found for v in sources} - found:
+def _steering(body: Sequence[Step], fields: Collection[int]) -> set[Scalar]:
+    """The variables that decide which steps on fields are done."""
+    found: set[Scalar] = set()
+
+    def matters(step: Step) -> bool:
+        is_on_fields = not slots_used(step).isdisjoint(fields)
+        return is_on_fields or isinstance(step, Leave) or not found.isdisjoint(variables_set(step))
+
+    while True:
+        sources = (
+            s for s in body if isinstance(s, Branch | Repeat | Compute) and any(map(matters, steps([s])))
+        )
+        if not (more := set().union(*map(variables_read, sources)) - found):
+            return found
         found |= more
-    return found

@@ -19,18 +19,20 @@ from stencilgen.ir.program import (
     Swap,
     View,
     Wait,
+    steps,
 )
 from stencilgen.ir.types import Op
 from stencilgen.ir.views import format_view
 from stencilgen.planning.plan import Graph, LaunchPlan, Task
-from stencilgen.planning.work import Copies, Launch
+from stencilgen.planning.work import Copies, Launch, slots_used
 
 
 def format_plan(plan: LaunchPlan) -> str:
     program, buffers = plan.program, plan.program.buffers
     lines = [f"plan {plan.fingerprint[:12]} of {program.name!r} on the {program.device.name}"]
     owners: dict[int, str] = {}
-    for buffer in (buffers[slot] for slot in plan.slots()):
+    boxes = {slot for step in steps(program.body) if isinstance(step, Post) for slot in slots_used(step)}
+    for buffer in (buffers[n] for n in plan.slots() if n in boxes or buffers[n].memory not in boxes):
         owner = owners.setdefault(buffer.memory, buffer.name)
         shares = f", {'reuses' if buffer.role is Role.LOCAL else 'overlaps'} {owner}" * (owner != buffer.name)
         lines.append(f"  {buffer.role.value} {buffer.name}: {buffer.dtype}{list(buffer.shape)}{shares}")

@@ -111,7 +111,7 @@ def reductions_are_global():
     wanted = [VALUES.max(), VALUES[:3, :4].min(), VALUES[9, 11, 1], (VALUES * 100).astype(np.int8).sum()]
     wanted += [True, (VALUES[:, :, 0] > 0.9).sum(), pytest.approx(VALUES.mean(), rel=1e-14)]
     program = stencilgen.program(reduced)
-    assert list(reduced()) == list(program()) == wanted and not in_python(program)
+    assert list(reduced()) == wanted == list(program()) and not in_python(program)
     assert list(map(type, reduced())) == list(map(type, program()))
     a[15, 19, 0] = np.nan
     assert np.isnan(reduced()[0]) and np.isnan(program()[0])
@@ -172,7 +172,7 @@ def a_view_in_a_program_is_not_trusted():
 
 
 def different_calls_are_refused_on_all_ranks():
-    grid, a, b = torus("dace:cpu")
+    _, a, b = torus("dace:cpu")
     with pytest.raises(RankError, match=r"(?s)rank 0 and 2 more: it calls cross.*rank 3: it reduces"):
         a.max() if RANK == 3 else built(cross, "dace:cpu")(a, b)
     assert b.max() == 0
@@ -232,6 +232,7 @@ def fails_in_a_plan():
             b[0, 0] = 1.0 / (divisor - n)
             stencil(b, a)
 
+    step(9.0 + RANK)
     with contextlib.suppress(ZeroDivisionError):
         step(1.0 if RANK == 1 else 9.0)
     a.max()

@@ -42,7 +42,7 @@ def test_one_ranks_end_stops_all(name, message):
 
 
 def test_ranks_without_mpi4py_do_not_run_apart():
-    code = "import sys; sys.modules['mpi4py'] = None; import stencilgen; print(stencilgen.Grid((4, 4, 1), 1).size)"
+    code = "import sys, stencilgen; sys.modules['mpi4py'] = None; print(stencilgen.Grid((4, 4, 1), 1).size)"
     assert succeed(0, "-c", code).strip() == "1"
     status, output = launch(2, "-c", code)
     assert status and "mpi4py cannot be loaded" in output
