@@ -105,3 +105,7 @@ class DeviceError(GTError, RuntimeError):
 
 class RankError(GTError, RuntimeError):
     """The ranks of a grid are not doing the same thing, or cannot reach each other. No array was changed."""
+
+
+class CheckError(GTError, ArithmeticError):
+    """A NaN, an infinity, an unset value or an index out of range, in a checked call. No array was changed."""

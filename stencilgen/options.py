@@ -25,6 +25,12 @@ def _precision(variable: str) -> int:
     return int(text)
 
 
+def checks_everything() -> bool:
+    if (text := os.environ.get("STENCILGEN_CHECK") or "0") not in ("0", "1"):
+        raise ArgumentError(f"STENCILGEN_CHECK is {text!r}", hint="Set it to 1, or unset it.")
+    return text == "1"
+
+
 INT_PRECISION = _precision("GT4PY_LITERAL_INT_PRECISION")
 FLOAT_PRECISION = _precision("GT4PY_LITERAL_FLOAT_PRECISION")
 
@@ -38,6 +44,7 @@ class Options:
     literal_int_precision: int = INT_PRECISION
     literal_float_precision: int = FLOAT_PRECISION
     strict: bool = False
+    check: bool = field(default_factory=checks_everything)
     rebuild: bool = False
     raise_if_not_cached: bool = False
     format_source: bool = True
@@ -63,6 +70,7 @@ _KINDS: dict[str, tuple[type, str]] = {
     "literal_int_precision": (int, "32 or 64"),
     "literal_float_precision": (int, "32 or 64"),
     "strict": (bool, "True or False"),
+    "check": (bool, "True or False"),
     "rebuild": (bool, "True or False"),
     "raise_if_not_cached": (bool, "True or False"),
     "format_source": (bool, "True or False"),

@@ -10,6 +10,7 @@ import numpy as np
 from stencilgen.backends import Backend, find_backend
 from stencilgen.errors import ArgumentError, ArgumentTypeError
 from stencilgen.modes import Device
+from stencilgen.options import checks_everything
 from stencilgen.runtime.arguments import integers
 from stencilgen.runtime.arrays import address, is_on_gpu, unwrap
 
@@ -40,7 +41,10 @@ def empty(
     names = _dimension_names(dimensions, len(sizes), element.ndim)
     if len(index) not in (len(sizes), len(names)) or any(n < 0 for n in index):
         raise ArgumentError(f"Invalid aligned_index: {index} is not an index for the shape {sizes}")
-    return _allocate(chosen, sizes + element.shape, element.base, index, chosen.layout(names))
+    array = _allocate(chosen, sizes + element.shape, element.base, index, chosen.layout(names))
+    if element.base.kind == "f" and checks_everything():
+        array[...] = np.nan  # so that a read of what was never set is found
+    return array
 
 
 def full(shape: Sequence[int], fill_value: Any, dtype: Any = np.float64, **layout: Any) -> Any:

@@ -5,12 +5,9 @@ Every rank also works out what all the others read, so they agree on each exchan
 
 import functools
 import itertools
-import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
-
-import numpy as np
 
 from stencilgen.analysis.boxes import box_hull
 from stencilgen.analysis.extents import find_extents
@@ -21,10 +18,9 @@ from stencilgen.distributed.decomposition import Axis, Decomposition, Patch, Pla
 from stencilgen.distributed.regions import on_part, region_range
 from stencilgen.errors import ArgumentError
 from stencilgen.ir import build, views
-from stencilgen.ir.nodes import I, J, K, Literal
+from stencilgen.ir.nodes import I, J, K
 from stencilgen.ir.program import Combine, Compute, Copy, Dim, Operand, Part, Reduce, Routine, Run, Step, View
 from stencilgen.ir.traversal import block_uses
-from stencilgen.ir.types import DType, Op
 from stencilgen.planning.work import effects, slots_used
 
 Halos = frozenset[Part]
@@ -90,7 +86,7 @@ class Sharer:
             if axis.is_periodic and not 0 <= points[0] <= points[-1] < axis.size:
                 raise ArgumentError("a periodic halo has no values of its own", hint="Leave out `padded`.")
         chosen = self._owned(reduce.source, self.grid.place(self.rank))
-        own: Step = Compute(reduce.result, _neutral(reduce.op, reduce.result.dtype))
+        own: Step = Compute(reduce.result, build.neutral(reduce.op, reduce.result.dtype))
         if chosen is not None:
             own = replace(reduce, source=self.local(views.select(reduce.source, chosen)))
         return (own, Combine(reduce.result, reduce.op, span=reduce.span))[: 1 + (self.grid.size > 1)]
@@ -235,10 +231,3 @@ def _windows(routine: Routine, domain: Domain) -> dict[str, set[Window]]:
         if not use.is_write and (window := use_window(block, use, halo, domain)):
             found.setdefault(use.access.name, set()).add(window)
     return found
-
-
-def _neutral(op: Op, dtype: DType) -> Literal:
-    low, high = (-math.inf, math.inf) if dtype.is_float else (False, True)
-    if dtype.is_int:
-        low, high = np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max
-    return build.literal({Op.ADD: 0, Op.MIN: high, Op.MAX: low}[op], dtype)

@@ -74,7 +74,7 @@ class AssignmentReader:
                 message = f"`{base.id}` would need the data dimensions {value.shape}"
                 hint = f"Declare it first: `{base.id}: Field[IJK, (np.float64, {value.shape})] = 0`."
                 raise scope.error(node, message, hint)
-            self.declare(base, Field(base.id, value.dtype))
+            self.declare(base, Field(base.id, value.dtype, (I, J) if self.context.reduce else (I, J, K)))
         field = scope.variable(base)
         if not isinstance(field, Field):
             kind = "an external" if field is None else "a scalar"
@@ -93,6 +93,9 @@ class AssignmentReader:
                 f"it has only the axes {axes}" if axes else "it is a table"
             )
             raise self.scope.error(node, message, "A target needs the axes I and J.")
+        if K in field.axes and self.context.reduce:
+            message = f"`{name}` has levels, and a reduction has one value for a column"
+            raise self.scope.error(node, message, "Assign it to an IJ field, or to a new name.")
         if K not in field.axes and self.context.order is Order.PARALLEL:
             message = f"Cannot assign to the IJ field `{name}` in a PARALLEL computation"
             raise self.scope.error(node, message, "Its levels would race. Use FORWARD or BACKWARD.")

@@ -1,10 +1,11 @@
-"""The statements that take effect at compile time: imports, `compile_assert` and `if __INLINED`."""
+"""The statements that take effect at compile time: imports, `compile_assert`, `if __INLINED` and most `for`s."""
 
 import ast
 from collections.abc import Iterator
 
 from stencilgen.errors import GTScriptAssertionError, GTScriptDefinitionError
 from stencilgen.frontend.constants import constant
+from stencilgen.frontend.loops import is_unrolled, trips
 from stencilgen.frontend.scope import Frozen, Scope
 
 _PREFIXES = ("", "gt4py.cartesian.", "stencilgen.")
@@ -27,6 +28,9 @@ def live_statements(body: list[ast.stmt], scope: Scope) -> Iterator[ast.stmt]:
                     raise scope.error(call, "the assertion is false", hint, GTScriptAssertionError)
             case ast.If(ast.Call() as call, then, otherwise) if scope.is_call_of(call, "__INLINED"):
                 yield from live_statements(then if _truth(call, scope) else otherwise, scope)
+            case ast.For() if is_unrolled(stmt, scope):
+                for _ in trips(stmt, scope):
+                    yield from live_statements(stmt.body, scope)
             case _:
                 yield stmt
 

@@ -8,6 +8,7 @@ from types import FunctionType
 from stencilgen.errors import GTScriptSymbolError, counted
 from stencilgen.frontend import operators, tensors
 from stencilgen.frontend.accesses import AccessReader, refuse_slices
+from stencilgen.frontend.columns import PLACE, REDUCTIONS
 from stencilgen.frontend.constants import unknown_operator
 from stencilgen.frontend.definition import MISSING, is_function
 from stencilgen.frontend.scope import CASTS, Scope
@@ -43,7 +44,8 @@ OPERATORS: dict[type[ast.AST], Op] = {
 _CALLABLE = "Call GTScript's builtins by their bare names, and mark your own with `@gtscript.function`."
 _PLACES: dict[str | None, str] = {
     "__INLINED": "It must be the whole condition of an `if` statement: `if __INLINED(A and not B):`.",
-    "compile_assert": "Put it on a line of its own.",
+    **dict.fromkeys(("compile_assert", "print"), "Put it on a line of its own."),
+    "range": "It belongs in a `for` statement.",
     **dict.fromkeys(("computation", "interval", "horizontal"), "It belongs in a `with` statement."),
 }
 
@@ -192,6 +194,10 @@ class ExpressionReader:
             op, count = operators.BUILTINS[word]
             args = self._arguments(node, count)
             return self._each(lambda each: operators.apply(op, each, self.settings, span), args, node)
+        if word in REDUCTIONS and scope.context.reduce and len(node.args) == 1 and not node.keywords:
+            return scope.context.reduce(REDUCTIONS[word], lambda: self.single(node.args[0]))
+        if word in REDUCTIONS:
+            raise scope.error(node, f"`{word}` takes one value, and has no place here", PLACE)
         if (dtype := self._cast_type(CASTS.get(word, target))) is not None:
             return self._each(lambda each: build.cast(each[0], dtype), self._arguments(node, 1), node)
         name = scope.spelling(node.func)

@@ -1,7 +1,7 @@
 """What names mean while one stencil, and the functions inlined into it, are read."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,9 +18,9 @@ from stencilgen.errors import (
 from stencilgen.frontend import words
 from stencilgen.frontend.definition import MISSING, Definition, follow, is_function
 from stencilgen.frontend.source import dotted_name, parameters_of
-from stencilgen.ir.nodes import Access, Assign, Expr, Field, If, Order, Scalar, Stmt, While
+from stencilgen.ir.nodes import Access, Assign, Expr, Field, If, Order, Print, Scalar, Stmt, While
 from stencilgen.ir.traversal import Temporaries
-from stencilgen.ir.types import DType
+from stencilgen.ir.types import DType, Op
 from stencilgen.span import Span
 
 MAX_STATEMENTS = 20_000
@@ -66,7 +66,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Frozen:
-    """A name for a compile-time value: an external, or else a function's parameter."""
+    """A name for a compile-time value: an external, or else a function's parameter or a loop's counter."""
 
     value: Any
     is_argument: bool = False
@@ -85,6 +85,10 @@ class Context:
     nesting: int = 0
     branches: int = 0
     loops: int = 0
+    prints: dict[str, Print] = field(default_factory=dict)
+    """By the temporary whose assignment marks the place."""
+    reduce: Callable[[Op, Callable[[], Expr]], Expr] | None = None
+    """Within a statement that may reduce a column, takes the operator and what reads the argument."""
 
     def emit(self, stmt: Stmt) -> None:
         self.output.append(stmt)

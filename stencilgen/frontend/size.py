@@ -24,11 +24,11 @@ def least_statements(stencil: Definition) -> int:
 
 
 def _certain_nodes(tree: ast.FunctionDef) -> Iterator[ast.AST]:
-    """Skips every `if f(...)`, since `f` may stand for `__INLINED`."""
+    """Skips every `for`, and every `if f(...)`, since `f` may stand for `__INLINED`."""
     pending: list[ast.AST] = list(tree.body)
     while pending:
         node = pending.pop()
-        if not (isinstance(node, ast.If) and isinstance(node.test, ast.Call)):
+        if not (isinstance(node, ast.For) or (isinstance(node, ast.If) and isinstance(node.test, ast.Call))):
             yield node
             pending += ast.iter_child_nodes(node)
 

@@ -10,21 +10,25 @@ from types import FunctionType
 from stencilgen.errors import GTScriptSyntaxError
 from stencilgen.frontend import operators, tensors
 from stencilgen.frontend.assignments import AssignmentReader
+from stencilgen.frontend.columns import Columns, has_reduction
 from stencilgen.frontend.constants import constant, is_constant
 from stencilgen.frontend.definition import MISSING, definition_of
 from stencilgen.frontend.directives import live_statements
 from stencilgen.frontend.expressions import ExpressionReader
+from stencilgen.frontend.loops import bounds_of, counting
+from stencilgen.frontend.prints import read_print
 from stencilgen.frontend.ranges import read_regions
 from stencilgen.frontend.scope import Frozen, Scope
 from stencilgen.frontend.source import parameters_of
 from stencilgen.frontend.tensors import Value
 from stencilgen.frontend.words import AXES
-from stencilgen.ir.nodes import Access, Call, Expr, If, Region, Stmt, Unmasked, While
+from stencilgen.ir import build
+from stencilgen.ir.nodes import Access, Assign, Call, Expr, If, Region, Stmt, Unmasked, While
 from stencilgen.ir.traversal import statements, uses, written
+from stencilgen.ir.types import Op
 from stencilgen.span import Span
 
 _WAYS_ROUND: dict[type[ast.stmt], tuple[str, str]] = {
-    ast.For: ("`for`", "Use `while`, or a FORWARD or BACKWARD computation to walk the levels."),
     ast.While: ("`while ... else`", "Put the `else` part after the loop."),
     ast.Break: ("`break`", "Put the test in the loop's condition."),
     ast.Continue: ("`continue`", "Put the rest of the loop's body under an `if`."),
@@ -43,10 +47,21 @@ class StatementReader:
         self.expressions = ExpressionReader(scope, self._inline)
         self.assignments = AssignmentReader(scope, self.expressions)
 
-    def body(self, nodes: Iterable[ast.stmt], owner: ast.AST) -> tuple[Stmt, ...]:
+    def body(
+        self, nodes: Iterable[ast.stmt], owner: ast.AST, columns: Columns | None = None
+    ) -> tuple[Stmt, ...]:
+        """Only an interval's own statements are given `columns`."""
         with self.context.collect(self.scope.span(owner)) as collected:
             for stmt in live_statements(list(nodes), self.scope):
-                self.statement(stmt)
+                is_reduction = isinstance(stmt, ast.Assign | ast.AugAssign) and has_reduction(
+                    stmt, self.scope
+                )
+                with (
+                    columns.statement(stmt, self.scope)
+                    if columns and is_reduction
+                    else contextlib.nullcontext()
+                ):
+                    self.statement(stmt)
         return tuple(collected)
 
     def statement(self, stmt: ast.stmt) -> None:
@@ -68,6 +83,10 @@ class StatementReader:
                 self.context.output += prelude  # the calls in the condition run before every test
                 self.context.emit(While(condition, (*self.body(body, stmt), *prelude), span=scope.span(stmt)))
                 self.context.loops -= 1
+            case ast.For():
+                self._counted_loop(stmt)
+            case ast.Expr(ast.Call() as call) if scope.is_call_of(call, "print"):
+                read_print(call, scope, self.expressions)
             case ast.With([ast.withitem(ast.Call() as call, None)], body) if scope.is_call_of(
                 call, "horizontal"
             ):
@@ -77,9 +96,33 @@ class StatementReader:
                 raise scope.error(stmt, "only `with horizontal(...)` is allowed here", hint)
             case _:
                 what, hint = _WAYS_ROUND.get(
-                    type(stmt), ("this statement", "Use assignments, `if` and `while`.")
+                    type(stmt), ("this statement", "Use assignments, `if`, `for` and `while`.")
                 )
                 raise scope.error(stmt, f"GTScript does not have {what}", hint)
+
+    def _counted_loop(self, loop: ast.For) -> None:
+        """A `for` whose bounds are known only at run time. They are read once."""
+        scope, context, span = self.scope, self.context, self.scope.span(loop.iter)
+        *nodes, step = bounds_of(loop, scope)
+        ends = [self.expressions.single(node) for node in nodes]  # type: ignore[arg-type]
+        if wrong := [end for end in ends if not end.dtype.is_int]:
+            message = f"a bound of a `range` must be an integer, not a {wrong[0].dtype}"
+            raise GTScriptSyntaxError(message, wrong[0].span or span, "Convert it with `int(...)`.")
+        dtype = max(context.settings.int_type, *(end.dtype for end in ends))
+        name = loop.target.id if isinstance(loop.target, ast.Name) else "counter"
+        counter, stop = (
+            context.store(like, build.cast(end, dtype), span)
+            for like, end in zip((name, "stop"), ends, strict=True)
+        )
+        context.loops += 1
+        with counting(loop, scope, context.temporaries.fields[counter.name]):
+            body = self.body(loop.body, loop)
+        context.loops -= 1
+        if counter.name in written(body):
+            raise scope.error(loop.target, f"a function changes the counter `{name}`", "Pass it `n + 0`.")
+        advance = Assign(counter, build.binary(Op.ADD, counter, build.literal(step, dtype), span), span=span)
+        condition = build.binary(Op.LT if step > 0 else Op.GT, counter, stop, span)
+        context.emit(While(condition, (*body, advance), span=scope.span(loop)))
 
     def regions(self, call: ast.Call, nodes: list[ast.stmt]) -> None:
         boxes = read_regions(call, self.scope)
@@ -99,7 +142,9 @@ class StatementReader:
         known = len(context.temporaries.fields)
         with context.collect(span) as inlined:
             self._bind(callee, call)
+            reduce, context.reduce = context.reduce, None
             results = StatementReader(callee)._function_body()
+            context.reduce = reduce
         own = set(islice(reversed(context.temporaries.fields), len(context.temporaries.fields) - known))
         if context.branches and not context.loops and _shares_values(inlined, own):
             context.emit(Unmasked(tuple(inlined), span=span))

@@ -2,11 +2,12 @@
 
 import ast
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
 from stencilgen.errors import GTScriptSyntaxError
+from stencilgen.frontend.columns import Columns
 from stencilgen.frontend.definition import Definition
 from stencilgen.frontend.directives import live_statements
 from stencilgen.frontend.ranges import Interval, check_sequence, read_interval, read_order
@@ -14,7 +15,7 @@ from stencilgen.frontend.scope import Context, Scope, Settings, check_size
 from stencilgen.frontend.signature import read_parameters, read_temporary
 from stencilgen.frontend.size import least_statements
 from stencilgen.frontend.statements import StatementReader
-from stencilgen.ir.nodes import ALL_LEVELS, Block, I, J, K, Order, Stencil
+from stencilgen.ir.nodes import ALL_LEVELS, Block, I, J, K, Order, Print, Stencil
 
 _USAGE = "Write `with computation(PARALLEL), interval(...):`, and put the statements under it."
 
@@ -24,6 +25,7 @@ class Parsed:
     stencil: Stencil
     constants: dict[str, Any]
     source: str
+    prints: dict[str, Print] = field(default_factory=dict)
 
 
 def parse(function: FunctionType, signature: inspect.Signature, name: str, settings: Settings) -> Parsed:
@@ -47,7 +49,7 @@ def parse(function: FunctionType, signature: inspect.Signature, name: str, setti
         reader.min_levels,
         span=scope.span(source.tree),
     )
-    return Parsed(stencil, scope.context.constants, source.text())
+    return Parsed(stencil, scope.context.constants, source.text(), scope.context.prints)
 
 
 class _TopLevelReader:
@@ -56,6 +58,7 @@ class _TopLevelReader:
         self.statements = StatementReader(scope)
         self.blocks: list[Block] = []
         self.min_levels = 0
+        self.columns = Columns(scope.context)
 
     def statement(self, stmt: ast.stmt) -> None:
         if isinstance(stmt, ast.With):
@@ -64,8 +67,8 @@ class _TopLevelReader:
             self._declaration(stmt, stmt.target)
         else:
             hint = (
-                "Use `if __INLINED(...)`, or move it into an interval."
-                if isinstance(stmt, ast.If)
+                "Use `if __INLINED(...)` or a `range` of constants, or move it into an interval."
+                if isinstance(stmt, ast.If | ast.For)
                 else _USAGE
             )
             raise self.scope.error(stmt, "this statement is outside any computation", hint)
@@ -74,14 +77,14 @@ class _TopLevelReader:
         scope = self.scope
         if target.id in scope.names:
             raise scope.error(target, f"`{target.id}` is already defined", "Give the temporary another name.")
-        field = read_temporary(target.id, stmt.annotation, scope)
-        if field.axes != (I, J, K):
+        declared = read_temporary(target.id, stmt.annotation, scope)
+        if declared.axes != (I, J, K):
             hint = "Declare an IJ temporary inside a FORWARD or BACKWARD computation."
             raise scope.error(stmt.annotation, "a temporary declared here must have the axes IJK", hint)
         if stmt.value is not None and any(map(scope.variable, ast.walk(stmt.value))):
             hint = "Fill it with a constant here, and assign to it in a computation."
             raise scope.error(stmt.value, "a temporary's first value must be a constant", hint)
-        self.statements.assignments.declare(target, field)
+        self.statements.assignments.declare(target, declared)
         if stmt.value is not None:
             scope.context.order = Order.PARALLEL
             body = self.statements.body([stmt], stmt)
@@ -91,6 +94,7 @@ class _TopLevelReader:
         scope = self.scope
         header = self._header(stmt, "computation", ["interval", "horizontal"])
         order = scope.context.order = read_order(header["computation"], scope)
+        self.columns, first = Columns(scope.context), len(self.blocks)
         if "interval" in header:
             intervals = [self._interval(order, header, stmt)]
         elif "horizontal" in header:
@@ -104,6 +108,7 @@ class _TopLevelReader:
                     self._interval(order, self._header(inner, "interval", ["horizontal"]), inner)
                 )
         self.min_levels = max(self.min_levels, check_sequence(intervals, order, scope))
+        self.blocks += self.columns.blocks(self.blocks[first:])
 
     def _header(self, stmt: ast.With, required: str, optional: list[str]) -> dict[str, ast.Call]:
         header: dict[str, ast.Call] = {}
@@ -129,6 +134,7 @@ class _TopLevelReader:
                 self.statements.regions(header["horizontal"], stmt.body)
             body = tuple(regions)
         else:
-            body = self.statements.body(stmt.body, stmt)
+            body = self.statements.body(stmt.body, stmt, self.columns)
         self.blocks.append(Block(order, interval.levels, body, interval.limits, span=span))
+        self.columns.end_interval(self.blocks[-1])
         return interval

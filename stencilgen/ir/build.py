@@ -1,5 +1,7 @@
 """Constructors that keep expressions well typed."""
 
+import math
+
 import numpy as np
 
 from stencilgen.ir.nodes import Call, Expr, Level, Literal
@@ -42,3 +44,11 @@ def both(first: Expr | None, second: Expr) -> Expr:
 def level_plus(shift: Expr) -> Expr:
     """The level that a variable K offset points to."""
     return binary(Op.ADD, Level(DType.INT64, span=shift.span), shift)
+
+
+def neutral(op: Op, dtype: DType) -> Literal:
+    """The sum, minimum or maximum of nothing."""
+    low, high = (-math.inf, math.inf) if dtype.is_float else (False, True)
+    if dtype.is_int:
+        low, high = np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max
+    return literal({Op.ADD: 0, Op.MIN: high, Op.MAX: low}[op], dtype)

@@ -151,6 +151,14 @@ class Unmasked(Node):
 Stmt = Assign | If | While | Region | Unmasked
 
 
+@dataclass(frozen=True, slots=True)
+class Print(Node):
+    """No statement: it says what to show of the temporaries in `names`, when another one is assigned."""
+
+    template: str
+    names: tuple[str, ...]
+
+
 class Order(enum.IntEnum):
     BACKWARD = -1
     PARALLEL = 0

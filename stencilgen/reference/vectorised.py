@@ -55,17 +55,10 @@ class VectorisedStencil:
     def __call__(self, fields: Mapping[str, Located], scalars: Mapping[str, Any], domain: Domain) -> None:
         extents: Extents = self.extents(domain[:2])
         memory = with_temporaries(self.stencil, extents, fields, domain)
-        machine = _Machine(set(fields), memory, scalars, domain)
-        with np.errstate(all="ignore"):
-            for block, body in zip(self.stencil.blocks, extents.blocks, strict=True):
-                levels = levels_of(block, domain)
-                for machine.levels in (
-                    [levels] if block.order is Order.PARALLEL else (range(k, k + 1) for k in levels)
-                ):
-                    machine.run(body, None, ())
+        Machine(set(fields), memory, scalars, domain).run_blocks(self.stencil, extents)
 
 
-class _Machine:
+class Machine:
     def __init__(
         self, arguments: set[str], memory: dict[str, Located], scalars: Mapping[str, Any], domain: Domain
     ):
@@ -74,6 +67,15 @@ class _Machine:
         self.scalars = scalars
         self.domain = domain
         self.levels = range(0)
+
+    def run_blocks(self, stencil: Stencil, extents: Extents) -> None:
+        with np.errstate(all="ignore"):
+            for block, body in zip(stencil.blocks, extents.blocks, strict=True):
+                levels = levels_of(block, self.domain)
+                for self.levels in (
+                    [levels] if block.order is Order.PARALLEL else (range(k, k + 1) for k in levels)
+                ):
+                    self.run(body, None, ())
 
     def run(self, body: Iterable[Placed], mask: _Mask | None, boxes: tuple[Box, ...]) -> None:
         for placed in body:
@@ -88,19 +90,22 @@ class _Machine:
             points = (*columns_of(NO_HALO if is_output else placed.halo, boxes, self.domain), self.levels)
             active = np.True_ if mask is None or not all(points) else mask.on(points)
             if isinstance(stmt, If):
-                holds = self.test(stmt.condition, points)
+                holds = self.test(stmt, active, points)
                 # Both at once: `holds` may be a view of a field that the first branch changes.
                 taken, skipped = _Mask(points, active & holds), _Mask(points, active & ~holds)
                 self.run(placed.body, taken, boxes)
                 self.run(placed.otherwise, skipped, boxes)
             elif isinstance(stmt, While):
-                while (active := active & self.test(stmt.condition, points)).any():
+                while (active := active & self.test(stmt, active, points)).any():
                     self.run(placed.body, _Mask(points, active), boxes)
             elif all(points) and active.any():
-                self.store(stmt.target, self.value(stmt.value, points), active, points)
+                self.assign(stmt, active, points)
 
-    def test(self, condition: Expr, points: Points) -> Any:
-        values = self.value(condition, points) if all(points) else np.False_
+    def assign(self, stmt: Assign, active: Any, points: Points) -> None:
+        self.store(stmt.target, self.value(stmt.value, points), active, points)
+
+    def test(self, stmt: If | While, active: Any, points: Points) -> Any:
+        values = self.value(stmt.condition, points) if all(points) else np.False_
         return np.broadcast_to(values, tuple(map(len, points)))
 
     def value(self, expr: Expr, points: Points) -> Any:
@@ -124,9 +129,12 @@ class _Machine:
             np.copyto(self.view(target, points), value, where=True if active is np.True_ else active)
             return
         index, is_inside = self.indices(target, points)
-        chosen = np.broadcast_to(active & is_inside, tuple(map(len, points)))
+        self.scatter(target.name, index, value, active & is_inside, points)
+
+    def scatter(self, name: str, index: tuple[Any, ...], value: Any, active: Any, points: Points) -> None:
+        chosen = np.broadcast_to(active, tuple(map(len, points)))
         *places, values = (np.broadcast_to(part, chosen.shape)[chosen] for part in (*index, value))
-        self.memory[target.name].array[tuple(places)] = values
+        self.memory[name].array[tuple(places)] = values
 
     def view(self, access: Access, points: Points) -> Any:
         located = self.memory[access.name]

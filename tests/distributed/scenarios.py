@@ -227,14 +227,14 @@ def fails_in_a_plan():
 
     @stencilgen.program
     def step(divisor):
-        for n in range(3):
+        for _ in range(3):
             stencil(a, b)
-            b[0, 0] = 1.0 / (divisor - n)
+            b[0, 0] = 1.0 / (0.0 * float(a.max()) + divisor)
             stencil(b, a)
 
     step(9.0 + RANK)
     with contextlib.suppress(ZeroDivisionError):
-        step(1.0 if RANK == 1 else 9.0)
+        step(0.0 if RANK == 1 else 9.0)
     a.max()
 
 

@@ -1,0 +1,247 @@
+"""Runs a call on copies, to print what it prints and to find its first fault.
+
+A fault counts if it reaches an output, or decides a branch. So each value carries the number of the first
+fault that it stems from, and `b / a if a != 0 else 0` is as clean as it looks.
+"""
+
+import bisect
+import functools
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stencilgen.analysis.extents import find_extents
+from stencilgen.analysis.footprint import Domain
+from stencilgen.errors import CheckError
+from stencilgen.ir.evaluate import evaluate
+from stencilgen.ir.nodes import (
+    Access,
+    Assign,
+    Call,
+    Expr,
+    I,
+    If,
+    J,
+    K,
+    Print,
+    Scalar,
+    Stencil,
+    While,
+    source_name,
+)
+from stencilgen.ir.printer import format_expr
+from stencilgen.ir.traversal import written
+from stencilgen.ir.types import Op
+from stencilgen.reference.memory import Located, with_temporaries
+from stencilgen.reference.vectorised import Machine, Points
+from stencilgen.span import Span
+
+_CLEAN, _UNSET, _INPUT = np.int64(2**62), np.int64(2**62 + 1), np.int64(2**62 + 2)
+_LASTING = np.int64(2**61)
+"""Is taken off the number of a fault that a finite result does not heal."""
+_TESTS = (Op.ISNAN, Op.ISINF, Op.ISFINITE)
+
+
+def watch(
+    stencil: Stencil,
+    fields: Mapping[str, Located],
+    scalars: Mapping[str, Any],
+    domain: Domain,
+    prints: Mapping[str, Print],
+    checks: bool,
+    corner: tuple[int, int],
+) -> None:
+    """`fields` are changed. `corner` is the column that the domain's first is called in messages."""
+    extents = find_extents(stencil, domain[:2])
+    memory = with_temporaries(stencil, extents, fields, domain)
+    machine = (_Checker if checks else _Printer)(set(fields), memory, scalars, domain)
+    machine.prints, machine.corner = prints, corner
+    machine.run_blocks(stencil, extents)
+    if isinstance(machine, _Checker):
+        for name in written(stmt for block in stencil.blocks for stmt in block.body) & fields.keys():
+            machine.report(machine.taints.memory[name].array, f"the output `{name}`")
+
+
+def _spread(values: Any, points: Points) -> Any:
+    return np.broadcast_to(values, tuple(map(len, points)))
+
+
+class _Printer(Machine):
+    prints: Mapping[str, Print]
+    corner: tuple[int, int]
+
+    def point(self, points: Points, index: Any) -> tuple[int, int, int]:
+        return points[I][index[I]] + self.corner[I], points[J][index[J]] + self.corner[J], points[K][index[K]]
+
+    def assign(self, stmt: Assign, active: Any, points: Points) -> None:
+        super().assign(stmt, active, points)
+        if printed := self.prints.get(stmt.target.name):
+            values = [self.view(Access(name, stmt.target.dtype), points) for name in printed.names]
+            place = f"{os.path.basename(stmt.span.file)}:{stmt.span.line} " if stmt.span else ""
+            for k, j, i in np.argwhere(_spread(active, points).T):
+                if 0 <= points[I][i] < self.domain[I] and 0 <= points[J][j] < self.domain[J]:
+                    text = printed.template.format(*(each[i, j, k] for each in values))
+                    print(f"{place}{self.point(points, (i, j, k))}: {text}")
+
+
+class _Faults(NamedTuple):
+    """Those of one operation, numbered from `first`. `details` has arrays with an entry for each."""
+
+    first: int
+    span: Span | None
+    points: Points
+    places: Any
+    describe: Callable[..., str]
+    details: list[Any]
+    statement: str
+
+
+class _Checker(_Printer):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        taints = {
+            name: replace(each, array=np.full(each.array.shape, _INPUT if name in self.arguments else _UNSET))
+            for name, each in self.memory.items()
+        }
+        self.taints = Machine(self.arguments, taints, {}, self.domain)
+        self._faults: list[_Faults] = []
+        self._count, self._statement, self._active = 0, "", np.True_
+        self._span: Span | None = None
+
+    def assign(self, stmt: Assign, active: Any, points: Points) -> None:
+        target = stmt.target
+        self._begin(
+            f"`{source_name(target.name)}`" if "#" not in target.name else "this line", stmt.span, active
+        )
+        taint = self._traced(stmt.value, points)[1]
+        if target.is_static:
+            self.taints.store(target, taint, active, points)
+        else:
+            index, is_inside = self.indices(target, points)
+            wrong = self._subscripts(target, points, is_inside, "writes")
+            self.report(np.where(active, wrong, _CLEAN), "")
+            self.taints.scatter(target.name, index, taint, active, points)
+        super().assign(stmt, active, points)
+
+    def test(self, stmt: If | While, active: Any, points: Points) -> Any:
+        if all(points):
+            self._begin("a condition", stmt.span, active)
+            decided = f"the `{type(stmt).__name__.lower()}` at {stmt.span}"
+            self.report(np.where(active, self._traced(stmt.condition, points)[1], _CLEAN), decided)
+        return super().test(stmt, active, points)
+
+    def _begin(self, statement: str, span: Span | None, active: Any) -> None:
+        self._statement, self._span, self._active = statement, span, active
+
+    def report(self, taints: Any, reached: str) -> None:
+        if not (found := taints[taints < _CLEAN]).size:
+            return
+        number = int((found % _LASTING).min())
+        faults = self._faults[bisect.bisect_right(self._faults, number, key=lambda each: each.first) - 1]
+        index = np.unravel_index(faults.places[number - faults.first], tuple(map(len, faults.points)))
+        point = self.point(faults.points, index)
+        what = faults.describe(*(each[number - faults.first] for each in faults.details))
+        hint = f"From there it reaches {reached}. " * bool(reached) + "No array was changed."
+        raise CheckError(f"at the point {point} of {faults.statement}, {what}", faults.span, hint)
+
+    def _raised(
+        self, where: Any, expr: Expr, points: Points, describe: Callable[..., str], *details: Any
+    ) -> Any:
+        """Numbers the faults at the active points."""
+        where = _spread(where & self._active, points)
+        if not (places := np.flatnonzero(where)).size:
+            return _CLEAN
+        kept = [_spread(each, points)[where] for each in details]
+        self._faults.append(
+            _Faults(self._count, expr.span or self._span, points, places, describe, kept, self._statement)
+        )
+        numbers = np.full(where.shape, _CLEAN)
+        numbers[where] = np.arange(self._count, self._count + places.size)
+        self._count += places.size
+        return numbers
+
+    def _traced(self, expr: Expr, points: Points) -> tuple[Any, Any]:
+        """The value, and its taint."""
+        if isinstance(expr, Call):
+            return self._operation(expr, points)
+        value = self.value(expr, points)
+        if isinstance(expr, Access):
+            return value, self._read(expr, value, points)
+        if isinstance(expr, Scalar):
+            return value, self._raised(~np.isfinite(value), expr, points, lambda: f"`{expr.name}` is {value}")
+        return value, _CLEAN
+
+    def _read(self, access: Access, value: Any, points: Points) -> Any:
+        if access.is_static:
+            taint, wrong = self.taints.view(access, points), _CLEAN
+        else:
+            index, is_inside = self.indices(access, points)
+            taint = self.taints.memory[access.name].array[index]
+            wrong = self._subscripts(access, points, is_inside, "reads")
+        name = _shown(access)
+        unset = self._raised(taint == _UNSET, access, points, lambda: f"`{name}` is read before it is set")
+        is_bad = (taint == _INPUT) & ~np.isfinite(value)
+        given = self._raised(is_bad, access, points, lambda found: f"the input `{name}` is {found}", value)
+        return _earliest(taint, given, _lasting(unset), wrong)
+
+    def _subscripts(self, access: Access, points: Points, is_inside: Any, verb: str) -> Any:
+        located = self.memory[access.name]
+        traced = [self._traced(each, points) for each in (access.level, *access.index) if each is not None]
+
+        def describe(*indices: Any) -> str:
+            asked, has = [], []
+            if access.level is not None:
+                first, count = -located.origin[-1], located.array.shape[len(located.origin) - 1]
+                asked, has = [f"level {indices[0]}"], [f"levels {first} to {first + count - 1}"]
+            if access.index:
+                asked.append(f"element {[int(n) for n in indices[-len(access.index) :]]}")
+                has.append(f"the data dimensions {located.field.data_dims}")
+            return f"it {verb} {' and '.join(asked)} of `{source_name(access.name)}`, which has {' and '.join(has)}"
+
+        inherited = _earliest(*(taint for _, taint in traced))
+        values = (value for value, _ in traced)
+        outside = self._raised(~is_inside & (inherited == _CLEAN), access, points, describe, *values)
+        return _lasting(_earliest(inherited, outside))
+
+    def _operation(self, call: Call, points: Points) -> tuple[Any, Any]:
+        values, taints = zip(*(self._traced(arg, points) for arg in call.args), strict=True)
+        result = evaluate(call.op, list(values), call.dtype)
+        if call.op is Op.SELECT:
+            return result, _earliest(taints[0], np.where(values[0], taints[1], taints[2]))
+        taint = _earliest(*taints)
+        if call.op in (Op.AND, Op.OR):
+            settles = (
+                (value == (call.op is Op.OR)) & (own == _CLEAN)
+                for value, own in zip(values, taints, strict=True)
+            )
+            return result, np.where(functools.reduce(np.logical_or, settles), _CLEAN, taint)
+        has_nan = functools.reduce(np.logical_or, map(np.isnan, values))
+        is_finite = functools.reduce(np.logical_and, map(np.isfinite, values))
+        # A comparison with NaN, or an integer made of infinity, looks like any other value.
+        is_hidden = np.False_ if call.dtype.is_float or call.op in _TESTS else has_nan
+        is_hidden = ~is_finite if call.dtype.is_int else is_hidden
+        is_healed = np.isfinite(result) & (taint >= 0)
+        taint = np.where(is_hidden, _lasting(taint), np.where(is_healed, _CLEAN, taint))
+        is_new = (taint == _CLEAN) & ((np.isnan(result) & ~has_nan) | (np.isinf(result) & is_finite))
+
+        def describe(found: Any, *operands: Any) -> str:
+            given = tuple(Scalar(str(each), call.dtype) for each in operands)
+            return f"{format_expr(replace(call, args=given))} is {found}"
+
+        return result, _earliest(taint, self._raised(is_new, call, points, describe, result, *values))
+
+
+def _earliest(*taints: Any) -> Any:
+    return functools.reduce(np.minimum, taints, _CLEAN)
+
+
+def _lasting(taint: Any) -> Any:
+    return np.where((taint >= 0) & (taint < _CLEAN), taint - _LASTING, taint)
+
+
+def _shown(access: Access) -> str:
+    offset = f"{list(access.offset)}" if any(access.offset) and access.level is None else ""
+    return source_name(access.name) + offset
