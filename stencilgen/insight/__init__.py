@@ -1,0 +1,1 @@
+"""What a stencil or a program does and costs, as text, pictures and profiles."""
