@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from stencilgen.backends import Backend
+from stencilgen.insight.explainable import Explainable
 from stencilgen.options import Options
 from stencilgen.orchestration import Orchestrable
 from stencilgen.stencil import StencilObject, define, signature_of
@@ -30,7 +31,7 @@ class Builder:
         return define(self.definition, self.backend, self.options)
 
 
-class LazyStencil(Orchestrable):
+class LazyStencil(Orchestrable, Explainable):
     """Stands in for the stencil, and has its attributes."""
 
     def __init__(self, builder: Builder) -> None:

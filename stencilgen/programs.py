@@ -15,6 +15,7 @@ from stencilgen.capture.values import Wrapper
 from stencilgen.errors import ArgumentTypeError, CaptureError, shown
 from stencilgen.grid_parts import make_part
 from stencilgen.hosting import Hosts
+from stencilgen.ir.program import Program as ProgramIR
 from stencilgen.orchestration import Orchestrable
 from stencilgen.parts import tune_parts
 from stencilgen.planning.plan import LaunchPlan
@@ -163,6 +164,27 @@ class Program(Wrapper, Generic[Result]):
         """That plan as one unexpanded graph, in `Mode.ORCHESTRATED`."""
         parameters = inspect.signature(self._function, follow_wrapped=False).parameters
         return pipeline.program_to_sdfg(self.plan(*args, **kwargs), list(parameters))
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """Why these kernels and no fewer, and what each does. Without arguments, for the latest call."""
+        from stencilgen.insight.program_text import explain_programs
+
+        return explain_programs(self._programs(args, kwargs))
+
+    def _programs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[ProgramIR]:
+        """What is captured for these arguments, or else what each statement ran last."""
+        parts = [] if args or kwargs else [site.latest for site in self._hosts.sites() if site.latest]
+        return [part.captured.program for part in parts] or [self._capture(args, kwargs, False)[0].program]
+
+    def _repr_svg_(self) -> str | None:
+        """Jupyter shows the launch graph, once there is one."""
+        from stencilgen.insight.launch_picture import draw_plans
+
+        plans = [site.latest.plan for site in self._hosts.sites() if site.latest]
+        try:
+            return draw_plans(plans or [self.plan()])
+        except (ArgumentTypeError, CaptureError):
+            return None
 
     def report(self) -> str:
         """The plans that calls have run so far, and each statement that ran in Python, with the reason."""

@@ -15,6 +15,7 @@ from stencilgen.distributed.calls import call_on_grid
 from stencilgen.embedding import embed
 from stencilgen.errors import ArgumentError, ArgumentTypeError, GTScriptDefinitionError
 from stencilgen.frontend.stencils import Parsed
+from stencilgen.insight.explainable import Explainable
 from stencilgen.ir.program import Routine
 from stencilgen.modes import Mode
 from stencilgen.options import Options
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
     from dace import SDFG
 
 
-class StencilObject(Orchestrable):
+class StencilObject(Orchestrable, Explainable):
     """A checked stencil. Its first call builds it; calls update arrays in place."""
 
     def __init__(
@@ -251,7 +252,7 @@ class StencilObject(Orchestrable):
         return ArgumentTypeError(f"{self._options.name}({', '.join(self._signature.parameters)}): {problem}")
 
 
-class FrozenStencil(Orchestrable):
+class FrozenStencil(Orchestrable, Explainable):
     """A stencil with its origins and domain fixed. It is called with keywords only."""
 
     def __init__(self, stencil_object: StencilObject, origin: Mapping[str, Any], domain: Any) -> None:

@@ -40,6 +40,8 @@ class Variants(Generic[Variant]):
         self._lock = threading.RLock()
         self._loaded: dict[object, Variant] = {}
         self._lowered: dict[Target, Lowered] = {}
+        self.latest: dict[str, tuple[Layout, Domain]] = {}
+        """What code was last looked up for, by the `repr` of the placement."""
         self._interface, self._building = interface, collections.defaultdict[str, Any](threading.Lock)
 
     def identity(self) -> object:
@@ -67,6 +69,9 @@ class Variants(Generic[Variant]):
     def record_key(self, layout: Layout, domain: Domain) -> Key:
         return stencil_key(self._routine, layout.order, domain, self.device)
 
+    def tuned(self, layout: Layout, domain: Domain) -> Choices | None:
+        return records.find(self.records, lambda: self.record_key(layout, domain), Choices)
+
     def target(
         self, placement: Placement | None, layout: Layout, domain: Domain, chosen: Choices | None
     ) -> Target:
@@ -89,8 +94,8 @@ class Variants(Generic[Variant]):
     ) -> Variant:
         """Without `chosen`, it has the tuned schedule if there is one."""
         with self._lock:
-            chosen = chosen or records.find(self.records, lambda: self.record_key(layout, domain), Choices)
-            target = self.target(placement, layout, domain, chosen)
+            self.latest[repr(placement)] = layout, domain
+            target = self.target(placement, layout, domain, chosen or self.tuned(layout, domain))
             key = repr((target, layout, placement, self.identity()))
             building = self._building[key]
         with building:

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stencilgen.analysis.boxes import overlap
@@ -27,7 +27,11 @@ class _Entry:
     sets: set[Scalar]
 
 
-def fuse_calls(program: Program, choices: PlanChoices) -> Program:
+Witness = Callable[[Run, Step | Group | None, Live], None]
+"""Is told of each obstacle that a call meets, with what is live after that, and of None once it is fused."""
+
+
+def fuse_calls(program: Program, choices: PlanChoices, witness: Witness = lambda *_: None) -> Program:
     """f(a, t); g(t, b); h(a, c)  ->  one kernel, in which `t` is a temporary if nothing reads it later
 
     Works backward. Each call moves down to the nearest group that it is legal and worth while to join.
@@ -53,11 +57,13 @@ def fuse_calls(program: Program, choices: PlanChoices) -> Program:
                     entry.writes += writes
                     for earlier in entries[len(entries) - passed :]:
                         earlier.live.add(reads)
+                    witness(run, None, entry.live)
                     return True
+                witness(run, entry.content, entry.live)
                 trials += 1
-            if trials == _MOST_TRIALS or entry.sets & variables_read(run):
-                return False
-            if is_related and _conflict(program.buffers, reads, writes, entry):
+            is_last = trials == _MOST_TRIALS or entry.sets & variables_read(run)
+            if is_last or (is_related and _conflict(program.buffers, reads, writes, entry)):
+                witness(run, entry.content, entry.live)
                 return False
         return False
 

@@ -24,7 +24,7 @@ from stencilgen.ir.program import (
 from stencilgen.ir.types import Op
 from stencilgen.ir.views import format_view
 from stencilgen.planning.plan import Graph, LaunchPlan, Task
-from stencilgen.planning.work import Copies, Launch, slots_used
+from stencilgen.planning.work import Copies, Launch, slots_used, title_of
 
 
 def format_plan(plan: LaunchPlan) -> str:
@@ -40,14 +40,18 @@ def format_plan(plan: LaunchPlan) -> str:
     return "\n".join([*lines, *_steps(program.body, buffers, "  ")])
 
 
+def format_swap(swap: Swap, buffers: Sequence[Buffer]) -> str:
+    sides = (", ".join(buffers[move[side]].name for move in swap.moves) for side in (0, 1))
+    return f"swap {' = '.join(sides)}"
+
+
 def _steps(body: Iterable[Step], buffers: Sequence[Buffer], indent: str) -> Iterator[str]:
     for step in body:
         match step:
             case Compute(result, value):
                 yield f"{indent}{result.name} = {format_expr(value)}"
-            case Swap(moves):
-                sides = (", ".join(buffers[move[side]].name for move in moves) for side in (0, 1))
-                yield f"{indent}swap {' = '.join(sides)}"
+            case Swap():
+                yield indent + format_swap(step, buffers)
             case Post(_, sends, _, receives):
                 for verb, messages in (("send {} bytes to", sends), ("receive {} bytes from", receives)):
                     yield from (f"{indent}{verb.format(size)} rank {peer}" for peer, _, size in messages)
@@ -80,7 +84,7 @@ def _task(task: Task, buffers: Sequence[Buffer]) -> Iterator[str]:
         facts += [f"{word} {' '.join(map(str, numbers))}"] if numbers else []
     work, details = task.work, []
     if isinstance(work, Launch):
-        title = "kernel " + " + ".join(member.routine.stencil.name for member in work.recipe.members)
+        title = f"kernel {work.recipe.title}"
         for word, slots in (("reads", task.reads), ("writes", task.writes)):
             details += [f"{word} {', '.join(buffers[slot].name for slot in slots)}"] if slots else []
         details += [f"takes {', '.join(shown(atom) for _, atom in work.scalars)}"] if work.scalars else []
@@ -95,7 +99,7 @@ def _task(task: Task, buffers: Sequence[Buffer]) -> Iterator[str]:
         source = f"abs({shown(work.source)})" if work.absolute else shown(work.source)
         title, details = (
             "reduce",
-            [f"{work.result.name} = {'sum' if work.op is Op.ADD else work.op.value}({source})"],
+            [f"{work.result.name} = {title_of(work)}({source})"],
         )
     else:
         title = "join"

@@ -26,6 +26,7 @@ from stencilgen.ir.program import (
     Work,
 )
 from stencilgen.ir.traversal import walk
+from stencilgen.ir.types import Op
 from stencilgen.ir.views import part_of
 
 
@@ -62,6 +63,10 @@ class Recipe:
     strict: bool
     is_windowed: bool = False
 
+    @property
+    def title(self) -> str:
+        return " + ".join(member.routine.stencil.name for member in self.members)
+
 
 class TimeTiles(NamedTuple):
     """How the launches in a loop are cut into tiles, which `time_tiles.h` describes.
@@ -94,6 +99,15 @@ class Copies(Work):
     """Copies of which none overlaps what another writes."""
 
     copies: tuple[Copy, ...]
+
+
+def title_of(work: Launch | Copies | Reduce) -> str:
+    """What pictures and profiles call it."""
+    if isinstance(work, Launch):
+        return work.recipe.title
+    if isinstance(work, Reduce):
+        return "sum" if work.op is Op.ADD else str(work.op.value)
+    return "copy" if len(work.copies) == 1 else f"{len(work.copies)} copies"
 
 
 class Effects(NamedTuple):

@@ -1,0 +1,72 @@
+"""`stencilgen show`."""
+
+import contextlib
+import functools
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stencilgen.errors import ArgumentError, GTError
+from stencilgen.insight.explainable import Explainable
+from stencilgen.programs import Program
+
+
+@click.command("show")
+@click.argument("target", metavar="FILE.py:NAME")
+@click.option("--ir", is_flag=True, help="Adds the IR.")
+@click.option("--sdfg", is_flag=True, help="Adds the graph.")
+@click.option("--code", is_flag=True, help="Adds the generated C++ or CUDA.")
+@click.option(
+    "--svg",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also writes a picture: a stencil's footprint, or a program's launch graph.",
+)
+def show_command(target: str, svg: Path | None, **extras: bool) -> None:
+    """Explains a stencil or a program. The file is imported, and nothing is compiled."""
+    from stencilgen.bundles.exports import opened
+
+    source, _, name = target.rpartition(":")
+    if not (source and name):
+        raise click.BadParameter("give a file or a module, `:` and a name, as in model.py:diffuse")
+    try:
+        # What the file prints is no part of the report.
+        with contextlib.redirect_stdout(sys.stderr), opened(source) as (_, namespace):
+            text, picture = _describe(_find(namespace, name), extras)
+    except GTError as problem:
+        raise click.ClickException(str(problem)) from None
+    if svg:
+        try:
+            svg.write_text(picture(), encoding="utf-8")
+        except OSError as problem:
+            raise click.FileError(str(svg), problem.strerror) from None
+    click.echo(text)
+
+
+def _find(namespace: Any, path: str) -> Any:
+    from stencilgen.bundles.exports import select
+
+    try:
+        return next(iter(select(namespace, [path], is_module=True).values()))
+    except ArgumentError as problem:
+        raise ArgumentError(f"there is no `{path}` to show", hint=problem.hint) from None
+
+
+def _describe(subject: Any, extras: dict[str, bool]) -> tuple[str, Any]:
+    """The report, and what draws the picture."""
+    from stencilgen import pipeline
+    from stencilgen.insight.launch_picture import draw_plans
+    from stencilgen.insight.program_text import explain_programs
+    from stencilgen.tuning.lookup import plan_choices
+
+    if isinstance(subject, Explainable):
+        return subject.explain(**extras), subject._repr_svg_
+    call = subject if isinstance(subject, functools.partial) else None
+    program = call.func if call else subject
+    if not isinstance(program, Program):
+        hint = "Name a stencil, a program, or a `functools.partial` of a program with its arguments."
+        raise ArgumentError(f"a {type(subject).__name__} cannot be shown", hint=hint)
+    captured = program._programs(call.args, call.keywords) if call else program._programs((), {})
+    plans = (pipeline.plan_program(each, plan_choices(each)) for each in captured)
+    return explain_programs(captured, **extras), lambda: draw_plans(list(plans))
