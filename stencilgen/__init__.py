@@ -18,12 +18,14 @@ from stencilgen.version import __version__
 if TYPE_CHECKING:
     from stencilgen.bundles.building import compile
     from stencilgen.bundles.loading import load
+    from stencilgen.insight.profiles import profile
 else:
 
     def __getattr__(name):
-        """Most processes need neither, so they are imported when they are asked for."""
-        if module := {"compile": "building", "load": "loading"}.get(name):
-            return getattr(importlib.import_module(f"stencilgen.bundles.{module}"), name)
+        """Most processes need none of these, so they are imported when they are asked for."""
+        modules = {"compile": "bundles.building", "load": "bundles.loading", "profile": "insight.profiles"}
+        if name in modules:
+            return getattr(importlib.import_module(f"stencilgen.{modules[name]}"), name)
         raise AttributeError(f"module 'stencilgen' has no attribute {name!r}")
 
 
@@ -44,6 +46,7 @@ __all__ = [
     "gtscript",
     "import_tuning",
     "load",
+    "profile",
     "program",
     "replace_gt4py",
     "scratch",

@@ -33,7 +33,7 @@ Choose = Callable[[Recipe], Choices]
 
 class Executable(Protocol):
     def run(
-        self, addresses: Mapping[int, int], inputs: Sequence[Any], link: Link | None = None
+        self, addresses: Mapping[int, int], inputs: Sequence[Any], link: Link | None = None, is_profiled: bool = False
     ) -> Finish: ...
 
 

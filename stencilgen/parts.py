@@ -14,6 +14,7 @@ from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import Role, Run, steps
 from stencilgen.modes import Device
 from stencilgen.planning.plan import LaunchPlan
+from stencilgen.runtime import recording
 from stencilgen.runtime.arrays import address, allocate_buffer
 from stencilgen.runtime.cpu_plan import Workspace
 from stencilgen.runtime.registers import Finish, Link
@@ -113,7 +114,7 @@ class Part:
             slot: allocate_buffer(buffer, self.captured.program.device) for slot, buffer in self._results
         }
         addresses |= {slot: address(array) for slot, array in results.items()}
-        finish = executable.run(addresses, [values[index] for index in inputs], self._link)
+        finish = executable.run(addresses, [values[index] for index in inputs], self._link, bool(recording.active))
         self._finished(values, finish)
         return self.captured.exits[finish.status].take(_Ending(self.captured, values, results, finish))
 

@@ -101,6 +101,7 @@ class CompiledRunners:
 
     def __call__(self, at: Placement | None) -> Runner:
         records.followers.add(runner := self.fixed(at, None))
+        runner.is_recorded = True
         return runner
 
     def fixed(self, at: Placement | None, chosen: Choices | None) -> CompiledRunner[Any]:

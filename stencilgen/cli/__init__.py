@@ -5,6 +5,7 @@ import click
 from stencilgen.cli.cache import cache as cache_command
 from stencilgen.cli.compile import compile_command
 from stencilgen.cli.doctor import doctor as doctor_command
+from stencilgen.cli.profile import profile_command
 from stencilgen.cli.show import show_command
 from stencilgen.version import __version__
 
@@ -18,4 +19,5 @@ def main() -> None:
 main.add_command(cache_command)
 main.add_command(compile_command)
 main.add_command(doctor_command)
+main.add_command(profile_command)
 main.add_command(show_command)

@@ -45,6 +45,8 @@ def _draw_steps(
                 edge, bottom = _draw_graph(canvas, [task for task in tasks if task.work], buffers, x, y)
             case Repeat(trips, inner):
                 edge, bottom = frame(f"repeat {format_expr(trips)} times" if trips else "repeat", inner, y)
+            case Branch(condition, (), otherwise):
+                edge, bottom = frame(f"if not {format_expr(condition)}", otherwise, y)
             case Branch(condition, then, otherwise):
                 edge, bottom = frame(f"if {format_expr(condition)}", then, y)
                 if otherwise:

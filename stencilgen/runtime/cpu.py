@@ -16,7 +16,7 @@ from stencilgen.runtime.compiled import CompiledRunner
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.layout import Layout
 from stencilgen.runtime.overlap import spans_overlap
-from stencilgen.runtime.replay import Plans
+from stencilgen.runtime.replay import Plans, TimedPlans
 from stencilgen.toolchain.cache import read_manifest
 from stencilgen.toolchain.cpu_build import LIBRARY
 from stencilgen.toolchain.machine import thread_count
@@ -80,7 +80,7 @@ class CpuRunner(CompiledRunner[CpuVariant]):
     ) -> None:
         super().__init__(interface, order, variant_for)
         self._helper = helper
-        self._plans: Plans | None = None
+        self._plans: Plans | TimedPlans | None = None
 
     def forget(self) -> None:
         super().forget()
@@ -97,8 +97,9 @@ class CpuRunner(CompiledRunner[CpuVariant]):
             )
         words = [values.get(name, 0) for name in variant.arguments]  # unused parameters have no value
         states = variant.states(values)
-        if variant.library.sg_run(states.idle, struct.pack(f"{len(words)}q", *words)):
-            raise MemoryError(f"no memory for the temporaries of `{self.interface.stencil.name}`")
+        with self.timed(call.domain):
+            if variant.library.sg_run(states.idle, struct.pack(f"{len(words)}q", *words)):
+                raise MemoryError(f"no memory for the temporaries of `{self.interface.stencil.name}`")
         self.write_back(call, copied, staged)
         if not staged:
             self._remember(call, arguments, origin, domain, variant, states, words)
@@ -116,10 +117,10 @@ class CpuRunner(CompiledRunner[CpuVariant]):
         if (plans := self._plans) is None:
             if (helper := self._helper()) is None:
                 return
-            self._plans = plans = Plans(helper, self.interface)
+            self._plans = plans = (TimedPlans if self.is_profiled else Plans)(helper, self.interface)
             self.replay = plans.replay
         order = {name: n for n, name in enumerate(variant.arguments)}
         places = {name: order[self.names[name]] for name in arguments if self.names[name] in order}
         launch = (variant.entry_point, ctypes.addressof(states.idle), words)
         overlaps = bool(spans_overlap(call, self.interface.outputs))
-        plans.remember(arguments, origin, domain, launch, places, overlaps, (variant, states))
+        plans.on(call.domain).remember(arguments, origin, domain, launch, places, overlaps, (variant, states))

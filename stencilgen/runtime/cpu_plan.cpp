@@ -165,7 +165,32 @@ int64_t run_work(const int64_t* code, Value* registers, int64_t threads, Pending
   return 0;
 }
 
-int64_t interpret(const int64_t* program, Value* registers, int64_t* place, int64_t threads, Pending& pending) {
+// When the instruction at `place` ran. The time of deferred launches goes to the last of them.
+struct Event {
+  int64_t place;
+  double start, end;
+};
+
+struct Log {
+  Event *next, *pause_at;
+  bool is_deferring = false;
+};
+
+bool finish(Pending& pending, Log* log) {
+  const bool is_whole = pending.finish();
+  if (log && log->is_deferring) log->next[-1].end = seconds(), log->is_deferring = false;
+  return is_whole;
+}
+
+int64_t run_logged(const int64_t* code, int64_t place, Value* registers, int64_t threads, Pending& pending, Log& log) {
+  if (code[0] != defer && !finish(pending, &log)) return 1;
+  const double start = seconds();
+  const int64_t status = run_work(code, registers, threads, pending);
+  *log.next++ = {place, start, seconds()}, log.is_deferring = code[0] == defer;
+  return status;
+}
+
+int64_t interpret(const int64_t* program, Value* registers, int64_t* place, int64_t threads, Pending& pending, Log* log) {
   double deadline = 0;
   for (const int64_t* code = program + *place;;) {
     switch (code[0]) {
@@ -180,6 +205,7 @@ int64_t interpret(const int64_t* program, Value* registers, int64_t* place, int6
       case count_down: code = registers[code[1]].integer-- > 0 ? code + 3 : program + code[2]; break;
       case repeat:
         code = program + code[1];
+        if (log && log->next >= log->pause_at) return *place = code - program, paused;
         if (!deadline) deadline = seconds() + 0.2;
         else if (seconds() > deadline) return *place = code - program, paused;
         break;
@@ -194,13 +220,14 @@ int64_t interpret(const int64_t* program, Value* registers, int64_t* place, int6
         break;
       }
       case settle:
-        if (!pending.finish()) return out_of_memory;
+        if (!finish(pending, log)) return out_of_memory;
         code += 1;
         break;
       case communicate: return *place = code + 1 - program, communicates;
       case stop: return 0;
       default:
-        if (run_work(code, registers, threads, pending)) return out_of_memory;
+        if (log ? run_logged(code, code - program, registers, threads, pending, *log) : run_work(code, registers, threads, pending))
+          return out_of_memory;
         code += 4 + 2 * code[3];
     }
   }
@@ -213,7 +240,17 @@ extern "C" const char* sg_operations() { return SG_UNARY(SG_NAME) SG_OTHERS(SG_N
 // Starts at `*place`. A long loop pauses now and then, so that Python can see Ctrl-C.
 extern "C" int64_t sg_replay(const int64_t* program, Value* registers, int64_t* place, int64_t threads) {
   Pending pending(threads);
-  const int64_t status = interpret(program, registers, place, threads, pending);
+  const int64_t status = interpret(program, registers, place, threads, pending, nullptr);
   return pending.finish() ? status : out_of_memory;
+}
+
+// The same, for a profile. It pauses once it has `*count` events, and leaves their number there.
+extern "C" int64_t sg_replay_logged(const int64_t* program, Value* registers, int64_t* place, int64_t threads, Event* events, int64_t* count) {
+  Pending pending(threads);
+  Log log{events, events + *count};
+  const int64_t status = interpret(program, registers, place, threads, pending, &log);
+  const bool is_whole = finish(pending, &log);
+  *count = log.next - events;
+  return is_whole ? status : out_of_memory;
 }
 #pragma GCC visibility pop

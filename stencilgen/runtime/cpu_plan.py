@@ -35,6 +35,7 @@ from stencilgen.planning.plan import Graph, LaunchPlan
 from stencilgen.planning.work import Copies, Launch, Recipe
 from stencilgen.runtime.arrays import address
 from stencilgen.runtime.cpu import CpuVariant, States, pause_at_fork
+from stencilgen.runtime.plan_log import jobs_of, replay_logged
 from stencilgen.runtime.registers import ZERO, Finish, Link, Registers, Word
 from stencilgen.toolchain.cache import fetch, read_manifest, write_manifest
 from stencilgen.toolchain.compiler import Compiler
@@ -76,6 +77,8 @@ def load_machine(compiler: Compiler, cache: Path) -> ctypes.CDLL:
         [*[ctypes.c_void_p] * 3, ctypes.c_int64],
         ctypes.c_int64,
     )
+    machine.sg_replay_logged.argtypes = [*machine.sg_replay.argtypes, *[ctypes.c_void_p] * 2]
+    machine.sg_replay_logged.restype = ctypes.c_int64
     pause_at_fork(machine)
     return machine
 
@@ -120,7 +123,9 @@ class CpuPlan:
         self._code = array("q")
         self._communications: dict[int, Communication] = {}
         """By the place after each."""
+        self._works: dict[int, Launch | Copies | Reduce] = {}  # by the places of their instructions
         self._assemble(plan.program.body, [])
+        self._logged = functools.partial(replay_logged, machine, jobs_of(plan.program, self._works))
         self._code.append(_Do.STOP)
         self._inputs, self._outputs = (
             [(registers.of(variable), variable.dtype.is_float) for variable in variables]
@@ -137,7 +142,7 @@ class CpuPlan:
             elif isinstance(atom, Literal):
                 self._initial[register] = int(atom.value)
 
-    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any], link: Link | None = None) -> Finish:
+    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any], link: Link | None = None, is_profiled: bool = False) -> Finish:
         """`addresses` has those of all buffers but the local ones."""
         words, block = self._initial[:], self._workspace.take(self._registers.bytes)
         reals, words[self._registers.scratch] = memoryview(words).cast("B").cast("d"), block[1]
@@ -152,8 +157,9 @@ class CpuPlan:
                 words[register] = int(value)
         first = {words[slot + 1]: slot for slot in self._swapped}
         code, (at, count), status = self._code.buffer_info()[0], words.buffer_info(), _PAUSED
+        replay = self._logged if is_profiled else self._machine.sg_replay
         while status in (_PAUSED, _COMMUNICATES):
-            status = self._machine.sg_replay(code, at, at + 8 * (count - 1), self._threads)
+            status = replay(code, at, at + 8 * (count - 1), self._threads)
             if status == _COMMUNICATES:
                 assert link is not None
                 self._communicate(self._communications[words[-1]], link, words, reals)
@@ -226,7 +232,7 @@ class CpuPlan:
         )
 
     def _work(self, work: Launch | Copies | Reduce | None) -> None:
-        registers, words = self._registers, list[Word]()
+        registers, words, place = self._registers, list[Word](), len(self._code)
         if isinstance(work, Launch):
             kernel, idle = self._kernels[work.recipe], self._states[work.recipe].idle
             call, names = (kernel.entry_point, ctypes.addressof(idle)), kernel.arguments
@@ -244,6 +250,7 @@ class CpuPlan:
             words = registers.reduction(work)
         else:
             return
+        self._works[place] = work
         self._add(len(words), *(number for word in words for number in word))
 
 

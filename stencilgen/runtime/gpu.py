@@ -12,7 +12,8 @@ import numpy as np
 from stencilgen.analysis.footprint import Domain
 from stencilgen.codegen.symbols import dimensions
 from stencilgen.errors import ArgumentError
-from stencilgen.runtime import cuda
+from stencilgen.modes import Device
+from stencilgen.runtime import cuda, nvtx
 from stencilgen.runtime.arguments import CheckedCall
 from stencilgen.runtime.arrays import address, byte_span, unwrap
 from stencilgen.runtime.compiled import CompiledRunner
@@ -89,6 +90,8 @@ class GpuRunner(CompiledRunner[GpuVariant]):
         self._floats = {name for name, scalar in scalars.items() if scalar.dtype.is_float}
         self._exact = {name: scalar.dtype.numpy.type for name, scalar in scalars.items()}
         self._plans: dict[object, list[tuple[Any, Any, list[_Start]]]] = {}
+        if nvtx.is_watched():
+            self._launch = nvtx.named(interface.stencil.name, self._launch)  # type: ignore[method-assign]
 
     def forget(self) -> None:
         self._plans.clear()
@@ -100,14 +103,15 @@ class GpuRunner(CompiledRunner[GpuVariant]):
         with cuda.reported(f"running `{self.interface.stencil.name}`"):
             copied, variant, staged = self.prepare(call)
             starts = [self._start(variant, number, copied) for number in range(len(variant.launches))]
-            self._launch(starts, call.scalars)
+            with self.timed(call.domain, Device.GPU):
+                self._launch(starts, call.scalars)
             self.write_back(call, copied, staged)
             for stream in {cuda.owner_stream(value) for value in given.values()} - {None}:
                 done = library.cuda.get_current_stream().record()
                 library.cuda.runtime.streamWaitEvent(stream, done.ptr)
             self._finish()
         if (
-            not staged
+            not (staged or self.is_profiled)
             and all(type(arguments[name]) is library.ndarray for name in call.fields)
             and all(isinstance(arguments.get(name, 0), numbers.Real | np.bool_) for name in call.scalars)
         ):

@@ -6,6 +6,7 @@ import math
 import struct
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +30,11 @@ from stencilgen.ir.program import (
     swapped_slots,
 )
 from stencilgen.ir.types import DType
+from stencilgen.modes import Device
 from stencilgen.planning.graphs import MOST_COPIES
 from stencilgen.planning.plan import Graph, LaunchPlan, Task
-from stencilgen.planning.work import Copies, Launch, Recipe
-from stencilgen.runtime import cuda
+from stencilgen.planning.work import Copies, Launch, Recipe, title_of
+from stencilgen.runtime import cuda, nvtx, recording
 from stencilgen.runtime.cuda_graphs import CudaGraph, Node
 from stencilgen.runtime.gpu import GpuVariant
 from stencilgen.runtime.registers import ZERO, Finish, Link, Registers, Word
@@ -171,8 +173,28 @@ class GpuPlan:
         self._registers = registers = Registers(plan, kernels, threads=0, has_streams=True)
         self._replays = {id(graph): _Replay(graph, registers, kernels, helpers) for graph in plan.graphs()}
         self._swapped, self._device = list(swapped_slots(plan.program.body)), cuda.current_gpu().number
+        self._plan, self._kernels, self._helpers = plan, kernels, helpers
+        if nvtx.is_watched():
+            for graph in plan.graphs():
+                replay, name = (
+                    self._replays[id(graph)],
+                    ", ".join(title_of(t.work) for t in graph.tasks if t.work),
+                )
+                replay.launch = nvtx.named(name, replay.launch)  # type: ignore[method-assign]
 
-    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any], link: Link | None = None) -> Finish:
+    @functools.cached_property
+    def _one_by_one(self) -> dict[int, list[tuple[recording.PlanJob, _Replay]]]:
+        """For a profile, each task is a graph of its own, since the kernels inside one cannot be timed."""
+
+        def alone(task: Task) -> _Replay:
+            return _Replay(Graph((replace(task, waits=()),)), self._registers, self._kernels, self._helpers)
+
+        return {
+            id(graph): [(recording.PlanJob(t.work, self._program), alone(t)) for t in graph.tasks if t.work]
+            for graph in self._plan.graphs()
+        }
+
+    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any], link: Link | None = None, is_profiled: bool = False) -> Finish:
         """On CuPy's current stream. Local arrays come from its pool, which keeps streams apart."""
         library, registers = cuda.cupy().cuda, self._registers
         values = _Values(
@@ -187,6 +209,7 @@ class GpuPlan:
             for slot, offset in registers.locals.items():
                 words[slot + 1] = block.ptr + offset
             first = {words[slot + 1]: slot for slot in self._swapped}
+            self._is_profiled = is_profiled
             status = self._walk(self._program.body, words, values, stream, link)
             if self._waits:
                 stream.synchronize()
@@ -200,6 +223,10 @@ class GpuPlan:
         for step in body:
             status = 0
             match step:
+                case Graph() if self._is_profiled:
+                    for job, replay in self._one_by_one[id(step)]:
+                        with recording.timed(job, Device.GPU):
+                            replay.launch(words, values, stream)
                 case Graph():
                     self._replays[id(step)].launch(words, values, stream)
                 case Compute(result, Call(op, operands, dtype)):

@@ -15,8 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from stencilgen.analysis.footprint import Domain
 from stencilgen.errors import BuildError
 from stencilgen.ir.types import DType
+from stencilgen.modes import Device
+from stencilgen.runtime import recording
 from stencilgen.runtime.arrays import address, byte_span
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.runner import Replay, snapshot
@@ -67,6 +70,10 @@ class Plans:
         self._interface = interface
         self._entries: list[tuple[bytes, Any, Any, object]] = []
         self.replay: Replay = helper.sg_make_replay(self._entries)
+
+    def on(self, domain: Domain) -> "Plans":
+        """Those that take the calls on this domain."""
+        return self
 
     def remember(
         self,
@@ -124,3 +131,24 @@ class Plans:
             return [_TRUTH, 0, 1, *[0] * 4] if isinstance(value, int | np.bool_ | np.integer) else None
         limits = np.iinfo(dtype.numpy)
         return [_INTEGER, limits.min, limits.max, *[0] * 4] if isinstance(value, int | np.integer) else None
+
+
+class TimedPlans:
+    """Stands for `Plans` in a profile. A replay does not tell its domain, so each has plans of its own."""
+
+    def __init__(self, helper: ctypes.PyDLL, interface: Interface) -> None:
+        self._helper, self._interface, self._plans = helper, interface, dict[Domain, Plans]()
+
+    def on(self, domain: Domain) -> Plans:
+        plans = self._plans.get(domain) or Plans(self._helper, self._interface)
+        self._plans = dict([(domain, plans), *self._plans.items()][:_MOST_PLANS])  # others may be iterating
+        return plans
+
+    def replay(self, arguments: dict[str, Any], origin: Any, domain: Any) -> bool:
+        for sizes, plans in self._plans.items():
+            start = recording.now()
+            if plans.replay(arguments, origin, domain):
+                end = recording.now()
+                recording.record(recording.stencil_job(self._interface, sizes, Device.CPU), start, end)
+                return True
+        return False

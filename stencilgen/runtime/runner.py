@@ -1,13 +1,16 @@
 """Runs checked calls. This base runs the reference backends; the compiled ones derive from it."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from stencilgen.analysis.footprint import Domain
+from stencilgen.modes import Device
 from stencilgen.reference.memory import Located
+from stencilgen.runtime import recording
 from stencilgen.runtime.arguments import CheckedCall
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.overlap import shared_inputs
@@ -22,10 +25,22 @@ def _never(arguments: dict[str, Any], origin: Any, domain: Any) -> bool:
 class Runner:
     """There is one for each way into a stencil, since each checks its arguments in its own way."""
 
+    is_recorded = False
+    """Whether profiles see its calls. They do not see the tuner's."""
+
     def __init__(self, interface: Interface) -> None:
         self.interface = interface
         self.replay: Replay = _never
         """Runs a call that is just like an earlier one, without checking it anew. False if there was none."""
+
+    @property
+    def is_profiled(self) -> bool:
+        return self.is_recorded and bool(recording.active)
+
+    def timed(self, domain: Domain, device: Device = Device.CPU) -> AbstractContextManager[None]:
+        if not self.is_profiled:
+            return nullcontext()
+        return recording.timed(recording.stencil_job(self.interface, domain, device), device)
 
     def forget(self) -> None:
         """The next call chooses its code anew."""
@@ -45,6 +60,8 @@ class Runner:
 
 
 class ReferenceRunner(Runner):
+    is_recorded = True
+
     def __init__(
         self,
         interface: Interface,
@@ -55,7 +72,8 @@ class ReferenceRunner(Runner):
 
     def run(self, call: CheckedCall, arguments: dict[str, Any], origin: Any, domain: Any) -> None:
         call = with_copies(call, {name for name, _ in self.shared_inputs(call)})
-        self._execute(call.fields, call.scalars, call.domain)
+        with self.timed(call.domain):
+            self._execute(call.fields, call.scalars, call.domain)
 
 
 def with_copies(call: CheckedCall, names: Iterable[str]) -> CheckedCall:

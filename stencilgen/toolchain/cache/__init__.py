@@ -16,6 +16,7 @@ from stencilgen.toolchain.cache.contents import DIGITS, keep_within, mark_used, 
 from stencilgen.toolchain.cache.filesystem import check_private, is_remote
 from stencilgen.toolchain.cache.manifest import DAMAGE, is_whole, read_manifest, version_of, write_manifest
 from stencilgen.toolchain.cache.storing import Fill, store
+from stencilgen.toolchain.progress import building
 
 __all__ = [
     "SETTINGS",
@@ -74,10 +75,11 @@ def find(entry: Path, load: Callable[[Path], Loaded]) -> Loaded | None:
 def build(entry: Path, fill: Fill, again: bool = False) -> Path:
     """Has `fill` write a folder, and returns where that now is. Unless `again`, a whole entry stays."""
     _awaited.setdefault(entry.name, []).append(fill)
-    try:
-        return _store(entry, fill, again)
-    except OSError as problem:
-        return _store_locally(entry, fill, again, problem)
+    with building(entry.name.rpartition("-")[0]):
+        try:
+            return _store(entry, fill, again)
+        except OSError as problem:
+            return _store_locally(entry, fill, again, problem)
 
 
 def load_new(entry: Path, load: Callable[[Path], Loaded]) -> Loaded:

@@ -1,0 +1,97 @@
+"""Notes when each kernel runs, while a profile is open. Otherwise no fast path comes here."""
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import NamedTuple
+
+from stencilgen.analysis.footprint import Domain
+from stencilgen.ir.program import Program, Reduce
+from stencilgen.modes import Device
+from stencilgen.planning.work import Copies, Launch
+from stencilgen.runtime import cuda
+from stencilgen.runtime.interface import Interface
+
+MOST_SLICES = 500_000
+"""Of one profile's timeline. Its totals go on beyond them."""
+_PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+
+now = functools.partial(time.clock_gettime, time.CLOCK_MONOTONIC)
+"""The clock of `cpu_plan.cpp`."""
+
+
+class StencilJob(NamedTuple):
+    """A stencil on one domain, called from one line."""
+
+    interface: Interface
+    domain: Domain
+    device: Device
+    file: str
+    line: int
+
+
+@dataclass(frozen=True, eq=False)
+class PlanJob:
+    """A task of a plan. The launches in `tiled_with` take turns on each tile, so they have only one time."""
+
+    work: Launch | Copies | Reduce
+    program: Program
+    tiled_with: tuple[Launch, ...] = ()
+
+
+Job = StencilJob | PlanJob
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.totals: dict[Job, tuple[int, float]] = {}
+        """Calls and seconds."""
+        self.slices: list[tuple[Job, int, float, float]] = []
+        """With the thread, the start and the end."""
+
+
+active: list[Recorder] = []
+if hasattr(os, "register_at_fork"):  # a child has nobody to report to, and might inherit a held lock
+    os.register_at_fork(after_in_child=active.clear)
+
+
+def record(job: Job, start: float, end: float) -> None:
+    for recorder in tuple(active):
+        with recorder.lock:
+            calls, seconds = recorder.totals.get(job, (0, 0.0))
+            recorder.totals[job] = calls + 1, seconds + (end - start)
+            if len(recorder.slices) < MOST_SLICES:
+                recorder.slices.append((job, threading.get_ident(), start, end))
+
+
+def stencil_job(interface: Interface, domain: Domain, device: Device) -> StencilJob:
+    """Of the call that is under way. Its line is the innermost outside stencilgen."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return StencilJob(interface, domain, device, frame.f_code.co_filename, frame.f_lineno)
+
+
+@contextlib.contextmanager
+def timed(job: Job, device: Device) -> Iterator[None]:
+    """On a GPU, it times what is queued on the current stream meanwhile, and waits for that."""
+    if device is Device.CPU:
+        start = now()
+        yield
+        record(job, start, now())
+        return
+    library = cuda.cupy().cuda
+    first, last = library.Event(), library.Event()
+    start = now()
+    first.record()
+    yield
+    last.record()
+    last.synchronize()
+    record(job, start, start + 1e-3 * library.get_elapsed_time(first, last))
