@@ -33,7 +33,11 @@ Choose = Callable[[Recipe], Choices]
 
 class Executable(Protocol):
     def run(
-        self, addresses: Mapping[int, int], inputs: Sequence[Any], link: Link | None = None, is_profiled: bool = False
+        self,
+        addresses: Mapping[int, int],
+        inputs: Sequence[Any],
+        link: Link | None = None,
+        is_profiled: bool = False,
     ) -> Finish: ...
 
 

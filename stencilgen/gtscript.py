@@ -6,13 +6,66 @@ from collections.abc import Callable, Mapping
 from collections.abc import Sequence as Sequence
 from typing import Any, TypeVar, overload
 
-from numpy import float32, float64, int32, int64
+from numpy import float32, float64, int8, int16, int32, int64
 
 from stencilgen.backends import find_backend
 from stencilgen.errors import ArgumentError, GTScriptDefinitionError, shown
 from stencilgen.frontend import definition as _definition
 from stencilgen.frontend import words as _words
-from stencilgen.frontend.words import Axis, AxisIndex, Word
+from stencilgen.frontend.vocabulary import (
+    __INLINED,
+    BACKWARD,
+    FORWARD,
+    IJ,
+    IJK,
+    IK,
+    JK,
+    PARALLEL,
+    Field,
+    GlobalTable,
+    I,
+    J,
+    K,
+    abs,
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    cbrt,
+    ceil,
+    compile_assert,
+    computation,
+    cos,
+    cosh,
+    erf,
+    erfc,
+    exp,
+    externals,
+    floor,
+    gamma,
+    horizontal,
+    interval,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log10,
+    max,
+    min,
+    mod,
+    region,
+    round,
+    round_away_from_zero,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+    trunc,
+)
+from stencilgen.frontend.words import Axis, AxisIndex
 from stencilgen.lazy import Builder, LazyStencil
 from stencilgen.options import check_keywords, make_options
 from stencilgen.stencil import StencilObject, function_of
@@ -57,6 +110,8 @@ __all__ = [
     "function",
     "gamma",
     "horizontal",
+    "int8",
+    "int16",
     "int32",
     "int64",
     "interval",
@@ -85,53 +140,6 @@ __all__ = [
 _Marked = TypeVar("_Marked")
 _FieldDescriptor = _words.FieldDescriptor
 
-Field: Any = _words.FIELD
-GlobalTable: Any = _words.TABLE
-I, J, K = _words.AXES.values()  # noqa: E741
-IJ, IK, JK, IJK = _words.AXIS_SETS.values()
-PARALLEL, FORWARD, BACKWARD = _words.ORDERS.values()
-
-computation = Word("computation")
-interval = Word("interval")
-horizontal = Word("horizontal")
-region = Word("region")
-compile_assert = Word("compile_assert")
-externals = Word("externals")
-__INLINED = Word("__INLINED")
-
-sin = Word("sin")
-cos = Word("cos")
-tan = Word("tan")
-asin = Word("asin")
-acos = Word("acos")
-atan = Word("atan")
-sinh = Word("sinh")
-cosh = Word("cosh")
-tanh = Word("tanh")
-asinh = Word("asinh")
-acosh = Word("acosh")
-atanh = Word("atanh")
-sqrt = Word("sqrt")
-cbrt = Word("cbrt")
-exp = Word("exp")
-log = Word("log")
-log10 = Word("log10")
-gamma = Word("gamma")
-erf = Word("erf")
-erfc = Word("erfc")
-floor = Word("floor")
-ceil = Word("ceil")
-trunc = Word("trunc")
-round = Word("round")
-round_away_from_zero = Word("round_away_from_zero")
-isfinite = Word("isfinite")
-isinf = Word("isinf")
-isnan = Word("isnan")
-abs = Word("abs")
-min = Word("min")
-max = Word("max")
-mod = Word("mod")
-
 
 @overload
 def stencil(
@@ -154,6 +162,19 @@ def stencil(backend: Any = None, definition: Any = None, **options: Any) -> Any:
     return _decorate(backend, definition, check_keywords(options), Builder.build)
 
 
+@overload
+def lazy_stencil(
+    backend: str | None = ...,
+    definition: None = ...,
+    *,
+    eager: bool = ...,
+    check_syntax: bool = ...,
+    **options: Any,
+) -> Callable[[Any], LazyStencil | StencilObject]: ...
+@overload
+def lazy_stencil(
+    backend: Any = ..., definition: Any = ..., *, eager: bool = ..., check_syntax: bool = ..., **options: Any
+) -> Any: ...
 def lazy_stencil(
     backend: Any = None,
     definition: Any = None,

@@ -114,7 +114,9 @@ class Part:
             slot: allocate_buffer(buffer, self.captured.program.device) for slot, buffer in self._results
         }
         addresses |= {slot: address(array) for slot, array in results.items()}
-        finish = executable.run(addresses, [values[index] for index in inputs], self._link, bool(recording.active))
+        finish = executable.run(
+            addresses, [values[index] for index in inputs], self._link, bool(recording.active)
+        )
         self._finished(values, finish)
         return self.captured.exits[finish.status].take(_Ending(self.captured, values, results, finish))
 

@@ -15,9 +15,8 @@ from stencilgen.capture.values import Wrapper
 from stencilgen.errors import ArgumentTypeError, CaptureError, shown
 from stencilgen.grid_parts import make_part
 from stencilgen.hosting import Hosts
-from stencilgen.ir.program import Program as ProgramIR
 from stencilgen.orchestration import Orchestrable
-from stencilgen.parts import tune_parts
+from stencilgen.parts import Part, tune_parts
 from stencilgen.planning.plan import LaunchPlan
 from stencilgen.runtime.arrays import Scattered, is_plain_array
 from stencilgen.runtime.cpu_plan import Workspace
@@ -167,22 +166,21 @@ class Program(Wrapper, Generic[Result]):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Why these kernels and no fewer, and what each does. Without arguments, for the latest call."""
-        from stencilgen.insight.program_text import explain_programs
+        from stencilgen.insight.program_text import explain_parts
 
-        return explain_programs(self._programs(args, kwargs))
+        return explain_parts(self._parts(args, kwargs))
 
-    def _programs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[ProgramIR]:
+    def _parts(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Part]:
         """What is captured for these arguments, or else what each statement ran last."""
         parts = [] if args or kwargs else [site.latest for site in self._hosts.sites() if site.latest]
-        return [part.captured.program for part in parts] or [self._capture(args, kwargs, False)[0].program]
+        return parts or [make_part(self._capture(args, kwargs, is_running=False)[0], Workspace())]
 
     def _repr_svg_(self) -> str | None:
-        """Jupyter shows the launch graph, once there is one."""
+        """Jupyter shows the launch graph, if that can be known without arguments."""
         from stencilgen.insight.launch_picture import draw_plans
 
-        plans = [site.latest.plan for site in self._hosts.sites() if site.latest]
         try:
-            return draw_plans(plans or [self.plan()])
+            return draw_plans([part.make_plan() for part in self._parts((), {})])
         except (ArgumentTypeError, CaptureError):
             return None
 

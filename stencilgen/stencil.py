@@ -39,6 +39,11 @@ from stencilgen.tuning.session import DEFAULT_BUDGET, Tuning, automatic_budget, 
 if TYPE_CHECKING:
     from dace import SDFG
 
+_CALL_OPTIONS = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+    for name, default in (("origin", None), ("domain", None), ("validate_args", True), ("exec_info", None))
+]
+
 
 class StencilObject(Orchestrable, Explainable):
     """A checked stencil. Its first call builds it; calls update arrays in place."""
@@ -54,6 +59,7 @@ class StencilObject(Orchestrable, Explainable):
         self._interface = interface = self._interface_of(parsed)
         self._backend, self._options = backend, options
         self._signature = signature
+        self.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *_CALL_OPTIONS])
         self._positional = [
             p.name for p in self._signature.parameters.values() if p.kind is not p.KEYWORD_ONLY
         ]

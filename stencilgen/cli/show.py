@@ -55,10 +55,8 @@ def _find(namespace: Any, path: str) -> Any:
 
 def _describe(subject: Any, extras: dict[str, bool]) -> tuple[str, Any]:
     """The report, and what draws the picture."""
-    from stencilgen import pipeline
     from stencilgen.insight.launch_picture import draw_plans
-    from stencilgen.insight.program_text import explain_programs
-    from stencilgen.tuning.lookup import plan_choices
+    from stencilgen.insight.program_text import explain_parts
 
     if isinstance(subject, Explainable):
         return subject.explain(**extras), subject._repr_svg_
@@ -67,6 +65,5 @@ def _describe(subject: Any, extras: dict[str, bool]) -> tuple[str, Any]:
     if not isinstance(program, Program):
         hint = "Name a stencil, a program, or a `functools.partial` of a program with its arguments."
         raise ArgumentError(f"a {type(subject).__name__} cannot be shown", hint=hint)
-    captured = program._programs(call.args, call.keywords) if call else program._programs((), {})
-    plans = (pipeline.plan_program(each, plan_choices(each)) for each in captured)
-    return explain_programs(captured, **extras), lambda: draw_plans(list(plans))
+    parts = program._parts(call.args, call.keywords) if call else program._parts((), {})
+    return explain_parts(parts, **extras), lambda: draw_plans([part.make_plan() for part in parts])

@@ -1,13 +1,16 @@
 """GTScript's vocabulary as Python objects. Stencil bodies are read, never run, so these do little."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
 from stencilgen.errors import ArgumentError, ArgumentTypeError, GTScriptSyntaxError, shown
 from stencilgen.ir.types import DType
+
+Declaration = TypeVar("Declaration", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,13 @@ class Word:
             f"`{self.name}` has a meaning only inside a stencil",
             hint="Decorate the function with `gtscript.stencil`, and call what that returns.",
         )
+
+
+def word(declaration: Declaration) -> Declaration:
+    """Makes a word of a function that has only a signature and a docstring, which editors then show."""
+    result = Word(declaration.__name__)
+    vars(result).update(__doc__=declaration.__doc__, __signature__=inspect.signature(declaration))
+    return cast(Declaration, result)
 
 
 def _whole(number: Any) -> int:
@@ -101,6 +111,12 @@ class FieldDescriptor:
     dtype: np.dtype[Any] | str
     axes: tuple[Axis, ...]
     data_dims: tuple[int, ...] = ()
+
+    def __repr__(self) -> str:
+        element = repr(self.dtype) if isinstance(self.dtype, str) else str(self.dtype)
+        element = f"({element}, {self.data_dims})" if self.data_dims else element
+        axes = "".join(axis.name for axis in self.axes)
+        return f"Field[{axes}, {element}]" if axes else f"GlobalTable[{element}]"
 
     # `typing` accepts only callables in `Optional[...]`.
     def __call__(self) -> NoReturn:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from stencilgen.insight.svg import BLUE, FAINT, ORANGE, Canvas, text_width
 from stencilgen.insight.text import place
 from stencilgen.ir.printer import format_expr
-from stencilgen.ir.program import Branch, Buffer, Leave, Reduce, Repeat, Step, Swap
+from stencilgen.ir.program import Branch, Buffer, Check, Compute, Reduce, Repeat, Step
 from stencilgen.planning.plan import Graph, LaunchPlan, Task
-from stencilgen.planning.printer import format_swap
+from stencilgen.planning.printer import format_steps
 from stencilgen.planning.work import Copies, Launch, title_of
 
 _LINE, _PADDING, _GAP, _LONGEST_LINE = 15, 8, 24, 44
@@ -52,12 +52,13 @@ def _draw_steps(
                 if otherwise:
                     other, bottom = frame("else", otherwise, bottom + 4)
                     edge = max(edge, other)
-            case Swap() | Leave():
-                line = format_swap(step, buffers) if isinstance(step, Swap) else "leave"
-                canvas.text(x, y + 10, line, font_style="italic")
-                edge, bottom = x + text_width(line), y + _LINE
-            case _:
+            case Compute() | Check():
                 continue
+            case _:
+                edge, bottom = x, y
+                for line in format_steps([step], buffers, ""):
+                    canvas.text(x, bottom + 10, line, font_style="italic")
+                    edge, bottom = max(edge, x + text_width(line)), bottom + _LINE
         right, y = max(right, edge), bottom + 12
     return right, bottom
 

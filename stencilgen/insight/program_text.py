@@ -9,6 +9,7 @@ from stencilgen.insight.stencil_text import describe_graph
 from stencilgen.insight.text import place, printable, section
 from stencilgen.ir.printer import format_stencil
 from stencilgen.ir.program import Copy, Program, Reduce, Role, Run, Step
+from stencilgen.parts import Part
 from stencilgen.planning.choices import PlanChoices
 from stencilgen.planning.compose import compose
 from stencilgen.planning.fuse_calls import fuse_calls
@@ -18,13 +19,12 @@ from stencilgen.planning.work import effects
 from stencilgen.tuning.lookup import kernel_choices, plan_choices
 
 
-def explain_programs(
-    programs: Sequence[Program], *, ir: bool = False, sdfg: bool = False, code: bool = False
-) -> str:
+def explain_parts(parts: Sequence[Part], *, ir: bool = False, sdfg: bool = False, code: bool = False) -> str:
     sections = []
-    for program in programs:
-        chosen, device = plan_choices(program), program.device
-        plan, reasons = pipeline.plan_program(program, chosen), list(_why_apart(program, chosen))
+    for part in parts:
+        plan, program, device = part.make_plan(), part.captured.program, part.captured.program.device
+        # A rank's share is planned from another program than the captured one.
+        reasons = [] if plan.program.is_share else list(_why_apart(program, plan_choices(program)))
         sections += [str(plan), *([section("Why not fewer kernels", reasons)] if reasons else [])]
         for recipe in plan.recipes():
             source, lowered = compose(recipe), lower_kernel(recipe, device, kernel_choices(device)(recipe))

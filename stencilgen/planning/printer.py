@@ -37,21 +37,17 @@ def format_plan(plan: LaunchPlan) -> str:
         shares = f", {'reuses' if buffer.role is Role.LOCAL else 'overlaps'} {owner}" * (owner != buffer.name)
         lines.append(f"  {buffer.role.value} {buffer.name}: {buffer.dtype}{list(buffer.shape)}{shares}")
     lines += [f"  input {variable.name}: {variable.dtype}" for variable in program.inputs]
-    return "\n".join([*lines, *_steps(program.body, buffers, "  ")])
+    return "\n".join([*lines, *format_steps(program.body, buffers, "  ")])
 
 
-def format_swap(swap: Swap, buffers: Sequence[Buffer]) -> str:
-    sides = (", ".join(buffers[move[side]].name for move in swap.moves) for side in (0, 1))
-    return f"swap {' = '.join(sides)}"
-
-
-def _steps(body: Iterable[Step], buffers: Sequence[Buffer], indent: str) -> Iterator[str]:
+def format_steps(body: Iterable[Step], buffers: Sequence[Buffer], indent: str) -> Iterator[str]:
     for step in body:
         match step:
             case Compute(result, value):
                 yield f"{indent}{result.name} = {format_expr(value)}"
-            case Swap():
-                yield indent + format_swap(step, buffers)
+            case Swap(moves):
+                sides = (", ".join(buffers[move[side]].name for move in moves) for side in (0, 1))
+                yield f"{indent}swap {' = '.join(sides)}"
             case Post(_, sends, _, receives):
                 for verb, messages in (("send {} bytes to", sends), ("receive {} bytes from", receives)):
                     yield from (f"{indent}{verb.format(size)} rank {peer}" for peer, _, size in messages)
@@ -65,11 +61,11 @@ def _steps(body: Iterable[Step], buffers: Sequence[Buffer], indent: str) -> Iter
                 yield f"{indent}stop unless {format_expr(condition)}"
             case Repeat(trips, inner):
                 yield f"{indent}repeat{f' {format_expr(trips)} times' if trips else ''}:"
-                yield from _steps(inner, buffers, indent + "  ")
+                yield from format_steps(inner, buffers, indent + "  ")
             case Branch(condition, then, otherwise):
                 for header, inner in ((f"if {format_expr(condition)}", then), ("else", otherwise)):
                     yield from [f"{indent}{header}:"] if inner or header != "else" else []
-                    yield from _steps(inner, buffers, indent + "  ")
+                    yield from format_steps(inner, buffers, indent + "  ")
             case Graph(tasks):
                 yield f"{indent}graph:"
                 yield from (f"{indent}  {line}" for task in tasks for line in _task(task, buffers))

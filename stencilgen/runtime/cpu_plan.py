@@ -142,7 +142,13 @@ class CpuPlan:
             elif isinstance(atom, Literal):
                 self._initial[register] = int(atom.value)
 
-    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any], link: Link | None = None, is_profiled: bool = False) -> Finish:
+    def run(
+        self,
+        addresses: Mapping[int, int],
+        inputs: Sequence[Any],
+        link: Link | None = None,
+        is_profiled: bool = False,
+    ) -> Finish:
         """`addresses` has those of all buffers but the local ones."""
         words, block = self._initial[:], self._workspace.take(self._registers.bytes)
         reals, words[self._registers.scratch] = memoryview(words).cast("B").cast("d"), block[1]

@@ -173,13 +173,11 @@ class GpuPlan:
         self._registers = registers = Registers(plan, kernels, threads=0, has_streams=True)
         self._replays = {id(graph): _Replay(graph, registers, kernels, helpers) for graph in plan.graphs()}
         self._swapped, self._device = list(swapped_slots(plan.program.body)), cuda.current_gpu().number
-        self._plan, self._kernels, self._helpers = plan, kernels, helpers
+        self._plan, self._kernels, self._helpers, self._is_profiled = plan, kernels, helpers, False
         if nvtx.is_watched():
             for graph in plan.graphs():
-                replay, name = (
-                    self._replays[id(graph)],
-                    ", ".join(title_of(t.work) for t in graph.tasks if t.work),
-                )
+                replay = self._replays[id(graph)]
+                name = ", ".join(title_of(task.work) for task in graph.tasks if task.work)
                 replay.launch = nvtx.named(name, replay.launch)  # type: ignore[method-assign]
 
     @functools.cached_property
@@ -194,7 +192,13 @@ class GpuPlan:
             for graph in self._plan.graphs()
         }
 
-    def run(self, addresses: Mapping[int, int], inputs: Sequence[Any], link: Link | None = None, is_profiled: bool = False) -> Finish:
+    def run(
+        self,
+        addresses: Mapping[int, int],
+        inputs: Sequence[Any],
+        link: Link | None = None,
+        is_profiled: bool = False,
+    ) -> Finish:
         """On CuPy's current stream. Local arrays come from its pool, which keeps streams apart."""
         library, registers = cuda.cupy().cuda, self._registers
         values = _Values(
