@@ -31,6 +31,7 @@ def check_format(path: Path) -> str:
 
 def plot(kernels: Sequence["KernelProfile"], machines: Mapping[Device, Hardware], kind: str) -> bytes:
     """A panel for each device. Kernels without flops, such as copies, have no place on its axes."""
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     panels = {
@@ -46,7 +47,8 @@ def plot(kernels: Sequence["KernelProfile"], machines: Mapping[Device, Hardware]
         axes = figure.add_subplot(len(panels), 1, number, xscale="log", yscale="log")
         axes.set(xlabel="flops a byte", ylabel="Gflop/s", title=f"Kernels on the {device.name}")
         _draw(axes, own, machines[device])
-    figure.savefig(content := io.BytesIO(), format=kind, dpi=120)
+    with rc_context({"svg.fonttype": "none"}):  # which keeps labels as text that can be searched
+        figure.savefig(content := io.BytesIO(), format=kind, dpi=120)
     return content.getvalue()
 
 
