@@ -59,8 +59,10 @@ def describe_graph(graph: Any, device: Device, *, sdfg: bool, code: bool) -> Ite
     from stencilgen.sdfg.generation import generate_cpu_program, generate_gpu_program
     from stencilgen.sdfg.outline import outline
 
-    generate = generate_gpu_program if device is Device.GPU else generate_cpu_program
-    source = generate(graph).source  # which expands the graph
+    is_on_gpu = device is Device.GPU  # generating also expands the graph
+    source = (
+        generate_gpu_program(graph).source if is_on_gpu else generate_cpu_program(graph).with_entry_points()
+    )
     if sdfg:
         yield section("SDFG, expanded", outline(graph))
     if code:

@@ -81,7 +81,7 @@ def test_it_follows_the_latest_call_and_shows_the_code_that_ran(tmp_path):
     text = stencil.explain(code=True)
     assert "IJK order, as it has been called" in text
     (source,) = tmp_path.glob("*/diffuse-*/source.cpp")
-    assert "\n".join(rows(text.partition("Generated code\n")[2])) in "\n".join(rows(source.read_text()))
+    assert rows(text.partition("Generated code\n")[2]) == rows(source.read_text().strip())
 
 
 def test_a_gpu_stencil_is_explained_without_a_gpu():

@@ -207,7 +207,8 @@ def test_the_command_reports_even_on_a_script_that_fails(tmp_path):
     (tmp_path / "model").mkdir()
     (tmp_path / "model/script.py").write_text(SCRIPT)
     (tmp_path / "model/neighbour.py").write_text("from tests.insight.stencils import diffuse")
-    command = ["-m", "stencilgen", "profile", "--trace", "t.json", "--roofline", "r.png", "model/script.py", "--trace", "3"]
+    outputs = ["--trace", "t.json", "--roofline", "r.png"]
+    command = ["-m", "stencilgen", "profile", *outputs, "model/script.py", "--trace", "3"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(
         [sys.executable, *command], cwd=tmp_path, env=environment, capture_output=True, text=True
