@@ -30,6 +30,8 @@ def show_command(target: str, svg: Path | None, **extras: bool) -> None:
     source, _, name = target.rpartition(":")
     if not (source and name):
         raise click.BadParameter("give a file or a module, `:` and a name, as in model.py:diffuse")
+    if svg and svg.suffix.lower() != ".svg":
+        raise click.BadParameter(f"{svg} does not end in .svg")
     try:
         # What the file prints is no part of the report.
         with contextlib.redirect_stdout(sys.stderr), opened(source) as (_, namespace):

@@ -143,3 +143,9 @@ def test_show_refuses_what_it_cannot_find(tmp_path, target, message):
     result = show(target, "--svg", tmp_path / "picture.svg")
     assert result.exit_code and message in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_show_writes_its_picture_over_no_other_kind_of_file(tmp_path):
+    (source := tmp_path / "model.py").write_text("kept")
+    assert "does not end in .svg" in show(f"{stencils.__file__}:diffuse", "--svg", source).stderr
+    assert source.read_text() == "kept"
