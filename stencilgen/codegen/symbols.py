@@ -7,7 +7,7 @@ from stencilgen.ir.nodes import Field, Stencil
 
 DOMAIN = ("__domain_I", "__domain_J", "__domain_K")
 THREADS = "__threads"
-WINDOW = ("__thread", *(f"__{end}_{axis}" for axis in "IJK" for end in ("start", "stop")))
+WINDOW = ("__own_thread", *(f"__{end}_{axis}" for axis in "IJK" for end in ("start", "stop")))
 """The thread that runs a windowed kernel, and its box of the domain."""
 
 
