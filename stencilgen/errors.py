@@ -108,4 +108,4 @@ class RankError(GTError, RuntimeError):
 
 
 class CheckError(GTError, ArithmeticError):
-    """A NaN, an infinity, an unset value or an index out of range, in a checked call. No array was changed."""
+    """A NaN, an infinity, an unset value or a stray index, in a checked call. No array was changed."""

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from stencilgen import pipeline, runners
 from stencilgen.analysis.footprint import Domain
-from stencilgen.backends import Backend
+from stencilgen.backends import Backend, Engine
 from stencilgen.distributed.calls import call_on_grid
 from stencilgen.embedding import embed
 from stencilgen.errors import ArgumentError, ArgumentTypeError, GTScriptDefinitionError
+from stencilgen.frontend.prints import require_regions
 from stencilgen.frontend.stencils import Parsed
 from stencilgen.insight.explainable import Explainable
 from stencilgen.ir.program import Routine
@@ -34,6 +35,7 @@ from stencilgen.runtime.arrays import Scattered
 from stencilgen.runtime.exec_info import end_call, end_run, start_call, start_run
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.runner import Runner
+from stencilgen.runtime.watched import WatchedRunner
 from stencilgen.tuning.session import DEFAULT_BUDGET, Tuning, automatic_budget, deadline_after
 
 if TYPE_CHECKING:
@@ -64,8 +66,11 @@ class StencilObject(Orchestrable, Explainable):
             p.name for p in self._signature.parameters.values() if p.kind is not p.KEYWORD_ONLY
         ]
         self._factory = self._runner_factory()
-        self._call_runner, self._run_runner = self._factory(None), self._factory(None)
-        self._unvalidated_runner = self._factory(None)
+        self._prints = parsed.prints
+        self._is_watched = bool(parsed.stencil.blocks and (options.check or parsed.prints))
+        self._call_runner, self._run_runner, self._unvalidated_runner = (
+            self._watched(self._factory(None)) for _ in range(3)
+        )
         self.backend = backend.name
         self.definition_func = definition
         self.source = parsed.source
@@ -87,11 +92,16 @@ class StencilObject(Orchestrable, Explainable):
     def _runner_factory(self) -> Callable[[pipeline.Placement | None], Runner]:
         return runners.runner_factory(self._interface, self._backend, self._options)
 
+    def _watched(self, runner: Runner, corner: tuple[int, int] = (0, 0)) -> Runner:
+        return (
+            WatchedRunner(runner, self._prints, self._options.check, corner) if self._is_watched else runner
+        )
+
     @functools.cached_property
     def _identity(self) -> str:
         """Equal for stencils that no call can tell apart."""
         parameters = [(p.name, p.kind, p.default) for p in self._signature.parameters.values()]
-        return repr((self._gt_id_, parameters, self._options.device_sync))
+        return repr((self._gt_id_, parameters, self._options.device_sync, self._is_watched))
 
     @functools.cached_property
     def _routine(self) -> Routine:
@@ -274,7 +284,7 @@ class FrozenStencil(Orchestrable, Explainable):
         }
         self._domain = self.domain
         self._placement = pipeline.Placement(self._origins, self.domain)
-        self._runner = stencil_object._factory(self._placement)
+        self._runner = stencil_object._watched(stencil_object._factory(self._placement))
 
     @functools.cached_property
     def _identity(self) -> str:
@@ -352,6 +362,8 @@ def define(definition: Any, backend: Backend, options: Options) -> StencilObject
     started = time.perf_counter()
     signature = signature_of(definition)
     parsed = pipeline.define(function_of(definition), signature, options)
+    if backend.engine is Engine.COMPILED:
+        require_regions(parsed.stencil, parsed.prints)
     fingerprint = pipeline.fingerprint(parsed.stencil, backend.name, options.module, options.strict)
     name = f"{options.name}_{backend.name.replace(':', '_')}_{fingerprint[:10]}"
     members = {"_gt_id_": fingerprint, "__doc__": definition.__doc__, "__module__": options.module}

@@ -29,6 +29,8 @@ def call_stencil(
     trace.guards.require("{}._identity == {}", callee, callee.value._identity)
     if trace.is_running and stencil._backend.engine is not Engine.COMPILED:
         raise Unsupported(f"the stencil has the backend {stencil.backend}")
+    if trace.is_running and stencil._is_watched:
+        raise Unsupported("the stencil is checked, or prints")
     leading = ["_domain_", "_origin_", "exec_info"] if is_run else [] if frozen else stencil._positional
     given = dict(zip(leading, arguments, strict=False)) | keywords
     if len(given) != len(arguments) + len(keywords):

@@ -100,7 +100,12 @@ def call_on_grid(
             for field, view, at, *_ in own.operands
         }
         origins = tuple((name, each.origin) for name, each in located.items())
-        runner = _runner(stencil, own.routine, origins, own.domain)
+        first = next(each for each in own.operands if each.field.name in fields)
+        i, j = (
+            each.start + first.view.dims[n].start + first.origin[n] - call.fields[first.field.name].origin[n]
+            for n, each in enumerate(grid.slices)
+        )
+        runner = stencil._watched(_runner(stencil, own.routine, origins, own.domain), (i, j))
         scalars = {name: call.scalars[name] for name in runner.interface.scalars}
         given = {name: each.array for name, each in located.items()} | scalars
         runner.repeat(CheckedCall(located, scalars, own.domain), given)

@@ -1,4 +1,4 @@
-"""The statements that take effect at compile time: imports, `compile_assert`, `if __INLINED` and most `for`s."""
+"""What takes effect at compile time: imports, `compile_assert`, `if __INLINED` and most `for` loops."""
 
 import ast
 from collections.abc import Iterator

@@ -41,7 +41,7 @@ def is_unrolled(loop: ast.For, scope: Scope) -> bool:
 def trips(loop: ast.For, scope: Scope) -> Iterator[None]:
     """Yields once for each value, while the counter has it."""
     *ends, step = bounds_of(loop, scope)
-    start, stop = (constant_position(end, scope, "a bound of a `range`") for end in ends)  # type: ignore[arg-type]
+    start, stop = (constant_position(end, scope, "a bound of a `range`") for end in ends)
     _name(loop, scope)
     scope.context.grow(len(values := range(start, stop, step)), scope.span(loop.iter))
     for value in values:

@@ -1,13 +1,15 @@
 """`print`. Its values go to temporaries that nothing reads, so compiled code has no trace of it."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from stencilgen.errors import GTScriptSyntaxError
 from stencilgen.frontend import tensors
 from stencilgen.frontend.expressions import ExpressionReader
 from stencilgen.frontend.scope import Scope
 from stencilgen.ir import build
-from stencilgen.ir.nodes import Print
+from stencilgen.ir.nodes import Print, Stencil
+from stencilgen.ir.traversal import uses
 from stencilgen.ir.types import DType
 
 _USAGE = 'Write `print("q is", q)` or `print(f"q is {q:.3f}")`.'
@@ -44,3 +46,11 @@ def read_print(call: ast.Call, scope: Scope, expressions: ExpressionReader) -> N
     text = " ".join(map(template, call.args))
     mark = context.store("print", build.literal(True, DType.BOOL), span)
     context.prints[mark.name] = Print(text, tuple(names), span=span)
+
+
+def require_regions(stencil: Stencil, prints: Mapping[str, Print]) -> None:
+    """A compiled stencil's domain has millions of points."""
+    for access, _, boxes in (use for block in stencil.blocks for use in uses(block.body)) if prints else ():
+        if access.name in prints and not boxes:
+            hint = 'Put it under `with horizontal(region[I[0] + 3, J[0]]):`, or use the backend "debug".'
+            raise GTScriptSyntaxError("on a compiled backend, `print` must be in a region", access.span, hint)

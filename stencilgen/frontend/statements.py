@@ -104,7 +104,7 @@ class StatementReader:
         """A `for` whose bounds are known only at run time. They are read once."""
         scope, context, span = self.scope, self.context, self.scope.span(loop.iter)
         *nodes, step = bounds_of(loop, scope)
-        ends = [self.expressions.single(node) for node in nodes]  # type: ignore[arg-type]
+        ends = [self.expressions.single(node) for node in nodes]
         if wrong := [end for end in ends if not end.dtype.is_int]:
             message = f"a bound of a `range` must be an integer, not a {wrong[0].dtype}"
             raise GTScriptSyntaxError(message, wrong[0].span or span, "Convert it with `int(...)`.")

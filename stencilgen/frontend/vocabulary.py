@@ -242,3 +242,18 @@ def max(x: Any, y: Any, /) -> Any:
 @word
 def mod(x: Any, y: Any, /) -> Any:
     """`x % y`, which has the sign of `y`."""
+
+
+@word
+def column_sum(x: Any, /) -> Any:
+    """The sum over the interval's levels. Its statement takes effect when the computation ends."""
+
+
+@word
+def column_min(x: Any, /) -> Any:
+    """The least value on the interval's levels."""
+
+
+@word
+def column_max(x: Any, /) -> Any:
+    """The greatest value on the interval's levels."""

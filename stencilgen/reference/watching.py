@@ -199,7 +199,8 @@ class _Checker(_Printer):
             if access.index:
                 asked.append(f"element {[int(n) for n in indices[-len(access.index) :]]}")
                 has.append(f"the data dimensions {located.field.data_dims}")
-            return f"it {verb} {' and '.join(asked)} of `{source_name(access.name)}`, which has {' and '.join(has)}"
+            name = source_name(access.name)
+            return f"it {verb} {' and '.join(asked)} of `{name}`, which has {' and '.join(has)}"
 
         inherited = _earliest(*(taint for _, taint in traced))
         values = (value for value, _ in traced)

@@ -208,6 +208,12 @@ def ranks_of_one_shape_share_a_build():
     assert len(list(Path(os.environ["STENCILGEN_CACHE"]).glob("cross-*"))) == 1
 
 
+def fails_a_check():
+    _, a, b = torus()
+    a[12, 15, 1] = np.nan
+    gtscript.stencil("numpy", blend, check=True)(a, b)
+
+
 def fails():
     _, a, b = torus()
     if RANK == 2:

@@ -32,6 +32,7 @@ def test_ranks_of_one_shape_share_a_build(tmp_path):
     ("name", "message"),
     [
         ("fails", "(?s)the forcing file is missing.*rank 2 of 4 has failed"),
+        ("fails_a_check", r"at the point \(12, 15, 1\) of `out`, the input `src` is nan"),
         ("leaves", "rank 1: it has ended"),
         ("fails_in_a_plan", "(?s)ZeroDivisionError.*rank 1 of 4 has failed"),
     ],

@@ -71,7 +71,6 @@ ASSIGNMENTS = [
 CONTROL = [
     ("if «a»: out = a", Illegal, "a condition must be a bool, not float64", "`x != 0`"),
     ("while «n»: n -= 1", Illegal, "a condition must be a bool, not int64", "`x != 0`"),
-    ("«for k in range(2): out = a»", Syntax, f"{NO} `for`", "`while`"),
     ("while on: «break»", Syntax, f"{NO} `break`", "loop's condition"),
     ("while on: «continue»", Syntax, f"{NO} `continue`", "under an `if`"),
     ("«while on:»\n    out = a\nelse:\n    out = s", Syntax, f"{NO} `while ... else`", "after the loop"),
