@@ -32,11 +32,11 @@ from stencilgen.capture.values import (
 from stencilgen.distributed.fields import GridField
 from stencilgen.ir.types import DType
 from stencilgen.modes import Device
-from stencilgen.runtime import cuda
+from stencilgen.runtime import cuda, spans
 from stencilgen.runtime.arrays import address, is_plain_array
 
 MOST_ITEMS = 4096
-MOST_DIMENSIONS = 5
+MOST_DIMENSIONS = spans.RANK
 _SEQUENCE_METHODS = ("__iter__", "__getitem__", "__len__", "__contains__", "__bool__", "__reversed__")
 _BY_VALUE = (bool, int, str, bytes, slice, range)
 _BY_IDENTITY = (type, enum.Enum, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc)

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from stencilgen import pipeline
 from stencilgen.analysis.extents import Halo, Placed, Sizes, clipped, find_extents, widest_halo
-from stencilgen.ir.nodes import Assign, Bound, Box, I, If, J, Range, Region, Stmt, While
+from stencilgen.ir.nodes import Assign, Bound, Box, If, Range, Region, Stmt, While
 from stencilgen.ir.program import Routine
-from stencilgen.ir.traversal import has_regions, map_statements, statements
+from stencilgen.ir.traversal import has_regions, map_regions, map_statements, statements
 
 Margins = tuple[tuple[int, int], tuple[int, int]]
 """For I and J, the points of the domain that lie below the part, and above it."""
@@ -19,7 +19,12 @@ def on_part(routine: Routine, margins: Margins, sizes: Sizes) -> Routine:
     """Bounds that the part does not reach are left out, so that parts alike get the same routine."""
     if not has_regions(routine.stencil):
         return routine
-    stencil = map_statements(routine.stencil, functools.partial(_moved, margins))
+
+    def moved(limits: Range, axis: int) -> Range:
+        (below, above), ends = margins[axis], (limits.start, limits.stop)
+        return Range(*(e and Bound(e.offset + (above if e.from_end else -below), e.from_end) for e in ends))
+
+    stencil = map_statements(routine.stencil, lambda stmt: map_regions(stmt, moved))
     bodies = (tuple(_cut(body, (), sizes)) for body in find_extents(stencil, sizes).blocks)
     blocks = (replace(block, body=body) for block, body in zip(stencil.blocks, bodies, strict=True) if body)
     return pipeline.routine_of(replace(stencil, blocks=tuple(blocks)), routine.strict)
@@ -37,20 +42,6 @@ def region_range(routine: Routine) -> int:
     )
     bounds = (end for region in regions for along in region.box for end in (along.start, along.stop) if end)
     return 1 + reach + max((abs(bound.offset) for bound in bounds), default=0)
-
-
-def _moved(margins: Margins, stmt: Stmt) -> Stmt:
-    def along(limits: Range, below: int, above: int) -> Range:
-        ends = (limits.start, limits.stop)
-        return Range(*(e and Bound(e.offset + (above if e.from_end else -below), e.from_end) for e in ends))
-
-    if isinstance(stmt, Region):
-        stmt = replace(stmt, box=(along(stmt.box[I], *margins[I]), along(stmt.box[J], *margins[J])))
-    if isinstance(stmt, If):
-        stmt = replace(stmt, otherwise=tuple(_moved(margins, inner) for inner in stmt.otherwise))
-    if isinstance(stmt, Assign):
-        return stmt
-    return replace(stmt, body=tuple(_moved(margins, inner) for inner in stmt.body))
 
 
 def _cut(body: Iterable[Placed], boxes: tuple[Box, ...], sizes: Sizes) -> Iterator[Stmt]:

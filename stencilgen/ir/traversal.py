@@ -12,8 +12,11 @@ from stencilgen.ir.nodes import (
     Call,
     Expr,
     Field,
+    I,
     If,
+    J,
     Literal,
+    Range,
     Region,
     Scalar,
     Stencil,
@@ -101,6 +104,17 @@ def map_targets(stmt: Stmt, rewrite: Callable[[Access], Access]) -> Stmt:
     if isinstance(stmt, If):
         stmt = replace(stmt, otherwise=tuple(map_targets(inner, rewrite) for inner in stmt.otherwise))
     return replace(stmt, body=tuple(map_targets(inner, rewrite) for inner in stmt.body))
+
+
+def map_regions(stmt: Stmt, rewrite: Callable[[Range, int], Range]) -> Stmt:
+    """Rewrites the range of each region along each axis."""
+    if isinstance(stmt, Region):
+        stmt = replace(stmt, box=(rewrite(stmt.box[I], I), rewrite(stmt.box[J], J)))
+    if isinstance(stmt, If):
+        stmt = replace(stmt, otherwise=tuple(map_regions(inner, rewrite) for inner in stmt.otherwise))
+    if isinstance(stmt, Assign):
+        return stmt
+    return replace(stmt, body=tuple(map_regions(inner, rewrite) for inner in stmt.body))
 
 
 def map_statements(stencil: Stencil, rewrite: Callable[[Stmt], Stmt]) -> Stencil:

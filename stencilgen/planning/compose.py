@@ -10,21 +10,15 @@ from stencilgen.errors import BuildError
 from stencilgen.ir.nodes import (
     CENTRE,
     Access,
-    Assign,
     Block,
     Bound,
     Expr,
-    I,
-    If,
-    J,
     K,
     Range,
-    Region,
     Scalar,
     Stencil,
-    Stmt,
 )
-from stencilgen.ir.traversal import Temporaries, bottom_up, map_expressions, map_targets
+from stencilgen.ir.traversal import Temporaries, bottom_up, map_expressions, map_regions, map_targets
 from stencilgen.planning.work import Member, Recipe
 
 
@@ -68,13 +62,6 @@ def _blocks(member: Member, domain: Domain, temporaries: Temporaries) -> Iterato
         ends = (limits.start, limits.stop)
         return Range(*(e and Bound(e.offset - shift + larger * e.from_end, e.from_end) for e in ends))
 
-    def with_regions(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, Region):
-            stmt = replace(stmt, box=(rebased(stmt.box[I], I), rebased(stmt.box[J], J)))
-        if isinstance(stmt, If):
-            stmt = replace(stmt, otherwise=tuple(map(with_regions, stmt.otherwise)))
-        return stmt if isinstance(stmt, Assign) else replace(stmt, body=tuple(map(with_regions, stmt.body)))
-
     depth = member.domain[K]
     for block in stencil.blocks:
         ends = zip(
@@ -83,7 +70,11 @@ def _blocks(member: Member, domain: Domain, temporaries: Temporaries) -> Iterato
         start, stop = (Bound(at - depth, True) if end and end.from_end else Bound(at) for end, at in ends)
         if start.at(depth) < stop.at(depth):
             body = (map_targets(map_expressions(stmt, bottom_up(renamed)), moved) for stmt in block.body)
-            yield replace(block, interval=rebased(Range(start, stop), K), body=tuple(map(with_regions, body)))
+            yield replace(
+                block,
+                interval=rebased(Range(start, stop), K),
+                body=tuple(map_regions(stmt, rebased) for stmt in body),
+            )
 
 
 def _check(stencil: Stencil, recipe: Recipe) -> None:
