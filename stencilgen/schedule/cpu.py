@@ -71,7 +71,7 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
         vector,
         width=None,
         levels=None,
-        prefetch=1,
+        prefetch=0 if target.is_windowed else 1,  # a time tile is in cache already
         stream_above=cached_points,
         parallel_above=choices.parallel_work // work,
         refetch=target.order[-1] != K and not has_slabs,
