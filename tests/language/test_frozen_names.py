@@ -41,6 +41,7 @@ def test_every_source_of_constants(backend, run):
     @gtscript.stencil(backend, externals={"SCALE": 3, "GRAVITY": 0.0, "model": config, "helper": scaled})
     def constants(out: Field[(float, (6,))]):
         from __gtscript__ import PARALLEL, computation, interval
+
         from stencilgen.__externals__ import helper, model
 
         with computation(PARALLEL), interval(...):
