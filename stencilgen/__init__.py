@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 from stencilgen import boundaries, gtscript, storage
 from stencilgen.analysis.geometry import geometry_cache
+from stencilgen.building.records import export_tuning, import_tuning
 from stencilgen.compat import replace_gt4py
 from stencilgen.distributed.fields import GridField
 from stencilgen.distributed.grid import Grid
 from stencilgen.modes import Device, Mode
 from stencilgen.programs import Program, program, scratch
 from stencilgen.stencil import FrozenStencil, StencilObject
-from stencilgen.tuning.records import export_tuning, import_tuning
 from stencilgen.tuning.session import Tuning
 from stencilgen.version import __version__
 

@@ -1,12 +1,15 @@
 """The backends by name: what runs a stencil, and the layout that `storage` gives its arrays."""
 
 import enum
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stencilgen.errors import ArgumentError
 from stencilgen.modes import Device
+
+PAGE = 4096
 
 
 class Engine(enum.Enum):
@@ -32,6 +35,19 @@ class Backend:
             for place, name in enumerate(map(str, dimensions))
         ]
         return tuple(map(sorted(keys).index, keys))
+
+    def padded_strides(
+        self, shape: Sequence[int], itemsize: int, ranks: Sequence[int]
+    ) -> tuple[list[int], int]:
+        """In bytes, with the size of the whole. `ranks` is what `layout` gives."""
+        alignment = math.lcm(self.alignment, itemsize)
+        strides, size = [0] * len(shape), itemsize
+        for axis in sorted(range(len(shape)), key=lambda axis: -ranks[axis]):
+            strides[axis] = size
+            size = -(-size * max(shape[axis], 1) // alignment) * alignment
+            if self.alignment > 1 and self.device is Device.CPU and size % PAGE == 0:
+                size += alignment  # rows a whole number of pages apart would compete for the same cache sets
+        return strides, size
 
 
 BACKENDS = {

@@ -51,7 +51,7 @@ from stencilgen.planning.share_memory import share_memory
 from stencilgen.planning.tile_loops import tile_loops
 from stencilgen.planning.validation import validate
 from stencilgen.planning.work import Recipe
-from stencilgen.runtime.layout import Layout, find_layout
+from stencilgen.runtime.layout import Layout, find_layout, needs_wide_indices
 from stencilgen.schedule import choices
 from stencilgen.schedule.choices import Choices
 from stencilgen.schedule.cpu import schedule_cpu
@@ -156,8 +156,7 @@ def lower_recipe(
     recipe: Recipe, device: Device, shared_bytes: int = 0, chosen: Choices | None = None
 ) -> Lowered:
     """`shared_bytes` is what a GPU's block may have of shared memory."""
-    spans = (zip(argument.shape, argument.strides, strict=True) for argument in recipe.arguments)
-    is_huge = any(sum(size * abs(stride) for size, stride in each) >= 2**31 for each in spans)
+    is_huge = any(needs_wide_indices(each.shape, each.strides) for each in recipe.arguments)
     target = make_target(device, recipe_order(recipe), recipe.strict, recipe.domain, chosen)
     stencil, target = compose(recipe), replace(target, is_huge=is_huge, is_windowed=recipe.is_windowed)
     if shared_bytes:

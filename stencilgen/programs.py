@@ -13,10 +13,10 @@ from stencilgen.capture.source import Definition, definition_of
 from stencilgen.capture.stretches import Captured, Start, capture
 from stencilgen.capture.values import Wrapper
 from stencilgen.errors import ArgumentTypeError, CaptureError, shown
-from stencilgen.grid_parts import make_part
-from stencilgen.hosting import Hosts
+from stencilgen.hosting.grid_parts import make_part
+from stencilgen.hosting.hosts import Hosts
+from stencilgen.hosting.parts import Part, tune_parts
 from stencilgen.orchestration import Orchestrable
-from stencilgen.parts import Part, tune_parts
 from stencilgen.planning.plan import LaunchPlan
 from stencilgen.runtime.arrays import Scattered, is_plain_array
 from stencilgen.runtime.cpu_plan import Workspace

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from stencilgen import pipeline, runners
+from stencilgen import pipeline
 from stencilgen.analysis.footprint import Domain
 from stencilgen.backends import Backend, Engine
+from stencilgen.building import runners
+from stencilgen.building.embedding import embed
 from stencilgen.distributed.calls import call_on_grid
-from stencilgen.embedding import embed
 from stencilgen.errors import ArgumentError, ArgumentTypeError, GTScriptDefinitionError
 from stencilgen.frontend.prints import require_regions
 from stencilgen.frontend.stencils import Parsed

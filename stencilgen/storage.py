@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.backends import Backend, find_backend
+from stencilgen.backends import PAGE, Backend, find_backend
 from stencilgen.errors import ArgumentError, ArgumentTypeError
 from stencilgen.modes import Device
 from stencilgen.options import checks_everything
@@ -16,7 +16,6 @@ from stencilgen.runtime.arrays import address, is_on_gpu, unwrap
 
 __all__ = ["empty", "from_array", "full", "ones", "zeros"]
 
-_PAGE = 4096
 _allocations = itertools.count()
 
 
@@ -110,20 +109,6 @@ def _dimension_names(dimensions: Sequence[Any] | None, rank: int, extra: int) ->
     return names
 
 
-def _padded_strides(
-    backend: Backend, shape: tuple[int, ...], dtype: np.dtype[Any], ranks: tuple[int, ...]
-) -> tuple[list[int], int]:
-    """In bytes, with the size of the whole."""
-    alignment = math.lcm(backend.alignment, dtype.itemsize)
-    strides, size = [0] * len(shape), dtype.itemsize
-    for axis in sorted(range(len(shape)), key=lambda axis: -ranks[axis]):
-        strides[axis] = size
-        size = -(-size * max(shape[axis], 1) // alignment) * alignment
-        if backend.alignment > 1 and backend.device is Device.CPU and size % _PAGE == 0:
-            size += alignment  # rows a whole number of pages apart would compete for the same cache sets
-    return strides, size
-
-
 def _allocate(
     backend: Backend,
     shape: tuple[int, ...],
@@ -132,9 +117,9 @@ def _allocate(
     ranks: tuple[int, ...],
 ) -> Any:
     alignment = math.lcm(backend.alignment, dtype.itemsize)
-    strides, size = _padded_strides(backend, shape, dtype, ranks)
+    strides, size = backend.padded_strides(shape, dtype.itemsize, ranks)
     # Large arrays start at different places in their pages, which keeps them off each other's cache sets.
-    stagger = (next(_allocations) * 5 % 32) * alignment if size > 64 * _PAGE else 0
+    stagger = (next(_allocations) * 5 % 32) * alignment if size > 64 * PAGE else 0
     lead = sum(n * stride for n, stride in zip(index, strides, strict=False))
     if backend.device is Device.GPU:
         from stencilgen.runtime import cuda

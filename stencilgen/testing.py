@@ -21,9 +21,9 @@ from stencilgen.modes import Device
 from stencilgen.reference.interpreter import interpret
 from stencilgen.reference.memory import Located
 from stencilgen.runtime.arguments import CheckedCall, check_domain, field_origin, origins_by_name
+from stencilgen.runtime.copies import copies_of
 from stencilgen.runtime.runner import ReferenceRunner
 from stencilgen.stencil import FrozenStencil, StencilObject
-from stencilgen.tuning.trials import copies_of
 
 __all__ = ["assert_matches_interpreter"]
 

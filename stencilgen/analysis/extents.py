@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from stencilgen.analysis.ranges import LARGE, Interval
@@ -40,9 +40,9 @@ def join(first: Halo, second: Halo) -> Halo:
     return (min(a, e), max(b, f)), (min(c, g), max(d, h))
 
 
-def moved(halo: Halo, access: Access) -> Halo:
+def moved(halo: Halo, offset: Sequence[int]) -> Halo:
     (a, b), (c, d) = halo
-    return (a + access.offset[I], b + access.offset[I]), (c + access.offset[J], d + access.offset[J])
+    return (a + offset[I], b + offset[I]), (c + offset[J], d + offset[J])
 
 
 def clipped(halo: Halo, boxes: Iterable[Box], sizes: Sizes) -> Halo | None:
@@ -191,7 +191,7 @@ class _BackwardWalk:
 
     def _reach(self, use: Use, halo: Halo) -> Halo | None:
         inside = clipped(halo, use.boxes, self.sizes) if use.boxes and self.sizes else halo
-        return inside and moved(inside, use.access)
+        return inside and moved(inside, use.access.offset)
 
     def _need(self, use: Use, halo: Halo) -> None:
         if not use.is_write and (reach := self._reach(use, halo)):

@@ -63,7 +63,7 @@ def use_window(block: Block, use: Use, halo: Halo, domain: Domain) -> Window | N
     inside = clipped(halo, use.boxes, domain[:2])
     if inside is None or start >= stop:
         return None
-    (low_i, high_i), (low_j, high_j) = moved(inside, use.access)
+    (low_i, high_i), (low_j, high_j) = moved(inside, use.access.offset)
     shift = 0 if is_clamped(block, use) else use.access.offset[K]
     return (low_i, domain[I] + high_i), (low_j, domain[J] + high_j), (start + shift, stop + shift)
 
@@ -89,7 +89,7 @@ def find_boundaries(stencil: Stencil) -> dict[str, Window]:
     for block, use, halo in all_uses(stencil, find_extents(stencil)):
         name, start, stop = use.access.name, block.interval.start, block.interval.stop
         inside = clipped(NO_HALO if use.is_write and name in arguments else halo, use.boxes, ANY_SIZES)
-        reach = moved(inside, use.access) if inside else NO_HALO
+        reach = moved(inside, use.access.offset) if inside else NO_HALO
         reach = join(reach, NO_HALO) if use.boxes else reach
         halos[name] = join(reach, halos.get(name, reach))
         if use.access.level is None and block.limits == (None, None):

@@ -100,7 +100,7 @@ def outputs_in_halo(stencil: Stencil, sizes: Sizes | None) -> Iterator[tuple[Acc
         inside = clipped(halo, boxes, sizes) if sizes else halo
         if is_write:
             changed.add(access.name)
-        elif access.name in outputs and inside and join(moved(inside, access), NO_HALO) != NO_HALO:
+        elif access.name in outputs and inside and join(moved(inside, access.offset), NO_HALO) != NO_HALO:
             yield access, access.name in changed
     for body in extents.blocks:
         yield from ((access, True) for access in _loop_outputs(body, outputs))

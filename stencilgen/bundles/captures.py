@@ -19,7 +19,7 @@ from stencilgen import pipeline
 from stencilgen.capture import heap, scalars
 from stencilgen.capture.exits import Exit, Exits, Maker, State
 from stencilgen.capture.guards import Guards
-from stencilgen.capture.stretches import Captured, Start, _capture
+from stencilgen.capture.stretches import Captured, Start, capture_statements
 from stencilgen.capture.trace import Trace
 from stencilgen.capture.values import Array, Fresh, Kind, Number, Object, Place, Store, Unsupported, Value
 from stencilgen.errors import ArgumentTypeError, CaptureError
@@ -153,7 +153,7 @@ def _capture_once(
                 parameters[parameter] = value
         numbers = {place: unknown(place) for place in (address.place(trace) for address in changed)}
         start = Start(definition, tuple(cells), body, is_guarded=False, is_outermost=True)
-        captured = _capture(start, len(body), trace, exits)
+        captured = capture_statements(start, len(body), trace, exits)
         endings = {status: _ending(taken) for status, taken in captured.exits.items()}
         for ending in endings.values():
             _check_arrays(trace, captured, ending.moves)

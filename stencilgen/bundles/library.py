@@ -26,14 +26,14 @@ def copy_headers(draft: Path) -> None:
 
 
 def build_plan_machine(workshop: Workshop) -> None:
-    shutil.copyfile(cpu_plan._SOURCE, workshop.draft / "src" / "plan.cpp")
+    shutil.copyfile(cpu_plan.SOURCE, workshop.draft / "src" / "plan.cpp")
     flags = workshop.compiler.kernel_flags(True, workshop.target)
     workshop.compile("plan.cpp", [*flags, "-ftree-vectorize", "-fno-strict-aliasing", "-fno-exceptions"])
 
 
 def build_replay_helper(workshop: Workshop) -> None:
     """Apart from the library, since it needs Python's symbols."""
-    source = shutil.copyfile(replay._SOURCE, workshop.draft / "src" / "replay.cpp")
+    source = shutil.copyfile(replay.SOURCE, workshop.draft / "src" / "replay.cpp")
     workshop.compiler.build(source, source.with_suffix(".so"), [_ANY_PROCESSOR, "-fno-exceptions"])
     source.with_suffix(".so").rename(workshop.draft / HELPER)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from stencilgen.analysis.boxes import share_memory
 from stencilgen.backends import find_backend
-from stencilgen.bundles.manifest import HAS_DOMAIN, Entry, Manifest, Parameter, Status, as_word, from_word
+from stencilgen.bundles.manifest import HAS_DOMAIN, Entry, Manifest, Parameter, Status
 from stencilgen.capture.values import Unsupported
 from stencilgen.errors import ArgumentError, ArgumentTypeError, BuildError, CaptureError, DeviceError
 from stencilgen.frontend.stencils import Parsed
@@ -21,14 +21,14 @@ from stencilgen.ir.types import DType
 from stencilgen.modes import Device
 from stencilgen.options import Options
 from stencilgen.runtime import cuda
-from stencilgen.runtime.arguments import CheckedCall, _scalar
-from stencilgen.runtime.arrays import address, as_array
-from stencilgen.runtime.compiled import _is_aligned
+from stencilgen.runtime.arguments import CheckedCall, check_scalar
+from stencilgen.runtime.arrays import address, as_array, is_aligned
 from stencilgen.runtime.gpu import GpuRunner
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.overlap import overlaps_itself, spans_overlap
 from stencilgen.runtime.replay import Plans
 from stencilgen.runtime.runner import Runner, with_copies
+from stencilgen.runtime.words import as_word, from_word
 from stencilgen.stencil import FrozenStencil, StencilObject
 
 _ERRORS: dict[int, type[Exception]] = {
@@ -112,7 +112,7 @@ class _CpuRunner(Runner):
 
     def run(self, call: CheckedCall, arguments: dict[str, Any], origin: Any, domain: Any) -> None:
         stencil, outputs = self._stencil, self.interface.outputs
-        staged = {name for name, located in call.fields.items() if not _is_aligned(located.array)}
+        staged = {name for name, located in call.fields.items() if not is_aligned(located.array)}
         for name in staged & outputs:  # the library will see only the copies
             array, others = call.fields[name].array, (call.fields[other].array for other in outputs - {name})
             if overlaps_itself(array) or any(share_memory(array, other) for other in others):
@@ -268,7 +268,7 @@ class BundledProgram:
 def _program_words(parameter: Parameter, value: Any) -> list[int]:
     name, dtype = parameter.name, parameter.type
     if parameter.rank is None:
-        return [as_word(_scalar(Scalar(name, dtype), value, validate=True), dtype)]
+        return [as_word(check_scalar(Scalar(name, dtype), value, validate=True), dtype)]
     if value is None:
         return [0] * parameter.words
     array = as_array(name, value, Device.CPU)

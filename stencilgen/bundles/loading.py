@@ -47,7 +47,7 @@ def load(folder: str | os.PathLike[str]) -> Bundle:
 
 @functools.cache
 def replay_identity() -> str:
-    return hashlib.sha256(replay._SOURCE.read_bytes()).hexdigest()
+    return hashlib.sha256(replay.SOURCE.read_bytes()).hexdigest()
 
 
 def _helper(folder: Path, manifest: Manifest) -> ctypes.PyDLL | None:

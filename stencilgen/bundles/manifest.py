@@ -14,7 +14,6 @@ import enum
 import hashlib
 import itertools
 import json
-import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -117,15 +116,6 @@ class Manifest:
 
 def library_file(bundle: str) -> str:
     return f"lib/lib{bundle}.so"
-
-
-def as_word(value: Any, dtype: DType) -> int:
-    word: int = struct.unpack("q", struct.pack("d", value))[0] if dtype.is_float else int(value)
-    return word
-
-
-def from_word(word: int, dtype: DType) -> Any:
-    return dtype.numpy.type(struct.unpack("d", struct.pack("q", word))[0] if dtype.is_float else word)
 
 
 def checksum(path: Path) -> str:

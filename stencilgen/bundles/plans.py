@@ -13,7 +13,7 @@ from typing import Any
 from stencilgen import pipeline
 from stencilgen.bundles.captures import Ending, capture_for_export
 from stencilgen.bundles.kernels import Built, Workshop
-from stencilgen.bundles.manifest import Entry, Parameter, as_word
+from stencilgen.bundles.manifest import Entry, Parameter
 from stencilgen.bundles.stencils import from_signature
 from stencilgen.bundles.text import Raw, initialiser
 from stencilgen.capture import heap, scalars
@@ -27,8 +27,9 @@ from stencilgen.ir.types import DType
 from stencilgen.modes import Device
 from stencilgen.planning.work import effects
 from stencilgen.programs import Program
-from stencilgen.runtime.cpu_plan import CpuPlan, Workspace, _Do, load_machine
-from stencilgen.runtime.registers import _aligned
+from stencilgen.runtime.cpu_plan import CpuPlan, Do, Workspace, load_machine
+from stencilgen.runtime.registers import aligned
+from stencilgen.runtime.words import as_word
 from stencilgen.toolchain.cache import cache_folder
 
 _ANY_WORD = -(2**63), 2**63 - 1
@@ -52,7 +53,7 @@ class _Assembled(CpuPlan):
     launches: tuple[int, ...] = ()
 
     def _add(self, *words: int) -> int:
-        if words[0] is _Do.LAUNCH:
+        if words[0] is Do.LAUNCH:
             self.launches += (len(self._code) + 1,)
             words = (*words[:2], 0, *words[3:])
         return super()._add(*words)
@@ -63,7 +64,7 @@ def _stand_in(number: int, built: Built) -> Any:
     return SimpleNamespace(
         entry_point=number,
         arguments=[name for name, _ in built.program.arguments],
-        scratch={name: (_aligned(fixed), _aligned(each)) for name, (fixed, each) in built.scratch.items()},
+        scratch={name: (aligned(fixed), aligned(each)) for name, (fixed, each) in built.scratch.items()},
         states=lambda _: SimpleNamespace(idle=ctypes.c_void_p()),
     )
 

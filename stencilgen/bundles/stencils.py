@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stencilgen import pipeline, storage
+from stencilgen import pipeline
 from stencilgen.analysis.footprint import ANY_DOMAIN, Window
 from stencilgen.analysis.ranges import LARGE
 from stencilgen.backends import Backend
@@ -27,7 +27,7 @@ from stencilgen.ir.nodes import Field, K
 from stencilgen.modes import Device
 from stencilgen.pipeline import Placement
 from stencilgen.runtime.arguments import check_levels
-from stencilgen.runtime.layout import Layout
+from stencilgen.runtime.layout import Layout, unit_strides
 from stencilgen.schedule.choices import Choices
 from stencilgen.schedule.lowered import Lowered
 from stencilgen.stencil import StencilObject
@@ -89,8 +89,7 @@ class StencilBuild:
             if is_gpu and placement and order == backend.order:
                 strides = (_storage_strides(field, backend, placement) for field in fields)
                 layouts.append(Layout(axes, tuple(itertools.chain(*strides)), is_huge=False))
-            unit = tuple((f.name, "IJK"[max(f.axes, key=axes.index)], 1) for f in fields if f.axes)
-            layouts.append(Layout(axes, unit, is_huge=not is_gpu))
+            layouts.append(Layout(axes, unit_strides(fields, axes), is_huge=not is_gpu))
         layouts.append(Layout(layouts[0].order, ()))
         return [
             layout
@@ -214,8 +213,8 @@ def _storage_strides(field: Field, backend: Backend, placement: Placement) -> li
     """Those of a `storage` array that has as many points above the domain as below it."""
     origin, dimensions = placement.origins[field.name], symbols.dimensions(field)
     shape = (placement.domain[axis] + 2 * start for axis, start in zip(field.axes, origin, strict=True))
-    strides, _ = storage._padded_strides(
-        backend, (*shape, *field.data_dims), field.dtype.numpy, backend.layout(dimensions)
+    strides, _ = backend.padded_strides(
+        (*shape, *field.data_dims), field.dtype.size, backend.layout(dimensions)
     )
     return [(field.name, name, n // field.dtype.size) for name, n in zip(dimensions, strides, strict=True)]
 

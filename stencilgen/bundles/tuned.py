@@ -4,13 +4,13 @@ import math
 import os
 from typing import Any, NamedTuple
 
+from stencilgen.building import record_keys, records
 from stencilgen.errors import ArgumentError
 from stencilgen.ir.program import Program, Routine
 from stencilgen.modes import Device
 from stencilgen.planning.choices import PlanChoices
 from stencilgen.planning.work import Recipe
 from stencilgen.schedule.choices import Choices
-from stencilgen.tuning import lookup, records
 
 
 class Schedule(NamedTuple):
@@ -40,19 +40,19 @@ class Tuned:
 
     def schedules(self, routine: Routine, order: tuple[int, ...], domain: Any) -> list[Schedule]:
         """For a stencil, which is frozen if it has a `domain`. A call takes the first that serves it."""
-        wanted = lookup.stencil_key(routine, order, (1, 1, 1), Device.CPU)[:2]
+        wanted = record_keys.stencil_key(routine, order, (1, 1, 1), Device.CPU)[:2]
         found = [Schedule(choices, key[2]) for key, choices in self._records.items() if key[:2] == wanted]
         found = [each for each in found if domain is None or each.serves(domain)]
         self._is_used |= bool(found)
         return found if domain and found else [*found, Schedule()]
 
     def kernel_choices(self, recipe: Recipe) -> Choices | None:
-        found: Choices | None = self._find(lookup.recipe_key(recipe, Device.CPU))
+        found: Choices | None = self._find(record_keys.recipe_key(recipe, Device.CPU))
         return found
 
     def plan_choices(self, program: Program) -> PlanChoices:
         """Without time tiles, which are cut for one number of threads."""
-        found = self._find(lookup.plan_key(program)) or PlanChoices()
+        found = self._find(record_keys.plan_key(program)) or PlanChoices()
         return PlanChoices(fused=found.fused, split=found.split)
 
     def check_used(self) -> None:

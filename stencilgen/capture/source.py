@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 
 from stencilgen.capture.variables import Liveness, Outline, outline_of
-from stencilgen.frontend.source import Source, statements_in
+from stencilgen.frontend.source import Source, parse_file, statements_in
 
 FUTURE_FLAGS = __future__.annotations.compiler_flag
 _SUSPENDING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -162,9 +162,6 @@ def code_objects(code: CodeType) -> Iterator[CodeType]:
 
 @functools.lru_cache(maxsize=16)
 def _parse(text: str) -> _File:
-    with (
-        contextlib.suppress(SyntaxError, ValueError, RecursionError),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        return _File(ast.parse(text.removeprefix("\ufeff")), "lambda" in text)
+    with contextlib.suppress(RecursionError):
+        return _File(parse_file(text), "lambda" in text)
     return _File(ast.Module([], []), False)

@@ -70,7 +70,7 @@ def capture(
         trace = Trace(Guards(cells, function), is_running, takes_grids=True)
         try:
             exits = Exits(trace)
-            captured = _capture(start, count, trace, exits)
+            captured = capture_statements(start, count, trace, exits)
             return Stretch(count, trace.guards.compile(list(exits.wanted)), captured, obstacle, may_pass)
         except (Unsupported, RecursionError) as problem:
             blamed = getattr(problem, "statement", None)
@@ -81,7 +81,7 @@ def capture(
                 return Stretch(0, trace.guards.compile([]), None, obstacle, may_pass)
 
 
-def _capture(start: Start, count: int, trace: Trace, exits: Exits) -> Captured:
+def capture_statements(start: Start, count: int, trace: Trace, exits: Exits) -> Captured:
     definition, body = start.definition, start.body[:count]
     frame = Frame(trace, definition, trace.guards.function, None)
     frame.bind_cells(start.names, "{}[{}]", trace.guards.cells)

@@ -92,8 +92,8 @@ def _check_gpu() -> str:
 
 
 def _check_mpi() -> str:
-    hint = "Only runs on several ranks need it. Load your cluster's MPI and `pip install mpi4py`"
-    hint += ", or `pip install mpi4py mpich`."
+    hint = 'Only runs on several ranks need it. Install "stencilgen[mpi]", and an MPI library: load your'
+    hint += " cluster's, or `pip install mpich`."
     library = _output([sys.executable, "-c", _MPI_PROBE], hint)
     if not (launcher := next(filter(None, map(shutil.which, ("mpiexec", "mpirun", "srun"))), None)):
         raise BuildError(f"{library}, but neither mpiexec, mpirun nor srun is on the PATH", hint=hint)

@@ -5,10 +5,10 @@ import zlib
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from stencilgen import runners
 from stencilgen.analysis.boxes import SOME_ADDRESS, phantom
 from stencilgen.analysis.footprint import Domain
 from stencilgen.analysis.usage import make_run
+from stencilgen.building import runners
 from stencilgen.distributed.decomposition import Decomposition
 from stencilgen.distributed.fields import GridField, with_halo
 from stencilgen.errors import ArgumentError, ArgumentTypeError

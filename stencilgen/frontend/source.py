@@ -58,13 +58,20 @@ def parameters_of(tree: ast.FunctionDef) -> list[ast.arg]:
 
 
 @functools.lru_cache(maxsize=16)
+def parse_file(text: str) -> ast.Module:
+    """Empty if the text is not Python. The tree is shared, so it must not be changed."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python has shown them once already
+            return ast.parse(text.removeprefix("\ufeff"))
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+@functools.lru_cache(maxsize=16)
 def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
     """A file's functions by name and first line. Parsing the whole file makes indentation a non-issue."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # Python has shown them once already
-            module = ast.parse(text.removeprefix("\ufeff"))
-    except (SyntaxError, ValueError):
-        return {}
+        module = parse_file(text)
     except (RecursionError, MemoryError):
         raise GTScriptDefinitionError(
             "the file holds an expression too long for Python's parser", hint="Split it into statements."

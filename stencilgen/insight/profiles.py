@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from stencilgen import pipeline
+from stencilgen.building import records
 from stencilgen.errors import ArgumentError, ArgumentTypeError, counted, shown
 from stencilgen.insight import roofline, trace
 from stencilgen.insight.text import duration, place, table
@@ -20,7 +21,6 @@ from stencilgen.runtime.runner import Runner
 from stencilgen.schedule.cost import Hardware
 from stencilgen.span import Span
 from stencilgen.toolchain.compiler import find_compiler
-from stencilgen.tuning import records
 from stencilgen.tuning.hardware import find_hardware
 
 

@@ -1,25 +1,30 @@
 """The text of `program.explain()`: the plan, why its kernels are not fewer, and each of them."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from stencilgen import pipeline
-from stencilgen.executables import lower_kernel
+from stencilgen.building.executables import lower_kernel
+from stencilgen.building.record_keys import kernel_choices, plan_choices
 from stencilgen.insight.kernel_text import describe_kernel
 from stencilgen.insight.stencil_text import describe_graph
 from stencilgen.insight.text import place, printable, section
 from stencilgen.ir.printer import format_stencil
 from stencilgen.ir.program import Copy, Program, Reduce, Role, Run, Step
-from stencilgen.parts import Part
 from stencilgen.planning.choices import PlanChoices
 from stencilgen.planning.compose import compose
 from stencilgen.planning.fuse_calls import fuse_calls
 from stencilgen.planning.groups import Group, Grouper
 from stencilgen.planning.liveness import Live
 from stencilgen.planning.work import effects
-from stencilgen.tuning.lookup import kernel_choices, plan_choices
+
+if TYPE_CHECKING:
+    from stencilgen.hosting.parts import Part
 
 
-def explain_parts(parts: Sequence[Part], *, ir: bool = False, sdfg: bool = False, code: bool = False) -> str:
+def explain_parts(
+    parts: Sequence["Part"], *, ir: bool = False, sdfg: bool = False, code: bool = False
+) -> str:
     sections = []
     for part in parts:
         plan, program, device = part.make_plan(), part.captured.program, part.captured.program.device

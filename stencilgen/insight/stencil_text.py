@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 from stencilgen import pipeline
 from stencilgen.analysis.footprint import ANY_DOMAIN, Domain
 from stencilgen.backends import BACKENDS, Engine
+from stencilgen.building.runners import CompiledRunners
 from stencilgen.info import AccessKind, FieldInfo
 from stencilgen.insight.kernel_text import describe_kernel
 from stencilgen.insight.subjects import unwrap_stencil
 from stencilgen.insight.text import place, printable, section, sizes, table
 from stencilgen.ir.printer import format_stencil
 from stencilgen.modes import Device
-from stencilgen.runners import CompiledRunners
-from stencilgen.runtime.layout import Layout
+from stencilgen.runtime.layout import Layout, unit_strides
 from stencilgen.schedule.lowered import Lowered
 from stencilgen.stencil import StencilObject
 
@@ -81,8 +81,7 @@ def _find_build(stencil: StencilObject, placement: pipeline.Placement | None) ->
     is_compiled = stencil._backend.engine is Engine.COMPILED
     backend = stencil._backend if is_compiled else BACKENDS["dace:cpu"]
     order, domain = pipeline.axis_order(backend), placement.domain if placement else ANY_DOMAIN
-    fields = (field for field in stencil._interface.fields.values() if field.axes)
-    layout = Layout(order, tuple((f.name, "IJK"[max(f.axes, key=order.index)], 1) for f in fields))
+    layout = Layout(order, unit_strides(stencil._interface.fields.values(), order))
     target = pipeline.make_target(backend.device, order, stencil._options.strict, domain)
     remark = f"Scheduled for {_order(layout)}, as `storage` makes them."
     if backend.device is Device.GPU:

@@ -41,7 +41,7 @@ def stencil_work(routine: Routine, domain: Domain) -> Work:
         for side, window in enumerate((usage.exposed, usage.written)):
             if window:
                 points = math.prod(window[axis][1] - window[axis][0] for axis in field.axes)
-                moved[side] += points * math.prod(field.data_dims) * field.dtype.size
+                moved[side] += points * field.point_bytes
     flat, flops = pipeline.optimise(routine.stencil, routine.strict), 0
     for block, body in zip(flat.blocks, find_extents(flat, domain[:2]).blocks, strict=True):
         for placed in body:

@@ -1,1 +1,1 @@
-"""The one intermediate representation: nodes, types, typing rules, traversal, printing and JSON."""
+"""The one intermediate representation: nodes, types, typing rules, traversal and printing."""

@@ -1,6 +1,7 @@
 """The nodes of the IR. `stencilgen.reference.interpreter` says what they mean."""
 
 import enum
+import math
 from dataclasses import dataclass, field
 
 from stencilgen.ir.types import DType, Op
@@ -183,6 +184,10 @@ class Field(Node):
     dtype: DType
     axes: tuple[int, ...] = (I, J, K)
     data_dims: tuple[int, ...] = ()
+
+    @property
+    def point_bytes(self) -> int:
+        return self.dtype.size * math.prod(self.data_dims)
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stencilgen.analysis.boxes import overlap
-from stencilgen.analysis.extents import NO_HALO, Halo, join
+from stencilgen.analysis.extents import NO_HALO, Halo, join, moved
 from stencilgen.analysis.footprint import Domain
 from stencilgen.analysis.ranges import Interval, covered, hull
 from stencilgen.analysis.usage import FieldUsage, Usage, find_usage
@@ -89,10 +89,6 @@ def _is_clamped(tap: Tap) -> bool:
     return tap.usage is None or tap.usage.is_clamped
 
 
-def _moved(halo: Halo, offset: Sequence[int]) -> Halo:
-    return (halo[I][0] + offset[I], halo[I][1] + offset[I]), (halo[J][0] + offset[J], halo[J][1] + offset[J])
-
-
 def _tap(number: int, seat: Seat, operand: Operand) -> Tap:
     axes, usage = operand.field.axes, seat.usage.fields.get(operand.field.name)
     first = [at + (*seat.shift, 0)[axis] for axis, at in zip(axes, operand.origin, strict=True)]
@@ -140,14 +136,14 @@ class Grouper:
             for tap in (tap for strand in self._met(group.strands, own) for tap in strand.taps):
                 if (offset := distance(tap, own)) is None:
                     return None
-                needs.append(_moved(tap.reach, offset))
+                needs.append(moved(tap.reach, offset))
         if not needs:
             return None
         ends = [hull(need[axis] for need in needs) for axis in (I, J)]
         if any(low < 0 or group.domain[n] + high > seat.run.domain[n] for n, (low, high) in enumerate(ends)):
             return None
         i, j = ((low + high) // 2 for low, high in ends)
-        return seat._replace(shift=(i, j), halo=_moved((ends[I], ends[J]), (-i, -j)))
+        return seat._replace(shift=(i, j), halo=moved((ends[I], ends[J]), (-i, -j)))
 
     def _met(self, strands: Sequence[Strand], tap: Tap) -> list[Strand]:
         own = part_of(tap.operand.view)
@@ -207,7 +203,7 @@ def _stays_in_column(strand: Strand) -> bool:
     """An output cannot be read in another column, which another tile may be writing."""
     for tap in strand.taps:
         offset = distance(tap, strand.anchor)
-        if offset is None or _moved(tap.reach, offset) != NO_HALO:
+        if offset is None or moved(tap.reach, offset) != NO_HALO:
             return False
     return True
 
@@ -221,7 +217,7 @@ def _can_vanish(strand: Strand, domain: Domain, live: Live) -> bool:
         offset = distance(tap, writer)
         if offset is None or tap.usage is None or tap.usage.is_clamped:
             return False
-        (low, high), reach = tap.usage.touched[K], _moved(tap.reach, offset)
+        (low, high), reach = tap.usage.touched[K], moved(tap.reach, offset)
         if low + offset[K] < 0 or high + offset[K] > domain[K] or join(reach, writer.reach) != writer.reach:
             return False
         if tap.operand.writes and live.meeting(tap.operand.writes):

@@ -45,7 +45,9 @@ def check_call(
         name: locate(field, arguments[name], origins, device, reorder)
         for name, field in interface.fields.items()
     }
-    scalars = {name: _scalar(scalar, arguments[name], validate) for name, scalar in interface.scalars.items()}
+    scalars = {
+        name: check_scalar(scalar, arguments[name], validate) for name, scalar in interface.scalars.items()
+    }
     sizes = (
         _largest_domain(interface, fields)
         if domain is None
@@ -165,7 +167,7 @@ def check_type(field: Field, shape: tuple[Any, ...], dtype: np.dtype[Any] | None
         raise ArgumentError(f"Field '{name}' expects data dimensions {field.data_dims} but got {given}")
 
 
-def _scalar(scalar: Scalar, value: Any, validate: bool) -> Any:
+def check_scalar(scalar: Scalar, value: Any, validate: bool) -> Any:
     name, dtype = scalar.name, scalar.dtype
     if value is None:
         raise ArgumentTypeError(f"Parameter '{name}' is None, but the stencil uses it", hint="Pass a number.")

@@ -145,3 +145,7 @@ def byte_span(array: Any) -> tuple[int, int]:
     """The first byte of the array and the one past its last, counted from its address."""
     steps = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0) + array.itemsize
+
+
+def is_aligned(array: Any) -> bool:
+    return not any(n % array.itemsize for n in (address(array), *array.strides))

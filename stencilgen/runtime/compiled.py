@@ -1,12 +1,12 @@
 """What the CPU's and the GPU's runners share: the choice of a variant, staging, and the symbols' values."""
 
 from collections.abc import Callable
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from stencilgen.analysis.footprint import Domain
 from stencilgen.codegen import symbols
 from stencilgen.runtime.arguments import CheckedCall
-from stencilgen.runtime.arrays import address
+from stencilgen.runtime.arrays import is_aligned
 from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.layout import Layout, element_strides, find_layout
 from stencilgen.runtime.overlap import are_same_points, window_slices
@@ -34,7 +34,7 @@ class CompiledRunner(Runner, Generic[Variant]):
     def prepare(self, call: CheckedCall) -> tuple[CheckedCall, Variant, set[str]]:
         """Copies the arrays that compiled code cannot work on as they are. Returns their names too."""
         shared = self.shared_inputs(call)
-        staged = {name for name, located in call.fields.items() if not _is_aligned(located.array)}
+        staged = {name for name, located in call.fields.items() if not is_aligned(located.array)}
         while True:
             copied = with_copies(call, staged)
             variant = self._variant_for(self.layout(copied), call.domain)
@@ -66,7 +66,3 @@ class CompiledRunner(Runner, Generic[Variant]):
                 self.names[name], located.field, size=array.shape, stride=strides, origin=located.origin
             )
         return values
-
-
-def _is_aligned(array: Any) -> bool:
-    return not any(n % array.itemsize for n in (address(array), *array.strides))

@@ -17,6 +17,7 @@ from stencilgen.runtime.interface import Interface
 from stencilgen.runtime.layout import Layout
 from stencilgen.runtime.overlap import spans_overlap
 from stencilgen.runtime.replay import Plans, TimedPlans
+from stencilgen.runtime.words import as_word
 from stencilgen.toolchain.cache import read_manifest
 from stencilgen.toolchain.cpu_build import LIBRARY
 from stencilgen.toolchain.machine import thread_count
@@ -91,10 +92,7 @@ class CpuRunner(CompiledRunner[CpuVariant]):
         values = self.symbol_values(copied) | {THREADS: thread_count()}
         values |= {self.names[name]: address(located.array) for name, located in copied.fields.items()}
         for name, value in call.scalars.items():
-            is_real = value.dtype.kind == "f"
-            values[self.names[name]] = (
-                struct.unpack("q", struct.pack("d", value))[0] if is_real else int(value)
-            )
+            values[self.names[name]] = as_word(value, self.interface.scalars[name].dtype)
         words = [values.get(name, 0) for name in variant.arguments]  # unused parameters have no value
         states = variant.states(values)
         with self.timed(call.domain):

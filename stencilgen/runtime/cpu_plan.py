@@ -42,11 +42,11 @@ from stencilgen.toolchain.compiler import Compiler
 from stencilgen.toolchain.machine import processor
 from stencilgen.toolchain.versions import generator_identity
 
-_SOURCE = Path(__file__).with_suffix(".cpp")
+SOURCE = Path(__file__).with_suffix(".cpp")
 _LIBRARY = "plan.so"
 _PAUSED, _OUT_OF_MEMORY, _COMMUNICATES = -1, -2, -3
-_Do = enum.IntEnum(
-    "_Do",
+Do = enum.IntEnum(
+    "Do",
     "COMPUTE JUMP JUMP_UNLESS COUNT_DOWN REPEAT STOP_UNLESS SWAP LAUNCH COPY REDUCE STOP "
     "DEFER SETTLE COMMUNICATE",
     start=0,
@@ -63,7 +63,7 @@ def load_machine(compiler: Compiler, cache: Path) -> ctypes.CDLL:
             "-fno-exceptions",
         ]
         flags += [*compiler.openmp_flags, f"-I{INCLUDE_FOLDER}"]
-        compiler.build(Path(shutil.copy(_SOURCE, folder)), folder / _LIBRARY, flags)
+        compiler.build(Path(shutil.copy(SOURCE, folder)), folder / _LIBRARY, flags)
         write_manifest(folder, _LIBRARY, {})
 
     def load(entry: Path) -> ctypes.CDLL:
@@ -126,7 +126,7 @@ class CpuPlan:
         self._works: dict[int, Launch | Copies | Reduce] = {}  # by the places of their instructions
         self._assemble(plan.program.body, [])
         self._logged = functools.partial(replay_logged, machine, jobs_of(plan.program, self._works))
-        self._code.append(_Do.STOP)
+        self._code.append(Do.STOP)
         self._inputs, self._outputs = (
             [(registers.of(variable), variable.dtype.is_float) for variable in variables]
             for variables in (plan.program.inputs, plan.program.outputs)
@@ -197,27 +197,27 @@ class CpuPlan:
                 case Compute():
                     self._compute(step)
                 case Check(condition, status):
-                    self._add(_Do.STOP_UNLESS, register(condition), status)
+                    self._add(Do.STOP_UNLESS, register(condition), status)
                 case Post() | Wait() | Combine():
-                    self._communications[self._add(_Do.COMMUNICATE) + 1] = step
+                    self._communications[self._add(Do.COMMUNICATE) + 1] = step
                 case Leave():
-                    leaves.append(self._add(_Do.JUMP, 0))
+                    leaves.append(self._add(Do.JUMP, 0))
                 case Swap(moves):
                     for first, second in _exchanges(dict(moves)):
-                        self._add(_Do.SWAP, first + 1, second + 1)
+                        self._add(Do.SWAP, first + 1, second + 1)
                 case Branch(condition, then, otherwise):
-                    skip = self._add(_Do.JUMP_UNLESS, register(condition), 0)
+                    skip = self._add(Do.JUMP_UNLESS, register(condition), 0)
                     self._assemble(then, leaves)
-                    end, code[skip] = self._add(_Do.JUMP, 0), len(code)
+                    end, code[skip] = self._add(Do.JUMP, 0), len(code)
                     self._assemble(otherwise, leaves)
                     code[end] = len(code)
                 case Repeat(trips, inner):
-                    self._add(_Do.SETTLE)  # time tiles are legal only within one run of one loop
+                    self._add(Do.SETTLE)  # time tiles are legal only within one run of one loop
                     left = Scalar(f"#{len(code)}", DType.INT64)
                     self._assemble([Compute(left, trips)] if trips else [], leaves)
-                    head, exits = len(code), [self._add(_Do.COUNT_DOWN, register(left), 0)] if trips else []
+                    head, exits = len(code), [self._add(Do.COUNT_DOWN, register(left), 0)] if trips else []
                     self._assemble(inner, exits)
-                    self._add(_Do.REPEAT, head)
+                    self._add(Do.REPEAT, head)
                     for place in exits:
                         code[place] = len(code)
                 case Graph(tasks):  # each task has all the threads, so they run in the order of issue
@@ -230,7 +230,7 @@ class CpuPlan:
         registers = [self._registers.of(each) for each in operands if isinstance(each, Literal | Scalar)]
         types = (operands[-1].dtype, step.result.dtype)
         self._add(
-            _Do.COMPUTE,
+            Do.COMPUTE,
             self._operations.index(op.name),
             *types,
             self._registers.of(step.result),
@@ -242,17 +242,17 @@ class CpuPlan:
         if isinstance(work, Launch):
             kernel, idle = self._kernels[work.recipe], self._states[work.recipe].idle
             call, names = (kernel.entry_point, ctypes.addressof(idle)), kernel.arguments
-            self._add(_Do.DEFER if work.tiles else _Do.LAUNCH, *call)
+            self._add(Do.DEFER if work.tiles else Do.LAUNCH, *call)
             words = registers.arguments(work, kernel, names, 0)
             if work.tiles:
                 tiles = (-1 if number is None else number for number in work.tiles)
                 places = (names.index(name) if name in names else -1 for name in WINDOW)
                 words[:0] = ((ZERO, n) for n in (*tiles, *work.recipe.domain, *places, *call, len(names)))
         elif isinstance(work, Copies):
-            self._add(_Do.COPY, len(work.copies), 0)
+            self._add(Do.COPY, len(work.copies), 0)
             words = [word for copy in work.copies for word in registers.copy(copy)]
         elif isinstance(work, Reduce):
-            self._add(_Do.REDUCE, registers.of(work.result), 0)
+            self._add(Do.REDUCE, registers.of(work.result), 0)
             words = registers.reduction(work)
         else:
             return

@@ -39,6 +39,7 @@ from stencilgen.runtime.cuda_graphs import CudaGraph, Node
 from stencilgen.runtime.gpu import GpuVariant
 from stencilgen.runtime.registers import ZERO, Finish, Link, Registers, Word
 from stencilgen.runtime.spans import Spans
+from stencilgen.runtime.words import as_word
 from stencilgen.toolchain.cache import fetch
 from stencilgen.toolchain.nvrtc import build_gpu_program, nvrtc_version
 from stencilgen.toolchain.program import GpuProgram
@@ -134,10 +135,8 @@ class _Replay:
     def launch(self, addresses: list[int], values: dict[Atom, Any], stream: Any) -> None:
         if not self._nodes:
             return
-        key, bits = (
-            tuple([addresses[n] for n in self._addresses]),
-            [_bits(values[atom]) for atom in self._atoms],
-        )
+        key = tuple([addresses[n] for n in self._addresses])
+        bits = [as_word(values[atom], atom.dtype) for atom in self._atoms]
         graph, known = self._instances.pop(key, (None, None))
         if graph is None or known != bits:
             words = np.array([*key, *bits], np.int64)[self._places] + self._constants
@@ -156,13 +155,6 @@ class _Replay:
             for number, result in enumerate(self.results):
                 (value,) = struct.unpack_from("d" if result.dtype.is_float else "q", self._pinned, 8 * number)
                 values[result] = result.dtype.numpy.type(value)
-
-
-def _bits(value: Any) -> int:
-    bits: int = (
-        struct.unpack("q", struct.pack("d", value))[0] if isinstance(value, np.floating) else int(value)
-    )
-    return bits
 
 
 class GpuPlan:

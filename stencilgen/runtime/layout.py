@@ -1,7 +1,7 @@
 """The part of the arrays' strides that compiled code is specialised on."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +37,15 @@ def find_layout(
         if ordered and strides[field.axes.index(ordered[-1])] == 1:
             unit.append((field.name, "IJK"[ordered[-1]], 1))
     return Layout(votes.most_common(1)[0][0] if votes else usual, tuple(unit))
+
+
+def unit_strides(fields: Iterable[Field], order: Sequence[int]) -> tuple[tuple[str, str, int], ...]:
+    """Those of a `Layout` whose arrays all have their axes in this order."""
+    return tuple((f.name, "IJK"[max(f.axes, key=order.index)], 1) for f in fields if f.axes)
+
+
+def needs_wide_indices(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    return sum(size * abs(stride) for size, stride in zip(shape, strides, strict=True)) >= 2**31
 
 
 def element_strides(array: Any) -> list[int]:

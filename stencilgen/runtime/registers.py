@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from stencilgen.backends import PAGE
 from stencilgen.codegen import symbols
 from stencilgen.ir.program import Atom, Copy, Post, Reduce, Role, View
 from stencilgen.ir.types import Op
@@ -16,7 +17,7 @@ from stencilgen.runtime.spans import find_spans
 Word = tuple[int, int]
 
 ZERO = 0
-_ALIGNMENT, _PAGE = 256, 4096
+_ALIGNMENT = 256
 _REDUCTIONS = (Op.ADD, Op.MIN, Op.MAX)
 
 
@@ -65,7 +66,7 @@ class Registers:
             )
         for task in (task for graph in plan.graphs() for task in graph.tasks):
             key: object = "stream", task.stream * has_streams
-            size = _PAGE * 4 * isinstance(task.work, Reduce)
+            size = PAGE * 4 * isinstance(task.work, Reduce)
             if isinstance(task.work, Launch):
                 key, size = (
                     self._scratch_key(task.work, task.stream),
@@ -76,7 +77,7 @@ class Registers:
         for key, size in sizes.items():
             # Arrays a whole number of pages apart would compete for the same cache sets.
             self._starts[key] = self.bytes
-            self.bytes += _aligned(size) + _ALIGNMENT * (size > 0 and _aligned(size) % _PAGE == 0)
+            self.bytes += aligned(size) + _ALIGNMENT * (size > 0 and aligned(size) % PAGE == 0)
         self.locals = {
             slot: self._starts["local", self.buffers[slot].memory] + self.buffers[slot].offset
             for slot in slots
@@ -87,9 +88,7 @@ class Registers:
         return launch.recipe if launch.tiles else ("stream", stream * self._has_streams)
 
     def _sizes(self, kernel: Kernel) -> dict[str, int]:
-        return {
-            name: _aligned(fixed + each * self._threads) for name, (fixed, each) in kernel.scratch.items()
-        }
+        return {name: aligned(fixed + each * self._threads) for name, (fixed, each) in kernel.scratch.items()}
 
     def of(self, atom: Atom) -> int:
         return self.atoms.setdefault(atom, self.scratch + 1 + len(self.atoms))
@@ -133,5 +132,5 @@ class Registers:
         return [self.address(slot, spans.offsets[0]), *((ZERO, int(n)) for n in facts)]
 
 
-def _aligned(size: int) -> int:
+def aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT

@@ -27,7 +27,7 @@ from stencilgen.toolchain.cache import fetch, read_manifest, write_manifest
 from stencilgen.toolchain.compiler import Compiler
 from stencilgen.toolchain.machine import processor
 
-_SOURCE = Path(__file__).with_suffix(".cpp")
+SOURCE = Path(__file__).with_suffix(".cpp")
 _LIBRARY = "replay.so"
 _MOST_PLANS = 32
 IS_USABLE = sys.implementation.name == "cpython" and object.__basicsize__ == 16
@@ -39,11 +39,11 @@ def load_helper(compiler: Compiler, cache: Path) -> ctypes.PyDLL | None:
     """None where objects are not laid out as the helper expects. Calls then take the slow path."""
     if not IS_USABLE:
         return None
-    key = hashlib.sha256(repr((_SOURCE.read_bytes(), compiler, processor())).encode()).hexdigest()
+    key = hashlib.sha256(repr((SOURCE.read_bytes(), compiler, processor())).encode()).hexdigest()
 
     def build(folder: Path) -> None:
         flags = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-        compiler.build(Path(shutil.copy(_SOURCE, folder)), folder / _LIBRARY, ["-fno-exceptions", *flags])
+        compiler.build(Path(shutil.copy(SOURCE, folder)), folder / _LIBRARY, ["-fno-exceptions", *flags])
         write_manifest(folder, _LIBRARY, {})
 
     def load(found: Path) -> ctypes.PyDLL:

@@ -1,6 +1,5 @@
 """The CPU's scheduler. A whole stencil becomes one kernel, whose temporaries stay in cache."""
 
-import math
 from dataclasses import replace
 
 from stencilgen.analysis.cost import body_cost, is_dear
@@ -109,12 +108,7 @@ def _width(
     column = bytes_per_point * depth
     for field, visits in stored.items():
         extents = _buffer(field, visits, replace(schedule, width=LANE_MULTIPLE)).extents
-        column += (
-            field.dtype.size
-            * math.prod(field.data_dims)
-            * extents[schedule.march].size.offset
-            * extents[K].size.at(depth)
-        )
+        column += field.point_bytes * extents[schedule.march].size.offset * extents[K].size.at(depth)
     # Short rows waste more than the next cache costs, so a core's own cache counts only if it is large.
     is_large = target.cache_bytes >= _LONG_ROW_BYTES
     budget = target.cache_bytes * 3 // 4 if is_large else _LONG_ROW_BYTES

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from stencilgen.analysis.cost import body_cost, is_dear
 from stencilgen.analysis.footprint import Domain
 from stencilgen.analysis.geometry import points_touched
-from stencilgen.ir.nodes import Access, Field, I, J, K, Offset
+from stencilgen.ir.nodes import Access, I, J, K, Offset
 from stencilgen.ir.traversal import expressions, uses
 from stencilgen.schedule.cost import Estimate, Hardware, extent_of, live_values
 from stencilgen.schedule.kernel import CpuSchedule, Kernel, Loop, Stage, Sweep, is_thin
@@ -82,7 +82,7 @@ class _Model:
         shares = domain[schedule.march] if schedule.width else domain[K] // tile[K]
         self.workers = min(hardware.workers, shares) if self.points > schedule.parallel_above else 1
         sizes = [
-            _element(buffer.field)
+            buffer.field.point_bytes
             * math.prod(e.size.at(n) for e, n in zip(buffer.extents, domain, strict=True))
             for buffer in kernel.buffers
         ]
@@ -123,7 +123,7 @@ class _Model:
     def _touched(self, name: str, accesses: set[tuple[Offset, bool]], shape: Offset) -> int:
         field = self.fields[name]
         i, j, k = (size if axis in field.axes else 1 for axis, size in enumerate(shape))
-        return _element(field) * points_touched((at for at, _ in accesses), (i, j, k))
+        return field.point_bytes * points_touched((at for at, _ in accesses), (i, j, k))
 
     def _held(
         self,
@@ -195,10 +195,6 @@ class _Model:
         trips = math.ceil((length + sum(map(abs, (*each.loop.reach, (0, 0))[schedule.vector]))) / lanes)
         row = trips * (trip + _TRIP / schedule.unroll) + _ROW + _POINTER * (len(loads) + len(stores))
         return row / max(length, 1) / each.block * hardware.vector_bytes / 8
-
-
-def _element(field: Field) -> int:
-    return field.dtype.size * math.prod(field.data_dims)
 
 
 def _even_part(whole: int, most: int | None) -> int:

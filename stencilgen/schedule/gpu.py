@@ -50,7 +50,9 @@ class _Scheduler:
         }
         self.levels = {field: self._live_levels(field, each) for field, each in self.stored.items()}
         self.room = target.cache_bytes if self.choices.columns_on_chip else 0
-        column = self.depth * sum(_bytes(field) for field, extent in self.levels.items() if extent == _COLUMN)
+        column = self.depth * sum(
+            field.point_bytes for field, extent in self.levels.items() if extent == _COLUMN
+        )
         self.columns_on_chip = self.room // column if column else 0
         if self.columns_on_chip * self.level_threads < _FEWEST_THREADS:
             self.columns_on_chip = self.room = 0
@@ -136,7 +138,7 @@ class _Scheduler:
         )
         placed, used = [], 0
         for field, extent in sorted(self.levels.items(), key=lambda item: item[1] == _COLUMN):
-            size = _bytes(field) * extent.size.at(self.depth) * along_i.size.offset * along_j.size.offset
+            size = field.point_bytes * extent.size.at(self.depth) * along_i.size.offset * along_j.size.offset
             is_small = extent.is_ring and extent.size.offset * math.prod(field.data_dims) <= _PRIVATE_ELEMENTS
             is_own = not _is_shared(self.stored[field]) and (K in field.axes or self.level_threads == 1)
             place = Place.MEMORY
@@ -179,10 +181,6 @@ def _reach(fused: Fused, axis: int) -> Interval:
         for visits in buffers.find_visits(sweeps, fused.temporaries).values()
     ]
     return hull([(0, 0), *reaches, *(loop.reach[axis] for _, _, loop in loops_of(sweeps))])
-
-
-def _bytes(field: Field) -> int:
-    return field.dtype.size * math.prod(field.data_dims)
 
 
 def _is_shared(visits: list[buffers.Visit]) -> bool:

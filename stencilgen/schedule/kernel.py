@@ -1,7 +1,6 @@
 """A scheduled kernel: plain data, with every choice made. Library nodes store it as JSON."""
 
 import enum
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -189,12 +188,7 @@ class Kernel(Node):
         fixed = per_level = 0
         for buffer in (buffer for buffer in self.buffers if buffer.place is Place.SHARED):
             sizes = [extent.size for extent in buffer.extents]
-            plane = (
-                buffer.field.dtype.size
-                * math.prod(buffer.field.data_dims)
-                * sizes[I].offset
-                * sizes[J].offset
-            )
+            plane = buffer.field.point_bytes * sizes[I].offset * sizes[J].offset
             fixed, per_level = fixed + plane * sizes[K].offset, per_level + plane * sizes[K].from_end
         return fixed, per_level
 

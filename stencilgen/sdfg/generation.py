@@ -81,7 +81,7 @@ def _launch(head: str, kernel: Kernel, connectors: dict[str, str]) -> Launch:
     stems = {prefix + stem: stem for stem in connectors.values() for prefix in (IN_PREFIX, OUT_PREFIX)}
     scratch = {
         connectors[buffer.field.name]: ScratchSize(
-            buffer.field.dtype.size * math.prod(buffer.field.data_dims),
+            buffer.field.point_bytes,
             [(extent.size.offset, extent.size.from_end) for extent in buffer.extents],
             BUFFER_PADDING[Device.GPU],
         )

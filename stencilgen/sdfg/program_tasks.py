@@ -15,6 +15,7 @@ from stencilgen.ir.types import DType, Op
 from stencilgen.ir.views import part_of, strides_of
 from stencilgen.modes import Device, Mode
 from stencilgen.planning.work import Launch
+from stencilgen.runtime.layout import needs_wide_indices
 from stencilgen.runtime.spans import find_spans
 from stencilgen.schedule.kernel import Kernel
 from stencilgen.schedule.lowered import Lowered
@@ -45,11 +46,7 @@ class End(NamedTuple):
 class Tasks:
     def __init__(self, data: ProgramData, threads: int) -> None:
         self.data, self.threads, self.device = data, threads, data.program.device
-        self._is_huge = any(
-            sum(size * abs(stride) for size, stride in zip(buffer.shape, buffer.strides, strict=True))
-            >= 2**31
-            for buffer in data.buffers
-        )
+        self._is_huge = any(needs_wide_indices(each.shape, each.strides) for each in data.buffers)
 
     def add_kernel(self, state: dace.SDFGState, launch: Launch, lowered: Lowered, kernel: Kernel) -> None:
         data, domain, span = self.data, launch.recipe.domain, launch.span

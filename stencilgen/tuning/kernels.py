@@ -56,7 +56,7 @@ def expected_seconds(
 
 def operand_bytes(kernel: Kernel, domain: Domain) -> int:
     fields = (operand.field for operand in kernel.operands)
-    return sum(f.dtype.size * math.prod((*f.data_dims, *(domain[axis] for axis in f.axes))) for f in fields)
+    return sum(f.point_bytes * math.prod(domain[axis] for axis in f.axes) for f in fields)
 
 
 def _as_it_runs(kernel: Kernel, domain: Domain) -> Kernel:

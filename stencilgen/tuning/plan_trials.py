@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from stencilgen.executables import make_executable
+from stencilgen.building.executables import make_executable
 from stencilgen.ir import build
 from stencilgen.ir.nodes import Scalar, While
 from stencilgen.ir.program import Branch, Compute, Repeat, Role, Step, swapped_slots
@@ -14,9 +14,10 @@ from stencilgen.planning.graphs import make_plan
 from stencilgen.planning.plan import Graph, LaunchPlan
 from stencilgen.planning.work import Launch, Recipe
 from stencilgen.runtime.arrays import address, allocate_buffer
+from stencilgen.runtime.copies import copies_of
 from stencilgen.runtime.cpu_plan import Workspace
 from stencilgen.schedule.choices import Choices
-from stencilgen.tuning.trials import Candidate, Trials, copies_of
+from stencilgen.tuning.trials import Candidate, Trials
 
 Variation = tuple[LaunchPlan, Callable[[Recipe], Choices]]
 

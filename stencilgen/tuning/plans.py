@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from stencilgen import pipeline
-from stencilgen.executables import lower_kernel
+from stencilgen.building import records
+from stencilgen.building.executables import lower_kernel
+from stencilgen.building.record_keys import kernel_choices, plan_choices, plan_key, recipe_key
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import Program, Run, steps
 from stencilgen.modes import Device
@@ -17,10 +19,8 @@ from stencilgen.planning.work import Recipe
 from stencilgen.schedule import choices
 from stencilgen.schedule.cost import Hardware
 from stencilgen.schedule.lowered import Lowered
-from stencilgen.tuning import records
 from stencilgen.tuning.hardware import find_hardware
 from stencilgen.tuning.kernels import expected_seconds, kernel_search
-from stencilgen.tuning.lookup import kernel_choices, plan_choices, plan_key, recipe_key
 from stencilgen.tuning.plan_cost import plan_seconds
 from stencilgen.tuning.plan_trials import Job, Variation, kernel_jobs, make_job, plan_trials
 from stencilgen.tuning.search import BeamSearch

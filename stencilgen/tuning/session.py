@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stencilgen.building import records
 from stencilgen.errors import ArgumentError, shown
-from stencilgen.tuning import records
 from stencilgen.tuning.search import BeamSearch
 
 DEFAULT_BUDGET = 30.0

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from stencilgen.building.runners import CompiledRunners
 from stencilgen.pipeline import Placement
-from stencilgen.runners import CompiledRunners
 from stencilgen.runtime.arguments import CheckedCall
 from stencilgen.runtime.overlap import spans_overlap
 from stencilgen.schedule import choices

@@ -7,46 +7,17 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from stencilgen.analysis.ranges import merged
 from stencilgen.modes import Device
 from stencilgen.runtime import cuda
-from stencilgen.runtime.arrays import address, byte_span
+from stencilgen.runtime.copies import copies_of
 from stencilgen.tuning import timing
 
 Key = TypeVar("Key")
 Candidate = Callable[[], object]
 """Runs on the copies. What it returns is a result too."""
 
-_PAGE = 4096
 _ROUNDINGS = 2**10
 """How far results may differ, in units of the last place of a field's largest value."""
-
-
-def allocate(size: int, device: Device) -> Any:
-    """So many bytes."""
-    if device is Device.CPU:
-        return np.empty(size, np.uint8)
-    with cuda.reported("copying the arrays to tune on"):
-        return cuda.cupy().empty(size, np.uint8)
-
-
-def copies_of(arrays: Mapping[Key, Any], device: Device) -> dict[Key, Any]:
-    """They have the arrays' strides and places in their pages, and overlap each other in the same way."""
-    spans = {key: tuple(address(array) + n for n in byte_span(array)) for key, array in arrays.items()}
-    copies = {key: array.copy() for key, array in arrays.items() if not array.size}
-    for low, high in merged((low, high) for key, (low, high) in spans.items() if key not in copies):
-        block = allocate(high - low + _PAGE, device)
-        for key, array in arrays.items():
-            if key not in copies and low <= spans[key][0] < high:
-                start = (low - address(block)) % _PAGE + address(array) - low
-                if device is Device.CPU:
-                    copies[key] = np.ndarray(array.shape, array.dtype, block, start, array.strides)
-                else:
-                    copies[key] = cuda.cupy().ndarray(
-                        array.shape, array.dtype, block.data + start, array.strides
-                    )
-                copies[key][...] = array
-    return copies
 
 
 class Trials(Generic[Key]):

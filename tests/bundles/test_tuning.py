@@ -9,13 +9,13 @@ import pytest
 
 import stencilgen
 from stencilgen import Device, gtscript
+from stencilgen.building import record_keys, records
 from stencilgen.bundles.tuned import Schedule, Tuned
 from stencilgen.errors import ArgumentError
 from stencilgen.gtscript import PARALLEL, Field, computation, interval
 from stencilgen.planning.choices import PlanChoices
 from stencilgen.schedule.choices import Choices
 from stencilgen.toolchain import machine
-from stencilgen.tuning import lookup, records
 
 needs_fma = pytest.mark.skipif("fma" not in machine.processor().split(), reason="needs fused multiply-add")
 UNFUSED = Choices(fma=False)
@@ -106,7 +106,7 @@ def test_size_classes_are_those_of_the_records():
 
 def file_of(path, machines):
     """A record for each machine, which has its number for `unroll`."""
-    key = lookup.stencil_key(residue._routine, (2, 1, 0), (8, 8, 8), Device.CPU)
+    key = record_keys.stencil_key(residue._routine, (2, 1, 0), (8, 8, 8), Device.CPU)
     entries = [
         {"version": 1, **key._replace(device=each)._asdict(), "choices": asdict(Choices(unroll=number))}
         for number, each in enumerate(machines, 1)

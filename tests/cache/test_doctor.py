@@ -45,7 +45,7 @@ def test_all_that_is_missing_comes_with_its_remedy(folder, tmp_path, monkeypatch
         "Cache": "FAILED .*Not a directory.*STENCILGEN_CACHE",
         "Fortran": "absent .*apt install gfortran",
         "GPU": r"absent .*stencilgen\[cuda13\]",
-        "MPI": "absent .*libmpi.so.40.*pip install mpi4py",
+        "MPI": "absent .*libmpi.so.40.*stencilgen.mpi.",
     }.items():
         assert re.match(expected, checks[name])
 

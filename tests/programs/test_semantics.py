@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import stencilgen
-from stencilgen import gtscript, hosting
+from stencilgen import gtscript
 from stencilgen.gtscript import PARALLEL, Field, computation, interval
+from stencilgen.hosting.parts import Part
 
 
 @gtscript.stencil
@@ -40,8 +41,8 @@ def loaded(tmp_path, text):
 
 @pytest.fixture
 def plans_run(monkeypatch):
-    ran, run = [], hosting.Part.run
-    monkeypatch.setattr(hosting.Part, "run", lambda part, *rest: ran.append(part) or run(part, *rest))
+    ran, run = [], Part.run
+    monkeypatch.setattr(Part, "run", lambda part, *rest: ran.append(part) or run(part, *rest))
     return ran
 
 

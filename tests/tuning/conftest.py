@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from stencilgen.tuning import records, session
+from stencilgen.building import records
+from stencilgen.tuning import session
 
 
 @pytest.fixture

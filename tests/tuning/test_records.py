@@ -7,11 +7,11 @@ import pytest
 
 import stencilgen
 from stencilgen import gtscript
+from stencilgen.building import record_keys, records
 from stencilgen.errors import ArgumentError
 from stencilgen.modes import Device
 from stencilgen.planning.choices import PlanChoices
 from stencilgen.schedule.choices import Choices
-from stencilgen.tuning import lookup, records
 from tests.programs.models import smooth
 
 SAMPLE = Path(__file__).with_name("format_1.json")
@@ -85,8 +85,10 @@ def test_format_1_still_opens_and_finds_its_kernels(folder, monkeypatch):
         assert stencilgen.import_tuning(SAMPLE) == 2
     arrays = np.zeros((32, 32, 4), order="F"), np.zeros((32, 32, 4), order="F")
     plans = []
-    usual = lookup.plan_choices
-    monkeypatch.setattr("stencilgen.programs.plan_choices", lambda p: plans.append(usual(p)) or PlanChoices())
+    usual = record_keys.plan_choices
+    monkeypatch.setattr(
+        "stencilgen.hosting.parts.plan_choices", lambda p: plans.append(usual(p)) or PlanChoices()
+    )
     (recipe,) = stencilgen.program(sweep).plan(gtscript.stencil("dace:cpu", smooth), *arrays).recipes()
     assert plans == [PlanChoices(tile_steps=4, tile_rows=8, split=(0,))]
-    assert lookup.kernel_choices(Device.CPU)(recipe) == Choices(levels=2, unroll=2, stored=("flux",))
+    assert record_keys.kernel_choices(Device.CPU)(recipe) == Choices(levels=2, unroll=2, stored=("flux",))

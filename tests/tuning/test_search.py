@@ -7,10 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from stencilgen.building import records
 from stencilgen.errors import BuildError
 from stencilgen.modes import Device
 from stencilgen.schedule.choices import Choices
-from stencilgen.tuning import records, search, session, timing
+from stencilgen.tuning import search, session, timing
 
 KEY = records.make_key("kernel", "landscape", (8, 8, 8), Device.CPU)
 

@@ -9,10 +9,11 @@ import pytest
 
 import stencilgen
 from stencilgen import gtscript, storage
+from stencilgen.building import records
 from stencilgen.errors import ArgumentError
 from stencilgen.gtscript import Field
 from stencilgen.schedule import moves
-from stencilgen.tuning import records, trials
+from stencilgen.tuning import trials
 from tests.programs.models import INSIDE, SHAPE, Model, described, smooth
 
 LONG = 600
@@ -60,13 +61,13 @@ def choices_in(folder):
 @pytest.fixture
 def lowered(monkeypatch):
     """The choices of each kernel that is asked for."""
-    asked, target = [], stencilgen.variants.Variants.target
+    asked, target = [], stencilgen.building.variants.Variants.target
 
     def noting(*arguments):
         asked.append(found := target(*arguments))
         return found
 
-    monkeypatch.setattr(stencilgen.variants.Variants, "target", noting)
+    monkeypatch.setattr(stencilgen.building.variants.Variants, "target", noting)
     return lambda: [each.choices for each in asked]
 
 

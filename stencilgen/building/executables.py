@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from stencilgen import pipeline
+from stencilgen.building.record_keys import kernel_choices
 from stencilgen.modes import Device
 from stencilgen.planning.plan import LaunchPlan
 from stencilgen.planning.work import Recipe
@@ -24,7 +25,6 @@ from stencilgen.toolchain.compiler import Compiler, find_compiler
 from stencilgen.toolchain.cpu_build import build_cpu_program
 from stencilgen.toolchain.nvrtc import build_gpu_program, nvrtc_version
 from stencilgen.toolchain.versions import generator_identity
-from stencilgen.tuning.lookup import kernel_choices
 
 Kernel = TypeVar("Kernel")
 Build = Callable[[Path], None]

@@ -12,10 +12,10 @@ from stencilgen.capture.hooks import HOST, with_hooks
 from stencilgen.capture.source import Definition, definition_of, is_library_code
 from stencilgen.capture.stretches import Captured, Start, Stretch, capture
 from stencilgen.capture.values import Wrapper
-from stencilgen.grid_parts import make_part
+from stencilgen.hosting.grid_parts import make_part
+from stencilgen.hosting.parts import Part
 from stencilgen.ir.program import Run, steps
 from stencilgen.modes import Device
-from stencilgen.parts import Part
 from stencilgen.runtime.cpu_plan import Workspace
 from stencilgen.span import Span
 from stencilgen.toolchain.compiler import find_compiler, warn_of_fallback

@@ -11,6 +11,9 @@ from typing import Any, Generic, TypeVar
 
 from stencilgen import pipeline
 from stencilgen.analysis.footprint import ANY_DOMAIN, Domain
+from stencilgen.building import records
+from stencilgen.building.record_keys import stencil_key
+from stencilgen.building.records import Key
 from stencilgen.errors import BuildError
 from stencilgen.ir.program import Routine
 from stencilgen.modes import Device
@@ -22,9 +25,6 @@ from stencilgen.schedule.choices import Choices
 from stencilgen.schedule.lowered import Lowered, Target
 from stencilgen.toolchain import cache
 from stencilgen.toolchain.versions import generator_identity
-from stencilgen.tuning import records
-from stencilgen.tuning.lookup import stencil_key
-from stencilgen.tuning.records import Key
 
 Variant = TypeVar("Variant")
 Result = TypeVar("Result")

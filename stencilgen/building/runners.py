@@ -9,6 +9,8 @@ from typing import Any
 
 from stencilgen.analysis.footprint import Domain
 from stencilgen.backends import Backend, Engine
+from stencilgen.building import records
+from stencilgen.building.variants import Variants
 from stencilgen.ir.nodes import K
 from stencilgen.modes import Device
 from stencilgen.options import Options
@@ -30,8 +32,6 @@ from stencilgen.toolchain.compiler import Compiler, find_compiler, warn_of_fallb
 from stencilgen.toolchain.cpu_build import build_cpu_program
 from stencilgen.toolchain.machine import processor
 from stencilgen.toolchain.nvrtc import build_gpu_program, nvrtc_version
-from stencilgen.tuning import records
-from stencilgen.variants import Variants
 
 
 class CpuVariants(Variants[CpuVariant]):

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from stencilgen import pipeline
+from stencilgen.building import records
+from stencilgen.building.executables import Executable, make_executable
+from stencilgen.building.record_keys import plan_choices
 from stencilgen.capture.buffers import overlaps
 from stencilgen.capture.stretches import Captured
-from stencilgen.executables import Executable, make_executable
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import Role, Run, steps
 from stencilgen.modes import Device
@@ -19,8 +21,6 @@ from stencilgen.runtime.arrays import address, allocate_buffer
 from stencilgen.runtime.cpu_plan import Workspace
 from stencilgen.runtime.registers import Finish, Link
 from stencilgen.toolchain.compiler import find_compiler
-from stencilgen.tuning import records
-from stencilgen.tuning.lookup import plan_choices
 from stencilgen.tuning.session import Tuning, automatic_budget, combined, deadline_after
 
 _MOST_ADDRESSES = 64

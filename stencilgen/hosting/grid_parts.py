@@ -11,9 +11,9 @@ from stencilgen.capture.stretches import Captured
 from stencilgen.distributed.exchanges import Placed, place_exchanges
 from stencilgen.distributed.holdings import Holding, distrust, lent_flags
 from stencilgen.distributed.shares import Sharer
+from stencilgen.hosting.parts import Part
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import Branch, Compute, Leave, Reduce, Repeat, Step, Swap, steps
-from stencilgen.parts import Part
 from stencilgen.planning.plan import LaunchPlan
 from stencilgen.planning.work import slots_used, variables_read, variables_set
 from stencilgen.runtime.arrays import address, byte_span

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from stencilgen import pipeline
 from stencilgen.analysis.footprint import Domain
+from stencilgen.building import records
 from stencilgen.ir.program import Program, Repeat, Routine, Run, steps
 from stencilgen.modes import Device
 from stencilgen.planning import choices as planner
@@ -12,7 +13,6 @@ from stencilgen.planning.choices import PlanChoices
 from stencilgen.planning.work import Recipe
 from stencilgen.schedule import choices
 from stencilgen.schedule.choices import Choices
-from stencilgen.tuning import records
 
 
 def stencil_key(routine: Routine, order: tuple[int, ...], domain: Domain, device: Device) -> records.Key:
