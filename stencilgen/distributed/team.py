@@ -110,17 +110,17 @@ class Team:
             self._stop_all()
 
     def combine(self, op: Op, value: np.generic) -> np.generic:
-        """Each rank reduces all the values itself, so all get the same bits, and NaN is kept."""
+        """One rank reduces and tells the others, since MPI does not promise them the same bits otherwise."""
         if not self.comm:
             return value
-        values = np.empty(self.size, value.dtype)
-        self.comm.Allgather([np.array([value]), self.mpi.BYTE], [values, self.mpi.BYTE])
-        result: np.generic
+        # MPI's minimum and maximum may drop a NaN, so a second word says whether there is one.
+        is_nan = int(np.isnan(value)) * (-1 if op is Op.MIN else 1)
+        own = np.array([0 if is_nan else value, is_nan], float if value.dtype.kind == "f" else np.int64)
+        operation = {Op.ADD: self.mpi.SUM, Op.MIN: self.mpi.MIN, Op.MAX: self.mpi.MAX}[op]
+        self.comm.Reduce(own, total := np.empty_like(own), operation, 0)
+        self.comm.Bcast(total, 0)
         with np.errstate(all="ignore"):
-            if op is Op.ADD:
-                result = value.dtype.type(values.sum(dtype=float if value.dtype.kind == "f" else None))
-            else:
-                result = values.min() if op is Op.MIN else values.max()
+            result: np.generic = value.dtype.type(np.nan if total[1] else total[0])
         return result
 
     def _end(self) -> None:
