@@ -13,6 +13,11 @@ static stencilgen_float64_field field(double* data) {
   return described;
 }
 
+static int fail(const char* message) {
+  fprintf(stderr, "%s\n", message);
+  return 1;
+}
+
 int main(void) {
   for (int k = 0; k < NK; ++k)
     for (int j = 0; j < NJ + 2; ++j)
@@ -20,15 +25,14 @@ int main(void) {
 
   const stencilgen_float64_field q = field(&first[0][0][0]), out = field(&second[0][0][0]);
   const int64_t domain[3] = {NI, NJ, NK};
+  if (heat_diffuse(&q, &out, 0.1, domain)) return fail(heat_message());
+
   heat_advance_state state = {.q = out, .spare = q, .time = 0.0};
   double peak;
-  if (heat_diffuse(&q, &out, 0.1, domain) || heat_advance(&state, 5, 0.3, &peak)) {
-    fprintf(stderr, "%s\n", heat_message());
-    return 1;
-  }
+  if (heat_advance(&state, 5, 0.3, &peak)) return fail(heat_message());
 
   FILE* file = fopen("q.bin", "wb");
-  if (!file || fwrite(state.q.data, sizeof first, 1, file) != 1 || fclose(file)) return 1;
+  if (!file || fwrite(state.q.data, sizeof first, 1, file) != 1 || fclose(file)) return fail("cannot write q.bin");
   printf("time %.3f peak %.12f\n", state.time, peak);
   return 0;
 }
