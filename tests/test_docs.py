@@ -1,6 +1,6 @@
 """The code in the README and the docs runs, and their links lead somewhere.
 
-A page is one shell session, in a folder that has a copy of the examples. A block's language says how it is checked:
+A page is one shell session, in a folder with a copy of the examples. A block's language sets its check:
 
 python         All are joined as `model.py`, which runs at the first one's place. It calls its own tests.
 sh             Runs. Commands that install, or start the tests or a benchmark, are checked without running.
@@ -93,7 +93,7 @@ def run(commands, folder, **variables):
 
 
 def first_missing(excerpt, whole):
-    """The first line of the excerpt that is not in the whole, in order. Spacing and line numbers may differ."""
+    """The excerpt's first line that is not in the whole, in order. Spacing and line numbers may differ."""
 
     def lines(text):
         plain = re.sub(r"\S*model\.py[:\d]+|\blines? [-\d]+", "PLACE", text)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from stencilgen.capture import heap
-from stencilgen.capture.source import Definition
+from stencilgen.capture.source import Definition, is_boundary_fill
 from stencilgen.capture.trace import Trace
 from stencilgen.capture.values import LOST, Kind, Object, Place, Unsupported, Value
 from stencilgen.capture.variables import parameters
@@ -69,6 +69,8 @@ class Frame:
                 self.trace.store[place] = LOST
 
     def span(self, node: ast.AST) -> Span:
+        if self.caller and is_boundary_fill(self.function.value):
+            return self.caller  # reports name the user's line
         return self.definition.source.span(node, self.caller)
 
     def bind(

@@ -48,7 +48,12 @@ class Definition:
 
 def is_library_code(function: FunctionType) -> bool:
     module = str(function.__globals__.get("__name__"))
-    return module.partition(".")[0] in _LIBRARIES and module != "stencilgen.boundaries"
+    return module.partition(".")[0] in _LIBRARIES and not is_boundary_fill(function)
+
+
+def is_boundary_fill(function: FunctionType) -> bool:
+    """They are captured as if the user had written them."""
+    return function.__globals__.get("__name__") == "stencilgen.boundaries"
 
 
 def definition_of(function: FunctionType) -> Definition | str:

@@ -29,6 +29,16 @@ def test_a_fill_is_numpys_padding_alone_and_in_a_program(backend, kind, halo):
     assert not in_python(program) and copies(program.plan(field))
 
 
+def test_a_profile_names_the_line_that_asked_for_a_fill():
+    @stencilgen.program
+    def step(field):
+        boundaries.mirror(field, 1)
+
+    with stencilgen.profile() as profile:
+        step(np.ones((5, 5, 2)))
+    assert "test_boundaries.py:" in str(profile) and "/boundaries.py:" not in str(profile)
+
+
 def test_a_periodic_halo_may_be_wider_than_the_interior():
     field = (values := np.random.default_rng(0).random((7, 12, 2))).copy()
     boundaries.periodic(field, (3, 5))
