@@ -112,7 +112,10 @@ def test_the_code_runs_and_prints_what_is_shown(page, blocks, tmp_path):
     for name in ("examples", "benchmarks"):
         shutil.copytree(ROOT / name, tmp_path / name)
     (tmp_path / "page.py").write_text(source)
-    printed = run(commands, tmp_path, MODEL=str(tmp_path / "page.py"))
+    variables = {"MODEL": str(tmp_path / "page.py")}
+    if re.search(r"\.tune\(|_TUNE|stencilgen cache", " ".join([source, *commands])):
+        variables["STENCILGEN_CACHE"] = str(tmp_path / "cache")  # other tests must not see its changes
+    printed = run(commands, tmp_path, **variables)
     shown = "".join(each.text for each in blocks if each.language == "text output")
     assert first_missing(shown, printed) is None, printed
 
