@@ -80,10 +80,11 @@ def run(commands, folder, **variables):
     script = 'stencilgen() { python -P -m stencilgen "$@"; }\n'
     script += "".join(f"{{ {command}\n}} || exit\n" for command in commands)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    modules = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
     done = subprocess.run(
         ["bash", "-xc", script],
         cwd=folder,
-        env=os.environ | MPI_SETTINGS | {"PATH": path, "PYTHONPATH": str(ROOT)} | variables,
+        env=os.environ | MPI_SETTINGS | {"PATH": path, "PYTHONPATH": modules} | variables,
         capture_output=True,
         text=True,
         timeout=600,

@@ -27,9 +27,9 @@ def relax(src: Field[float], out: Field[float], rate: float):
 
 @pytest.fixture
 def rigged(monkeypatch):
-    """The only move sets `unroll` to 2, and the second form that a search builds is twice as fast."""
+    """The only move sets `prefetch` to 4, and the second form that a search builds is twice as fast."""
     for device in moves.MOVES:
-        monkeypatch.setitem(moves.MOVES, device, {"unrolling": moves._among("unroll", 2)})
+        monkeypatch.setitem(moves.MOVES, device, {"prefetch": moves._among("prefetch", 4)})
     admit, time = trials.Trials.admit, trials.Trials.time
 
     def noting(self, built):
@@ -84,14 +84,14 @@ def test_later_calls_use_the_winner_and_no_array_changes(backend, folder, rigged
     before = src.tolist(), out.tolist()
     result = stencil.tune(**arguments, budget_s=LONG)
     assert (src.tolist(), out.tolist()) == before
-    assert str(result) == "relax: 2.00x with unroll=2, of 2 schedules"
-    assert choices_in(folder) == [{"unroll": 2}]
+    assert str(result) == "relax: 2.00x with prefetch=4, of 2 schedules"
+    assert choices_in(folder) == [{"prefetch": 4}]
     for later in (stencil, define()):
         arguments["out"] = fields(backend)[1]
         count = len(lowered())
         later(**arguments)
         assert arguments["out"].tolist() == expected()
-        assert lowered()[count:][-1].unroll == 2
+        assert lowered()[count:][-1].prefetch == 4
         records._known.clear()
 
 
@@ -105,7 +105,7 @@ def test_a_faster_kernel_with_other_results_never_wins(folder, rigged, monkeypat
             built()
             self.arrays["out"][3, 3, 3] *= 1 + 1e-9
 
-        return spoilt if lowered.target.choices.unroll else built
+        return spoilt if lowered.target.choices.prefetch else built
 
     monkeypatch.setattr(trials.Trials, "build", spoiling)
     result = gtscript.stencil("dace:cpu", relax).tune(*fields("dace:cpu"), 0.25, **INSIDE, budget_s=LONG)
@@ -124,7 +124,7 @@ def test_the_setting_tunes_once_and_the_call_runs_once(backend, folder, rigged, 
     for _ in range(2):
         src, out = fields(backend)
         gtscript.stencil(backend, relax, strict=True)(src, out, 0.25, **INSIDE)
-        assert out.tolist() == expected() and choices_in(folder) == [{"unroll": 2}]
+        assert out.tolist() == expected() and choices_in(folder) == [{"prefetch": 4}]
         monkeypatch.setattr(trials.Trials, "build", None)
 
 
@@ -167,7 +167,7 @@ def test_a_tuned_program_changes_nothing_until_it_is_called(backend, folder, rig
     program(model), function(plain)
     result = program.tune(model, budget_s=LONG)
     assert described(model, {}) == described(plain, {})
-    assert any("unroll=2" in change for change in result.changes) and {"unroll": 2} in choices_in(folder)
+    assert any("prefetch=4" in change for change in result.changes) and {"prefetch": 4} in choices_in(folder)
     program(model), function(plain)
     assert described(model, {}) == described(plain, {})
 
@@ -178,4 +178,4 @@ def test_the_setting_tunes_a_program(backend, folder, rigged, monkeypatch):
     monkeypatch.setenv("STENCILGEN_TUNE", str(LONG))
     stencilgen.program(step)(model)
     assert described(model, {}) == described(plain, {})
-    assert {"unroll": 2} in choices_in(folder)
+    assert {"prefetch": 4} in choices_in(folder)
