@@ -40,6 +40,16 @@ def jumping(src: Field[float], out: Field[float]):
         out = src[0, 0, int32(3.0 * src[1, 1, 0])]
 
 
+def buffered(src: Field[float], out: Field[float]):
+    with computation(FORWARD):
+        with interval(0, 1):
+            below = src
+        with interval(1, None):
+            below = 0.5 * below[0, 0, -1] + src[1, 0, 0]
+    with computation(BACKWARD), interval(...):
+        out = 0.25 * (below + below[0, 1, 0])
+
+
 def mirrored(src: Field[float], out: Field[float]):
     with computation(PARALLEL), interval(...), horizontal(region[:, J[0]]):
         inner = out[0, 1, 0]
@@ -74,7 +84,7 @@ def agree(step, order="F", trips=(0, 1, 2, 7, 20)):
 
 class Calls:
     def __init__(self, backend):
-        definitions = (heat, lopsided, edged, jumping, mirrored, summed, smooth, axpy, accumulate)
+        definitions = (heat, lopsided, edged, jumping, buffered, mirrored, summed, smooth, axpy, accumulate)
         self.stencils = {each.__name__: stencil(each, backend) for each in definitions}
 
     def __call__(self, name, *arrays, origin=(4, 4, 1), domain=DOMAIN):
@@ -91,7 +101,7 @@ def repeated(name):
 
 
 @pytest.mark.parametrize("order", "FC")
-@pytest.mark.parametrize("name", ["heat", "lopsided", "edged", "jumping", "accumulate"])
+@pytest.mark.parametrize("name", ["heat", "lopsided", "edged", "jumping", "buffered", "accumulate"])
 def test_a_repeated_stencil_is_tiled(name, order):
     for sizes in itertools.product([1, 2, 5], [1, 6], [1, 3]):
         with tiled(*sizes):
