@@ -12,6 +12,7 @@ import numpy as np
 
 from stencilgen.distributed.fields import GridField
 from stencilgen.errors import ArgumentError, ArgumentTypeError, shown
+from stencilgen.runtime.arrays import dimension_names, unwrap
 
 __all__ = ["fixed", "mirror", "periodic", "zero_gradient"]
 
@@ -29,6 +30,8 @@ def periodic(field: Any, halo: int | Sequence[int]) -> None:
 
 
 def fixed(field: Any, halo: int | Sequence[int], value: Any = 0) -> None:
+    if not isinstance(value, (int, float, np.number, np.bool_)) and getattr(value, "shape", None) != ():
+        raise ArgumentTypeError(f"the value of a halo must be one number, not {shown(value)}")
     array, axes = _located(field, halo)
     for axis, width, size in axes:
         array[_at(axis, 0, width)] = value
@@ -61,7 +64,11 @@ def _located(field: Any, halo: Any) -> tuple[Any, list[tuple[int, int, int]]]:
     """The array with just this halo, and the number, width and inner size of each axis to fill."""
     if not hasattr(field, "shape"):
         raise ArgumentTypeError(f"a `{type(field).__name__}` is no array, and has no halo to fill")
-    widths = list(halo) if isinstance(halo, (tuple, list)) else [halo, halo]
+    order, across_count = list(range(len(field.shape))), 2
+    if hasattr(field, "__gt_dims__") or hasattr(field, "dims"):
+        order, across_count = _named_order(field)
+        field = unwrap(field)
+    widths = list(halo) if isinstance(halo, (tuple, list)) else [halo] * across_count
     if len(widths) > len(field.shape) or [n for n in widths if not isinstance(n, (int, np.integer)) or n < 0]:
         hint = "Give a width for I and J, or one for each of the first axes."
         raise ArgumentError(f"Invalid halo for the shape {field.shape}: {shown(halo)}", hint=hint)
@@ -73,7 +80,20 @@ def _located(field: Any, halo: Any) -> tuple[Any, list[tuple[int, int, int]]]:
         padded = field.padded
         field = padded[i : padded.shape[0] - i, j : padded.shape[1] - j]
         widths = [0 if axis < 2 and grid.periodic[axis] else width for axis, width in enumerate(widths)]
-    axes = [(axis, width, field.shape[axis] - 2 * width) for axis, width in enumerate(widths) if width]
+    axes = [(order[n], width, field.shape[order[n]] - 2 * width) for n, width in enumerate(widths) if width]
     if [axis for axis, _, size in axes if size < 1]:
         raise ArgumentError(f"a halo of {halo} leaves no interior in the shape {field.shape}")
     return field, axes
+
+
+def _named_order(field: Any) -> tuple[list[int], int]:
+    """Where I, J, K and the data dimensions are, in that order, and how many of I and J there are."""
+    if (names := dimension_names(field)) is None:
+        return list(range(len(field.shape))), 2
+    known = ["I", "J", "K", *map(str, range(len(names)))]
+    if len(set(names) & set(known)) != len(field.shape):
+        raise ArgumentError(
+            f"the dimensions {', '.join(names)} do not say where the halo is",
+            hint="Name them I, J and K, or pass the bare array to match them by position.",
+        )
+    return [names.index(name) for name in known if name in names], len({"I", "J"} & set(names))

@@ -88,7 +88,7 @@ class StencilObject(Orchestrable, Explainable):
     _gt_id_: str
 
     def _interface_of(self, parsed: Parsed) -> Interface:
-        return Interface(parsed.stencil)
+        return Interface(parsed.stencil, parsed.reduces)
 
     def _runner_factory(self) -> Callable[[pipeline.Placement | None], Runner]:
         return runners.runner_factory(self._interface, self._backend, self._options)

@@ -121,8 +121,8 @@ def _reflect(
     owner, _, *rest = arguments
     if function is setattr:
         return attributes.set_attribute(trace, owner, name, rest[0], call)
-    if isinstance(owner, Array) and function is hasattr and name == "shape":
-        return True
+    if isinstance(owner, Array) and function is hasattr and name in ("shape", "dims", "__gt_dims__"):
+        return name == "shape"
     if library.has_methods(owner) and function is getattr:
         return library.attribute(trace, owner, name)
     if function is getattr:

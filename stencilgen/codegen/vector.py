@@ -149,6 +149,8 @@ class VectorWriter:
 
     def _call(self, expr: Call, needed: str | None) -> Code:
         op, operand = expr.op, expr.args[0].dtype
+        if operand is DType.BOOL:  # a true lane is -1, and so the lesser
+            op = {Op.MIN: Op.AND, Op.MAX: Op.OR}.get(op, op)
         values = [self.expression(arg, needed) for arg in expr.args]
         if not any(value.varies for value in values):
             return Code(scalar_call(op, [value.text for value in values], operand, expr.dtype), False)

@@ -60,7 +60,8 @@ class AccessReader:
         if len(items) != len(field.axes):
             axes = ", ".join("IJK"[axis] for axis in field.axes)
             message = f"`{name}` has the axes {axes}, but is given {counted(len(items), 'offset')}"
-            raise self.scope.error(node, message, "Give one offset for each axis.")
+            element = f" An element is `{name}{[0] * len(field.axes)}[n]`." if field.data_dims else ""
+            raise self.scope.error(node, message, f"Give one offset for each axis.{element}")
         offset, level = [0, 0, 0], None
         for axis, item in zip(field.axes, items, strict=True):
             if axis == K and (not is_constant(item, self.scope) or self._mentions_axis(item)):

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from stencilgen.errors import GTScriptSyntaxError
+from stencilgen.frontend import operators
 from stencilgen.frontend.scope import Context, Scope
 from stencilgen.ir import build
 from stencilgen.ir.nodes import (
@@ -13,7 +14,6 @@ from stencilgen.ir.nodes import (
     Assign,
     Block,
     Bound,
-    Call,
     Expr,
     Field,
     I,
@@ -25,7 +25,7 @@ from stencilgen.ir.nodes import (
     Stmt,
     source_name,
 )
-from stencilgen.ir.traversal import block_uses, expressions, written
+from stencilgen.ir.traversal import block_uses, expressions, uses, written
 from stencilgen.ir.types import Op
 
 REDUCTIONS: dict[str | None, Op] = {"column_sum": Op.ADD, "column_min": Op.MIN, "column_max": Op.MAX}
@@ -33,8 +33,10 @@ PLACE = "Write `total = column_sum(q)` directly in an interval: under no `if`, `
 _BOTTOM = Range(Bound(0), Bound(1))
 
 
-def has_reduction(stmt: ast.stmt, scope: Scope) -> bool:
-    return any(isinstance(node, ast.Call) and scope.word(node.func) in REDUCTIONS for node in ast.walk(stmt))
+def is_reduction(stmt: ast.stmt, scope: Scope) -> bool:
+    calls = (node for node in ast.walk(stmt) if isinstance(node, ast.Call))
+    is_assignment = isinstance(stmt, ast.Assign | ast.AugAssign | ast.AnnAssign)
+    return is_assignment and any(scope.word(call.func) in REDUCTIONS for call in calls)
 
 
 @dataclass
@@ -60,9 +62,8 @@ class Columns:
             total = Field(context.temporaries.fresh_name("column"), term.dtype, (I, J), span=term.span)
             so_far = Access(context.temporaries.add(total).name, term.dtype, span=term.span)
             self.starts.append(Assign(so_far, build.neutral(op, term.dtype), span=term.span))
-            self._steps.append(
-                Assign(so_far, Call(op, (so_far, term), term.dtype, span=term.span), span=term.span)
-            )
+            folded = operators.apply(op, [so_far, term], context.settings, scope.span(stmt))
+            self._steps.append(Assign(so_far, folded, span=term.span))
             return so_far
 
         context.output, context.order, context.reduce = self.finals, Order.FORWARD, reduce
@@ -92,7 +93,13 @@ class Columns:
         for access, _, _ in (use for block in computation for use in block_uses(block)):
             if access.name in results:
                 message = f"`{source_name(access.name)}` is set only when this computation ends"
-                raise GTScriptSyntaxError(message, access.span, "Use it in the next computation.")
+                hint = "Give it a first value in an earlier computation, and use it in the next computation."
+                raise GTScriptSyntaxError(message, access.span, hint)
+        changed = written(stmt for block in computation for stmt in block.body)
+        for access, _, _ in uses(self.finals):
+            if access.name in changed:
+                message = f"`{source_name(access.name)}` stands beside a reduction, and changes here"
+                raise GTScriptSyntaxError(message, access.span, "Combine them in the next computation.")
         start, finish = (
             Block(Order.FORWARD, _BOTTOM, tuple(body), span=body[0].span)
             for body in (self.starts, self.finals)

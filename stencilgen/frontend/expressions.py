@@ -194,18 +194,20 @@ class ExpressionReader:
             op, count = operators.BUILTINS[word]
             args = self._arguments(node, count)
             return self._each(lambda each: operators.apply(op, each, self.settings, span), args, node)
-        if word in REDUCTIONS and scope.context.reduce and len(node.args) == 1 and not node.keywords:
-            return scope.context.reduce(REDUCTIONS[word], lambda: self.single(node.args[0]))
         if word in REDUCTIONS:
-            raise scope.error(node, f"`{word}` takes one value, and has no place here", PLACE)
+            if not scope.context.reduce:
+                raise scope.error(node, f"`{word}` has no place here", PLACE)
+            self._check_arguments(node, 1)
+            return scope.context.reduce(REDUCTIONS[word], lambda: self.single(node.args[0]))
         if (dtype := self._cast_type(CASTS.get(word, target))) is not None:
             return self._each(lambda each: build.cast(each[0], dtype), self._arguments(node, 1), node)
         name = scope.spelling(node.func)
         if word in _PLACES:
             raise scope.error(node.func, f"`{name}` is not a value", _PLACES[word])
+        hint = "For a sum over the levels, use `column_sum`." if name.split(".")[-1] == "sum" else _CALLABLE
         if target is MISSING and (path := dotted_name(node.func)) and not scope.variable(ast.Name(path[0])):
-            raise scope.error(node.func, f"unknown function `{name}`", _CALLABLE, GTScriptSymbolError)
-        raise scope.error(node.func, f"`{name}` cannot be called here", _CALLABLE)
+            raise scope.error(node.func, f"unknown function `{name}`", hint, GTScriptSymbolError)
+        raise scope.error(node.func, f"`{name}` cannot be called here", hint)
 
     def _cast_type(self, target: object) -> DType | None:
         if target is int or target is float:
@@ -213,6 +215,10 @@ class ExpressionReader:
         return DType.of(target) if isinstance(target, type) else None
 
     def _arguments(self, node: ast.Call, count: int) -> list[Value]:
+        self._check_arguments(node, count)
+        return [self.value(arg) for arg in node.args]
+
+    def _check_arguments(self, node: ast.Call, count: int) -> None:
         if node.keywords or len(node.args) != count:
             message = f"`{self.scope.spelling(node.func)}` takes {counted(count, 'positional argument')}"
             nest = count == 2 and len(node.args) > 2
@@ -220,4 +226,3 @@ class ExpressionReader:
                 "Nest the calls, as in `min(a, min(b, c))`." if nest else "Pass just that, without keywords."
             )
             raise self.scope.error(node, message, hint)
-        return [self.value(arg) for arg in node.args]

@@ -51,18 +51,24 @@ def trips(loop: ast.For, scope: Scope) -> Iterator[None]:
 
 @contextmanager
 def counting(loop: ast.For, scope: Scope, counter: Frozen | Field) -> Iterator[None]:
-    scope.names[name := _name(loop, scope)] = counter
+    outer = scope.names.get(name := _name(loop, scope))
+    scope.names[name] = counter
     yield
-    del scope.names[name]
+    if outer is None:
+        del scope.names[name]
+    else:
+        scope.names[name] = outer
 
 
 def _name(loop: ast.For, scope: Scope) -> str:
     target = loop.target
     if not isinstance(target, ast.Name):
         raise scope.error(target, "a loop's counter must be one name", _USAGE)
-    if target.id in scope.names or target.id in AXES:
+    if (target.id in scope.names and target.id != "_") or target.id in AXES:
         raise scope.error(target, f"`{target.id}` is already defined", "Give the counter another name.")
-    for node in (node for stmt in loop.body for node in ast.walk(stmt)):
+    nodes = [node for stmt in loop.body for node in ast.walk(stmt)]
+    counters = {node.target for node in nodes if isinstance(node, ast.For)}
+    for node in (node for node in nodes if node not in counters):
         if isinstance(node, ast.Name) and node.id == target.id and isinstance(node.ctx, ast.Store):
             raise scope.error(node, f"the counter `{target.id}` cannot be assigned", "Assign to a new name.")
     return target.id

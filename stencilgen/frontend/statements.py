@@ -10,7 +10,7 @@ from types import FunctionType
 from stencilgen.errors import GTScriptSyntaxError
 from stencilgen.frontend import operators, tensors
 from stencilgen.frontend.assignments import AssignmentReader
-from stencilgen.frontend.columns import Columns, has_reduction
+from stencilgen.frontend.columns import Columns, is_reduction
 from stencilgen.frontend.constants import constant, is_constant
 from stencilgen.frontend.definition import MISSING, definition_of
 from stencilgen.frontend.directives import live_statements
@@ -53,14 +53,10 @@ class StatementReader:
         """Only an interval's own statements are given `columns`."""
         with self.context.collect(self.scope.span(owner)) as collected:
             for stmt in live_statements(list(nodes), self.scope):
-                is_reduction = isinstance(stmt, ast.Assign | ast.AugAssign) and has_reduction(
-                    stmt, self.scope
-                )
-                with (
-                    columns.statement(stmt, self.scope)
-                    if columns and is_reduction
-                    else contextlib.nullcontext()
-                ):
+                if columns and is_reduction(stmt, self.scope):
+                    with columns.statement(stmt, self.scope):
+                        self.statement(stmt)
+                else:
                     self.statement(stmt)
         return tuple(collected)
 

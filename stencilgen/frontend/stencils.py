@@ -26,6 +26,7 @@ class Parsed:
     constants: dict[str, Any]
     source: str
     prints: dict[str, Print] = field(default_factory=dict)
+    reduces: bool = False
 
 
 def parse(function: FunctionType, signature: inspect.Signature, name: str, settings: Settings) -> Parsed:
@@ -49,7 +50,7 @@ def parse(function: FunctionType, signature: inspect.Signature, name: str, setti
         reader.min_levels,
         span=scope.span(source.tree),
     )
-    return Parsed(stencil, scope.context.constants, source.text(), scope.context.prints)
+    return Parsed(stencil, scope.context.constants, source.text(), scope.context.prints, reader.reduces)
 
 
 class _TopLevelReader:
@@ -58,6 +59,7 @@ class _TopLevelReader:
         self.statements = StatementReader(scope)
         self.blocks: list[Block] = []
         self.min_levels = 0
+        self.reduces = False
         self.columns = Columns(scope.context)
 
     def statement(self, stmt: ast.stmt) -> None:
@@ -109,6 +111,7 @@ class _TopLevelReader:
                 )
         self.min_levels = max(self.min_levels, check_sequence(intervals, order, scope))
         self.blocks += self.columns.blocks(self.blocks[first:])
+        self.reduces |= bool(self.columns.finals)
 
     def _header(self, stmt: ast.With, required: str, optional: list[str]) -> dict[str, ast.Call]:
         header: dict[str, ast.Call] = {}

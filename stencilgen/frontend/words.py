@@ -1,5 +1,6 @@
 """GTScript's vocabulary as Python objects. Stencil bodies are read, never run, so these do little."""
 
+import builtins
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -20,6 +21,8 @@ class Word:
     name: str
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.name in ("abs", "max", "min", "round"):  # importing these hides Python's own
+            return getattr(builtins, self.name)(*args, **kwargs)
         self._refuse()
 
     def __getitem__(self, key: Any) -> Any:

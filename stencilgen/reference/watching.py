@@ -110,6 +110,7 @@ class _Checker(_Printer):
         self._faults: list[_Faults] = []
         self._count, self._statement, self._active = 0, "", np.True_
         self._span: Span | None = None
+        self._may_heal = True
 
     def assign(self, stmt: Assign, active: Any, points: Points) -> None:
         target = stmt.target
@@ -128,13 +129,14 @@ class _Checker(_Printer):
 
     def test(self, stmt: If | While, active: Any, points: Points) -> Any:
         if all(points):
-            self._begin("a condition", stmt.span, active)
+            # An infinity that keeps a loop going may do so for ever.
+            self._begin("a condition", stmt.span, active, may_heal=isinstance(stmt, If))
             decided = f"the `{type(stmt).__name__.lower()}` at {stmt.span}"
             self.report(np.where(active, self._traced(stmt.condition, points)[1], _CLEAN), decided)
         return super().test(stmt, active, points)
 
-    def _begin(self, statement: str, span: Span | None, active: Any) -> None:
-        self._statement, self._span, self._active = statement, span, active
+    def _begin(self, statement: str, span: Span | None, active: Any, may_heal: bool = True) -> None:
+        self._statement, self._span, self._active, self._may_heal = statement, span, active, may_heal
 
     def report(self, taints: Any, reached: str) -> None:
         if not (found := taints[taints < _CLEAN]).size:
@@ -224,7 +226,7 @@ class _Checker(_Printer):
         # A comparison with NaN, or an integer made of infinity, looks like any other value.
         is_hidden = np.False_ if call.dtype.is_float or call.op in _TESTS else has_nan
         is_hidden = ~is_finite if call.dtype.is_int else is_hidden
-        is_healed = np.isfinite(result) & (taint >= 0)
+        is_healed = np.isfinite(result) & (taint >= 0) & (self._may_heal or call.op in _TESTS)
         taint = np.where(is_hidden, _lasting(taint), np.where(is_healed, _CLEAN, taint))
         is_new = (taint == _CLEAN) & ((np.isnan(result) & ~has_nan) | (np.isinf(result) & is_finite))
 

@@ -77,15 +77,18 @@ def _host_view(name: str, value: Any) -> np.ndarray[Any, Any] | None:
         return None
 
 
-def axis_order(field: Field, value: Any) -> list[int] | None:
-    """Where each of the field's dimensions is in an array that names its own; None if it does not."""
+def dimension_names(value: Any) -> list[str] | None:
     names = getattr(value, "__gt_dims__", None)
     if names is None and unwrap(value) is not value:
         # xarray calls dimensions without a name dim_0, dim_1 and so on.
         names = None if all(str(name).startswith("dim_") for name in value.dims) else value.dims
-    if names is None:
+    return None if names is None else [str(name) for name in names]
+
+
+def axis_order(field: Field, value: Any) -> list[int] | None:
+    """Where each of the field's dimensions is in an array that names its own; None if it does not."""
+    if (given := dimension_names(value)) is None:
         return None
-    given = [str(name) for name in names]
     wanted = ["IJK"[axis] for axis in field.axes] + [str(n) for n in range(len(field.data_dims))]
     if sorted(given) != sorted(wanted):
         raise ArgumentError(

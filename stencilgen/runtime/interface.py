@@ -5,6 +5,7 @@ import functools
 from stencilgen.analysis.footprint import (
     Domain,
     Footprint,
+    Window,
     find_boundaries,
     find_footprint,
     levels_for_all_intervals,
@@ -20,7 +21,7 @@ from stencilgen.passes.lower_limits import lower_limits
 class Interface:
     """`fields` and `scalars` hold only the parameters that the stencil uses."""
 
-    def __init__(self, stencil: Stencil) -> None:
+    def __init__(self, stencil: Stencil, reduces: bool = False) -> None:
         self.stencil = stencil
         self.has_regions = has_regions(stencil)
         self.footprint = functools.lru_cache(maxsize=32)(self._footprint)
@@ -35,6 +36,8 @@ class Interface:
                 for name, own in boundaries.items()
                 if name in widened
             }
+        if reduces:
+            boundaries = _up_to_the_top(boundaries, stencil)
         self.field_info: dict[str, FieldInfo] = {}
         self.parameter_info: dict[str, ParameterInfo] = {}
         for parameter in stencil.parameters:
@@ -59,6 +62,16 @@ class Interface:
                     access.span,
                 )
         return find_footprint(self.lowered, domain)
+
+
+def _up_to_the_top(boundaries: dict[str, Window], stencil: Stencil) -> dict[str, Window]:
+    """Some field spans the domain. Else a sum over `interval(0, -1)` would infer a level too many."""
+    columns = [name for name, field in stencil.arguments().items() if K in field.axes and name in boundaries]
+    lack = -min(0, max((boundaries[name][K][1] for name in columns), default=0))
+    return {
+        name: (i, j, (below, above + lack * (name in columns)))
+        for name, (i, j, (below, above)) in boundaries.items()
+    }
 
 
 def _access_kinds(stencil: Stencil) -> dict[str, AccessKind]:

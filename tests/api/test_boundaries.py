@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray
 
 import stencilgen
 from stencilgen import boundaries, storage
@@ -27,6 +28,21 @@ def test_a_fill_is_numpys_padding_alone_and_in_a_program(backend, kind, halo):
         function(field := storage.from_array(values, backend=backend))
         assert field.tolist() == expected(values, (halo, halo) if halo == 2 else halo, kind)
     assert not in_python(program) and copies(program.plan(field))
+
+
+@pytest.mark.parametrize("kind", MODES)
+@pytest.mark.parametrize("halo", [2, (1, 3, 1)])
+def test_named_dimensions_are_matched(kind, halo):
+    fill, values = getattr(boundaries, kind), np.random.default_rng(0).random((9, 10, 6))
+    for function in (fill, stencilgen.program(lambda field, halo: fill(field, halo))):
+        function(field := xarray.DataArray(values.transpose(2, 0, 1).copy(), dims=("K", "I", "J")), halo)
+        wanted = expected(values, (halo, halo) if halo == 2 else halo, kind)
+        assert field.transpose("I", "J", "K").values.tolist() == wanted
+
+
+def test_a_slab_has_no_halo_along_k():
+    boundaries.fixed(field := xarray.DataArray(np.ones((3, 4)), dims=("K", "I")), 1)
+    assert field.values.tolist() == [[0, 1, 1, 0]] * 3
 
 
 def test_a_profile_names_the_line_that_asked_for_a_fill():
@@ -82,3 +98,9 @@ def test_what_cannot_be_filled_is_refused():
         boundaries.periodic(field, 1)
     with pytest.raises(ArgumentError, match="wider than the grid's"):
         boundaries.mirror(field, 2)
+    with pytest.raises(ArgumentError, match="lat, lon do not say where"):
+        boundaries.mirror(xarray.DataArray(np.ones((4, 4)), dims=("lat", "lon")), 1)
+    for value in (None, "1", [1.0], np.ones(4)):
+        with pytest.raises(ArgumentTypeError, match="one number"):
+            boundaries.fixed(array := np.ones((4, 4)), 1, value)
+        assert (array == 1).all()

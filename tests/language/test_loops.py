@@ -102,7 +102,49 @@ def test_one_level_is_a_column_and_nan_is_kept(backend, run):
     assert np.isnan(out)
 
 
-NO_PLACE = "`column_sum` takes one value, and has no place here"
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.int32, np.int64, np.float32])
+def test_extremes_of_each_type(backend, run, dtype):
+    @gtscript.stencil(backend, dtypes={"T": dtype})
+    def extremes(q: Field["T"], low: Field[IJ, "T"], high: Field[IJ, "T"]):
+        with computation(PARALLEL), interval(...):
+            low, high = column_min(q), column_max(q)
+
+    q = RNG.integers(-1, 2, (19, 18, 2)).astype(dtype)
+    run(extremes, q, low := np.zeros((19, 18), dtype), high := np.zeros((19, 18), dtype))
+    assert (low == q.min(axis=2)).all() and (high == q.max(axis=2)).all()
+
+
+def test_an_inferred_domain_ends_with_the_fields(backend, run):
+    @gtscript.stencil(backend)
+    def below_the_top(q: Field[float], out: Field[IJ, float]):
+        with computation(PARALLEL), interval(0, -1):
+            total: np.float32 = column_sum(q)
+        with computation(FORWARD), interval(0, 1):
+            out = total
+
+    run(below_the_top, np.ones((2, 2, 5)), out := np.zeros((2, 2)))
+    assert (out == 4).all()
+
+
+def test_loops_without_a_counter_nest(backend, run):
+    @gtscript.stencil(backend)
+    def nested(out: Field[int], passes: int):
+        with computation(PARALLEL), interval(...):
+            for _ in range(passes):
+                for _ in range(2):
+                    for _ in range(passes):
+                        out += 1
+
+    run(nested, out := np.zeros((2, 2, 2), int), 3)
+    assert (out == 18).all()
+
+
+def test_pythons_own_functions_work_beside_the_words():
+    words = gtscript.min(3, 1, 2), gtscript.max([4, 5]), gtscript.abs(-2), gtscript.round(1.26, 1)
+    assert words == (1, 5, 2, 1.3)
+
+
+NO_PLACE = "`column_sum` has no place here"
 LEVELS = "this has a value on each level, and stands beside a reduction of the column"
 
 
@@ -138,6 +180,8 @@ LEVELS = "this has a value on each level, and stands beside a reduction of the c
         ("t = a\nsurface = column_sum(a) + «t»", LEVELS, "next computation"),
         ("surface = column_sum(a) + «K»", LEVELS, "next computation"),
         ("t = column_sum(a)\nout = «t»", "`t` is set only when this computation ends", "next computation"),
+        ("surface = «column_sum(a, axis=2)»", "`column_sum` takes 1 positional argument", "keywords"),
+        ("for x in range(2):\n    for «x» in range(2): out = x", "`x` is already defined", "another name"),
     ],
 )
 def test_mistakes(refused, source_of, body, message, hint):
@@ -152,4 +196,10 @@ def test_a_counter_ends_with_its_loop(define, source_of):
 def test_a_reduction_needs_constant_bounds(define, source_of):
     body = "with computation(FORWARD), interval(0, surface):\n    t = column_sum(a)"
     with pytest.raises(GTScriptSyntaxError, match="constant bounds"):
+        define(source_of(body, order=None))
+
+
+def test_a_reduction_reads_no_surface_that_changes_beside_it(define, source_of):
+    body = "with computation(FORWARD), interval(...):\n    t = column_sum(n) + surface\n    surface = 1"
+    with pytest.raises(GTScriptSyntaxError, match="`surface` stands beside a reduction, and changes here"):
         define(source_of(body, order=None))

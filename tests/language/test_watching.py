@@ -51,6 +51,7 @@ def test_a_fault_is_traced_to_its_line_and_no_array_changes(backend, run):
         ("out = exp(1000.0 * (1.0 - a))", r"exp\(1000.0\) is inf"),
         ("t = a / a\nout = 1.0 if t > 0 else 2.0", r"`t`, 0.0 / 0.0 is nan"),
         ("if a / a > 0:\n    out = 1.0", r"(?s)0.0 / 0.0 is nan.*reaches the `if` at"),
+        ("t = 1.0 / a\nwhile t > 1.0:\n    t *= 0.5\nout = t", r"(?s)0.0 is inf.*reaches the `while` at"),
         ("out = int(1.0 / a)", r"1.0 / 0.0 is inf"),
         ("if a > 0:\n    t = 1\nout = t", r"\(2, 1, 1\) of `out`, `t` is read before it is set"),
         ("out = a[0, 0, 5 * n]", r"\(2, 1, 1\) of `out`, it reads level 6 of `a`, which has levels 0 to 2"),
