@@ -15,7 +15,7 @@ from stencilgen.capture.values import Wrapper
 from stencilgen.errors import ArgumentTypeError, CaptureError, shown
 from stencilgen.hosting.grid_parts import make_part
 from stencilgen.hosting.hosts import Hosts
-from stencilgen.hosting.parts import Part, tune_parts
+from stencilgen.hosting.parts import Part, tune_parts, warn_of_other_arrays
 from stencilgen.orchestration import Orchestrable
 from stencilgen.planning.plan import LaunchPlan
 from stencilgen.runtime.arrays import Scattered, is_plain_array
@@ -115,6 +115,7 @@ class Program(Wrapper, Generic[Result]):
                 if not parts:
                     hint = "Call the program once. `tune` then takes the plans that have run."
                     raise CaptureError(error.message, error.span, hint) from None
+                warn_of_other_arrays(parts, [*args, *kwargs.values()])
             else:
                 parts = [make_part(captured, Workspace())]
                 parts[0].remember(values)

@@ -177,6 +177,8 @@ class StencilObject(Orchestrable, Explainable):
         """Searches for a faster schedule for calls like this one, and keeps it. No array is changed."""
         deadline = deadline_after(budget_s, seed)
         self._add_positional(args, arguments)
+        if self._is_on_grid(arguments):
+            return Tuning(self._options.name)
         return self._tune(self._check(arguments, origin, domain, True, True), None, deadline, seed)
 
     def to_sdfg(self, mode: Mode = Mode.STENCIL) -> "SDFG":
@@ -208,6 +210,9 @@ class StencilObject(Orchestrable, Explainable):
             end_run(exec_info, origins, call.domain)
         end_call(exec_info, type(self).__name__)
 
+    def _is_on_grid(self, arguments: Mapping[str, Any]) -> bool:
+        return any(isinstance(arguments.get(name), Scattered) for name in self._interface.fields)
+
     def _check_and_run(
         self,
         runner: Runner,
@@ -218,7 +223,7 @@ class StencilObject(Orchestrable, Explainable):
         validate: bool,
         placement: pipeline.Placement | None = None,
     ) -> CheckedCall:
-        if any(isinstance(arguments.get(name), Scattered) for name in self._interface.fields):
+        if self._is_on_grid(arguments):
             return call_on_grid(self, self._with_defaults(arguments), origin, domain, validate)
         call = self._check(arguments, origin, domain, reorder, validate)
         if all(call.domain):
@@ -312,6 +317,8 @@ class FrozenStencil(Orchestrable, Explainable):
     def tune(self, /, *, budget_s: float = DEFAULT_BUDGET, seed: int = 0, **arguments: Any) -> Tuning:
         """As the stencil's own `tune`."""
         deadline, stencil = deadline_after(budget_s, seed), self.stencil_object
+        if stencil._is_on_grid(arguments):
+            return Tuning(stencil._options.name)
         call = stencil._check(arguments, self._origins, self._domain, reorder=True, validate=False)
         return stencil._tune(call, self._placement, deadline, seed)
 

@@ -18,7 +18,7 @@ def adopt_field(trace: Trace, found: Object) -> Value:
     if not trace.takes_grids or trace.grid not in (None, field.grid):
         return found
     trace.guards.require("{}._form == {}", found, field._form)
-    if field._whole:
+    if field._whole is not None:
         whole = adopt_field(trace, trace.guards.read("{}._whole", found, name=found.name))
         return Array(field._view._replace(slot=whole.view.slot), is_whole=False)
     if found not in trace.arrays:

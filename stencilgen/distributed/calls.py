@@ -83,7 +83,7 @@ def call_on_grid(
     arrays, whole, samples = [holding.array for holding in slots], dict[str, View](), dict(arguments)
     origin = dict(origins_by_name(interface, origin))
     for name in interface.fields:
-        if field := fields.get(name):
+        if (field := fields.get(name)) is not None:
             whole[name] = with_halo(field._view._replace(slot=slots[field._holding]), grid._own.grid)
         else:
             arrays.append(_ordinary(stencil, name, arguments[name], origin))
@@ -113,7 +113,8 @@ def call_on_grid(
     placed = tuple((name, view, call.fields[name].origin) for name, view in whole.items())
     places = zlib.crc32(repr([each for each in placed if each[0] in fields]).encode())
     action = f"it calls {stencil._options.name} on {call.domain} [{stencil._routine.key[:8]}, {places:08x}]"
-    grid._own.do(action, _whole_run(stencil._routine, call.domain, placed), dict(enumerate(slots)), run)
+    step = _whole_run(stencil._routine, call.domain, placed)
+    grid._own.do(action, step, dict(enumerate(slots)), run, bool(stencil._prints))
     return call
 
 

@@ -27,7 +27,7 @@ REDUCTIONS = {np.sum: "sum", np.min: "min", np.max: "max", np.amin: "min", np.am
 def with_halo(view: View, grid: Decomposition) -> View:
     if view.dims[:2] != (Dim(0, 1, I), Dim(0, 1, J)) or view.shape[:2] != grid.shape:
         raise ArgumentError(
-            "this needs a whole field of the grid, or a view that keeps all of I and J",
+            "this needs a whole field of the grid, or a view that keeps all of I and J and is not `padded`",
             hint="Slice only K and the data dimensions. A stencil takes `origin` and `domain` for I and J.",
         )
     i, j = (range(-axis.halo, axis.size + axis.halo) for axis in grid.axes)
@@ -53,7 +53,9 @@ class GridField(Scattered):
         return f"<grid field of {self.dtype}{list(self.shape)}>"
 
     def _viewed(self, view: View) -> "GridField":
-        return GridField(self.grid, self._holding, view._replace(slot=0), self._whole or self)
+        return GridField(
+            self.grid, self._holding, view._replace(slot=0), self if self._whole is None else self._whole
+        )
 
     @property
     def padded(self) -> "GridField":
@@ -64,6 +66,10 @@ class GridField(Scattered):
     def local(self) -> Any:
         """This rank's columns, as an ordinary array. No halo is trusted while any view of it lives."""
         return sliced(self._holding.lend(), self._local_view())
+
+    @local.setter
+    def local(self, values: Any) -> None:
+        self.local[...] = values
 
     def _local_view(self) -> View:
         own, view = self.grid._own, self._view
@@ -161,7 +167,7 @@ class GridField(Scattered):
         return whole
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "GridField":
-        if self._whole:
+        if self._whole is not None:
             if id(self._whole) not in memo:
                 memo[id(self._whole)] = self._whole.__deepcopy__(memo)
             copied: GridField = memo[id(self._whole)]
@@ -188,6 +194,7 @@ class GridField(Scattered):
     __eq__: Callable[..., Any] = __array__
     __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __neg__ = __abs__ = __lt__ = __gt__ = __array__
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __le__ = __ge__ = __array__
+    __bool__: Callable[..., Any] = __array__
     __hash__ = object.__hash__
 
 

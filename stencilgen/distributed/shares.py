@@ -50,6 +50,8 @@ class Sharer:
     grid: Decomposition
     rank: int
     fields: Collection[int]
+    prints: bool = False
+    """Then a call that writes nothing still has work to do."""
 
     def share(self, step: Step) -> Share:
         if slots_used(step).isdisjoint(self.fields) or not isinstance(step, Run | Copy | Reduce):
@@ -134,6 +136,8 @@ class Sharer:
         outputs = {_start(each) for each in run.operands if each.writes}
         if len(outputs) > 1:
             raise ArgumentError("on a grid, all outputs of a call must have the same origin along I and J")
+        if self.prints and not outputs:
+            outputs = {next(_start(each) for each in run.operands if each.view.slot in self.fields)}
         if not outputs:
             return (), []
         (start,), distance = outputs, region_range(run.routine)
@@ -191,10 +195,10 @@ class Sharer:
                 view = View(
                     view.slot, (Dim(0, 1, I), Dim(0, 1, J), *view.dims[2:]), (*sizes, *view.shape[2:])
                 )
-            if field.name in used:
+            if field.name in used or self.prints:
                 arrays[field.name] = view, tuple(moved)
         own = make_run(routine, domain, arrays, dict(run.scalars), run.span)
-        return (own,) if effects(own).writes else ()
+        return (own,) if self.prints or effects(own).writes else ()
 
 
 def _start(operand: Operand) -> tuple[int, int]:

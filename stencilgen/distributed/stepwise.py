@@ -28,14 +28,19 @@ class Subdomain:
         self._share = functools.lru_cache(maxsize=1024)(self._find_share)
         self._messages = functools.lru_cache(maxsize=256)(self._find_messages)
 
-    def _find_share(self, step: Step, slots: frozenset[int]) -> Share:
-        return Sharer(self.grid, self.team.rank, slots).share(step)
+    def _find_share(self, step: Step, slots: frozenset[int], prints: bool) -> Share:
+        return Sharer(self.grid, self.team.rank, slots, prints).share(step)
 
     def do(
-        self, action: str, step: Step, holdings: Mapping[int, Holding], run: Callable[[Any], None]
+        self,
+        action: str,
+        step: Step,
+        holdings: Mapping[int, Holding],
+        run: Callable[[Any], None],
+        prints: bool = False,
     ) -> None:
         """`run` gets each step of this rank's share, once the halos that it reads are fresh."""
-        share = self._share(step, frozenset(holdings))
+        share = self._share(step, frozenset(holdings), prints)
         self.agree(action, holdings)
         with self.team.together():
             self.refresh(holdings, share.reads)

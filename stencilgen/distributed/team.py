@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import hashlib
 import os
 import sys
@@ -17,6 +18,7 @@ from stencilgen.ir.types import Op
 _LAUNCHERS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _ALL_BITS = 2**64 - 1
 _SHOWN_GROUPS = 4
+_ENDED = "it has ended"
 _teams: list[tuple[Any, "Team"]] = []
 
 
@@ -27,18 +29,26 @@ def team_of(comm: Any) -> "Team":
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is None or not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
         raise ArgumentTypeError(f"`comm` must be a communicator of mpi4py, and not {shown(comm)}")
+    if mpi.COMM_WORLD.Get_size() > 1:
+        _stop_all_on_errors()
     if comm.Get_size() == 1:
         return Team(None, None)
     if not (team := next((team for known, team in _teams if known == comm), None)):
+        if not _teams:
+            atexit.register(_end, mpi)
         _teams.append((comm, team := Team(mpi, comm.Dup())))
     return team
+
+
+def _is_launched() -> bool:
+    return any(os.environ.get(name, "1") != "1" for name in _LAUNCHERS)
 
 
 def _world() -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as problem:
-        if any(os.environ.get(name, "1") != "1" for name in _LAUNCHERS):
+        if _is_launched():
             hint = 'Install "stencilgen[mpi]". `stencilgen doctor` checks it.'
             message = f"this is one of several ranks, and mpi4py cannot be loaded: {problem}"
             raise RankError(message, hint=hint) from problem
@@ -54,20 +64,13 @@ class Team:
         self.rank: int = comm.Get_rank() if comm else 0
         self.size: int = comm.Get_size() if comm else 1
         self.fields_made = 0
-        if comm:
-            earlier = sys.excepthook
-
-            def on_error(*error: Any) -> None:
-                earlier(*error)
-                self._stop_all()
-
-            sys.excepthook = on_error
-            atexit.register(self._end)
+        self._may_offer = True
 
     def agree(self, action: str, flags: int = 0) -> int:
         """Waits until all ranks are about to do `action`. Returns the union of their `flags`."""
         while True:
             is_same, has_plans, union = self._vote(action, False, flags)
+            self._may_offer = True
             if is_same:
                 return union
             if not has_plans:
@@ -75,17 +78,18 @@ class Team:
 
     def offer(self, plan: str, flags: int) -> int | None:
         """As `agree`, for several actions at once. With None, this rank must do them one by one."""
-        is_same, _, union = self._vote(plan, True, flags)
-        return union if is_same else None
+        # Ranks with different plans may make different numbers of offers, until they next agree.
+        if not self._may_offer:
+            return None
+        self._may_offer, _, union = self._vote(plan, True, flags)
+        return union if self._may_offer else None
 
     def _vote(self, text: str, is_plan: bool, flags: int) -> tuple[bool, bool, int]:
         if not self.comm:
             return True, is_plan, flags
-        key = int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
-        words = np.array([key, key ^ _ALL_BITS, is_plan, flags], np.uint64)
-        self.comm.Allreduce(self.mpi.IN_PLACE, words, self.mpi.BOR)
-        ones, zeros, has_plans, union = words.tolist()
-        return not ones & zeros, bool(has_plans), union
+        vote = _Vote(self, text, is_plan, flags)
+        vote.request.Wait()
+        return vote.result()
 
     def _disagreement(self, action: str) -> RankError:
         groups: dict[str, list[int]] = {}
@@ -104,10 +108,10 @@ class Team:
         try:
             yield
         except BaseException:
-            if not self.comm:
+            if not self.comm or self.mpi.Is_finalized():
                 raise
             traceback.print_exc()
-            self._stop_all()
+            _stop_all(self.mpi)
 
     def combine(self, op: Op, value: np.generic) -> np.generic:
         """One rank reduces and tells the others, since MPI does not promise them the same bits otherwise."""
@@ -123,16 +127,55 @@ class Team:
             result: np.generic = value.dtype.type(np.nan if total[1] else total[0])
         return result
 
-    def _end(self) -> None:
-        if not self.mpi.Is_finalized():
-            with self.together():
-                self.agree("it has ended")
 
-    def _stop_all(self) -> NoReturn:
-        with contextlib.suppress(OSError, ValueError):
-            print(f"stencilgen: rank {self.rank} of {self.size} has failed, and stops all", file=sys.stderr)
-            sys.stdout.flush()
-            sys.stderr.flush()
-        if not self.mpi.Is_finalized():
-            self.mpi.COMM_WORLD.Abort(1)
-        os._exit(1)
+class _Vote:
+    """It does not block, so that a rank that ends can wait for all its teams at once."""
+
+    def __init__(self, team: Team, text: str, is_plan: bool = False, flags: int = 0) -> None:
+        key = int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
+        self.team, self._words = team, np.array([key, key ^ _ALL_BITS, is_plan, flags], np.uint64)
+        self.request = team.comm.Iallreduce(team.mpi.IN_PLACE, self._words, team.mpi.BOR)
+
+    def result(self) -> tuple[bool, bool, int]:
+        """Whether all gave the same text, whether any offered a plan, and the union of the flags."""
+        ones, zeros, has_plans, union = self._words.tolist()
+        return not ones & zeros, bool(has_plans), union
+
+
+def _end(mpi: Any) -> None:
+    votes = [] if mpi.Is_finalized() else [_Vote(team, _ENDED) for _, team in _teams]
+    while votes:
+        vote = votes.pop(mpi.Request.Waitany([each.request for each in votes]))
+        is_same, has_plans, _ = vote.result()
+        if has_plans:
+            votes.append(_Vote(vote.team, _ENDED))
+        elif not is_same:
+            _stop_all(mpi, "has ended while others still use a grid")
+
+
+@functools.cache
+def _stop_all_on_errors() -> None:
+    earlier = sys.excepthook
+
+    def on_error(*error: Any) -> None:
+        earlier(*error)
+        mpi = sys.modules.get("mpi4py.MPI")
+        if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+            _stop_all(mpi)
+
+    sys.excepthook = on_error
+
+
+def _stop_all(mpi: Any, reason: str = "has failed") -> NoReturn:
+    world = mpi.COMM_WORLD
+    with contextlib.suppress(OSError, ValueError):
+        print(f"stencilgen: rank {world.rank} of {world.size} {reason}, and stops all", file=sys.stderr)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    world.Abort(1)
+    os._exit(1)
+
+
+# A rank may fail before its first grid, while the others wait for it in theirs.
+if _is_launched():
+    _stop_all_on_errors()

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from stencilgen.ir.program import Role, Run, steps
 from stencilgen.modes import Device
 from stencilgen.planning.plan import LaunchPlan
 from stencilgen.runtime import recording
-from stencilgen.runtime.arrays import address, allocate_buffer
+from stencilgen.runtime.arrays import address, allocate_buffer, is_plain_array
 from stencilgen.runtime.cpu_plan import Workspace
 from stencilgen.runtime.registers import Finish, Link
 from stencilgen.toolchain.compiler import find_compiler
@@ -81,6 +82,10 @@ class Part:
             },
         )
 
+    @property
+    def has_lost_data(self) -> bool:
+        return self._latest is not None and any(array() is None for array in self._latest[0].values())
+
     def data(self) -> tuple[dict[int, Any], dict[Scalar, Any]] | None:
         """The arrays and the inputs to tune on; None if they are gone, or there is no kernel to build."""
         program = self.captured.program
@@ -119,6 +124,15 @@ class Part:
         )
         self._finished(values, finish)
         return self.captured.exits[finish.status].take(_Ending(self.captured, values, results, finish))
+
+
+def warn_of_other_arrays(parts: Sequence[Part], arguments: Sequence[Any]) -> None:
+    """A function with callbacks is tuned on the arrays of its earlier calls, whatever `tune` is given."""
+    shapes = {each.shape for each in arguments if is_plain_array(each) and each.ndim}
+    is_new = shapes and shapes.isdisjoint(buffer.shape for part in parts for buffer in part._given)
+    if is_new or all(part.has_lost_data for part in parts):
+        message = "this program has callbacks, and is not tuned for these arrays: call it with them first"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def tune_parts(

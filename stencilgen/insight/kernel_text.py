@@ -29,7 +29,7 @@ def describe_kernel(source: Stencil, lowered: Lowered, domain: Domain) -> Iterat
         yield section(
             title, [_tiles(kernel.schedule), *describe_passes(kernel, has_ordered_levels(lowered.stencil))]
         )
-        yield section("Temporaries", table(list(_temporaries(source, kernel))) or ["none"])
+        yield section("Temporaries", table(list(dict.fromkeys(_temporaries(source, kernel)))) or ["none"])
         yield section("A point costs", _costs(source, lowered, domain))
 
 

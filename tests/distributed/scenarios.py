@@ -228,6 +228,59 @@ def leaves():
     built(cross, "numpy")(a, b)
 
 
+def leaves_two_teams():
+    torus()
+    Grid(SHAPE, 1, comm=MPI.COMM_WORLD.Dup())
+    leaves()
+
+
+def fails_before_a_grid():
+    if RANK == 2:
+        raise ValueError("no namelist")
+    torus()
+
+
+def plans_differ_and_do_nothing():
+    (_, a, b), stencil = torus("dace:cpu"), built(cross, "dace:cpu")
+
+    @stencilgen.program
+    def step(rank, count):
+        if rank == 0:
+            for _ in range(count):
+                stencil(a, b)
+            str(rank)
+        for _ in range(count):
+            stencil(b, a)
+        str(rank)
+        for _ in range(count):
+            stencil(a, b)
+
+    for _ in range(3):
+        step(RANK, 0)
+        assert MPI.COMM_WORLD.allreduce(1) == 4
+    assert (a.gather(None) == VALUES).all()
+
+
+def only_prints(a: Field[float]):
+    with computation(PARALLEL), interval(0, 1), horizontal(region[I[0] + 12, J[0] + 15]):
+        print("only", a)
+
+
+def prints_far_from_its_output(a: Field[float], out: Field[float]):
+    with computation(PARALLEL), interval(0, 1):
+        with horizontal(region[I[0], J[0]]):
+            out = a
+        with horizontal(region[I[0] + 12, J[0] + 15]):
+            print("far", a)
+
+
+def prints():
+    _, a, b = torus("dace:cpu")
+    a[12, 15] = 7.0
+    gtscript.stencil("dace:cpu", only_prints)(a)
+    gtscript.stencil("dace:cpu", prints_far_from_its_output)(a, b)
+
+
 def fails_in_a_plan():
     (_, a, b), stencil = torus("dace:cpu"), built(cross, "dace:cpu")
 

@@ -108,3 +108,16 @@ def test_a_misuse_is_refused_and_changes_nothing(grid, message, wrap):
     with pytest.raises((ArgumentError, ArgumentTypeError), match=message):
         wrap(MISUSES[message])(stencil(smooth, "dace:cpu"), a, b)
     assert (a.gather() == VALUES).all() and not b.gather().any()
+
+
+def test_local_can_be_updated_and_a_field_has_no_truth():
+    field = Grid((4, 4, 2), 1).zeros()
+    field.local += 1
+    assert field.sum() == 32
+    with pytest.raises(ArgumentTypeError, match="no array"):
+        bool(field)
+
+
+def test_a_stencil_on_a_grid_has_nothing_to_tune():
+    grid = Grid((4, 4, 2), 1, backend="dace:cpu")
+    assert stencil(smooth, "dace:cpu").tune(grid.zeros(), grid.zeros()).tried == 0

@@ -19,6 +19,18 @@ def test_programs_plan_their_exchanges():
     succeed(4, *SCENARIOS, *names, "a_view_in_a_program_is_not_trusted", "reductions_are_global")
 
 
+def test_ranks_with_different_plans_meet_again():
+    succeed(4, *SCENARIOS, "plans_differ_and_do_nothing", timeout=200)
+
+
+def test_each_point_is_printed_once():
+    output = succeed(4, *SCENARIOS, "prints")
+    assert sorted(re.findall(r"\(\d+, \d+, 0\): \w+ \S+", output)) == [
+        "(12, 15, 0): far 7.0",
+        "(12, 15, 0): only 7.0",
+    ]
+
+
 def test_refusals_reach_all_ranks():
     names = ["what_cannot_be_shared_is_refused_on_all_ranks", "different_calls_are_refused_on_all_ranks"]
     succeed(4, *SCENARIOS, *names)
@@ -33,7 +45,9 @@ def test_ranks_of_one_shape_share_a_build(tmp_path):
     [
         ("fails", "(?s)the forcing file is missing.*rank 2 of 4 has failed"),
         ("fails_a_check", r"at the point \(12, 15, 1\) of `out`, the input `src` is nan"),
-        ("leaves", "rank 1: it has ended"),
+        ("leaves", "rank 1 of 4 has ended while others"),
+        ("leaves_two_teams", "rank 1 of 4 has ended while others"),
+        ("fails_before_a_grid", "(?s)no namelist.*rank 2 of 4 has failed"),
         ("fails_in_a_plan", "(?s)ZeroDivisionError.*rank 1 of 4 has failed"),
     ],
 )

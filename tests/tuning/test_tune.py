@@ -172,6 +172,20 @@ def test_a_tuned_program_changes_nothing_until_it_is_called(backend, folder, rig
     assert described(model, {}) == described(plain, {})
 
 
+@pytest.mark.parametrize("size", [6, 9])
+def test_a_program_with_callbacks_warns_of_arrays_that_it_has_not_seen(folder, size):
+    m = Model("dace:cpu")
+
+    @stencilgen.program
+    def logged(a, b):
+        m.smooth(a, b, origin=(1, 1, 0), domain=(4, 4, 6))
+        m.log.append(repr(b[3, 3, 3]))
+
+    logged(np.ones((6, 6, 6)), np.ones((6, 6, 6)))
+    with pytest.warns(RuntimeWarning, match="call it with them first"):
+        logged.tune(np.ones((size, 6, 6)), np.ones((size, 6, 6)), budget_s=1)
+
+
 def test_the_setting_tunes_a_program(backend, folder, rigged, monkeypatch):
     model, plain = Model(backend), Model(backend)
     step(plain)
