@@ -2,6 +2,7 @@
 """Real searches, of real kernels. Times are made up where a test needs a known winner."""
 
 import copy
+import gc
 import json
 
 import numpy as np
@@ -182,6 +183,7 @@ def test_a_program_with_callbacks_warns_of_arrays_that_it_has_not_seen(folder, s
         m.log.append(repr(b[3, 3, 3]))
 
     logged(np.ones((6, 6, 6)), np.ones((6, 6, 6)))
+    gc.collect()
     with pytest.warns(RuntimeWarning, match="call it with them first"):
         logged.tune(np.ones((size, 6, 6)), np.ones((size, 6, 6)), budget_s=1)
 
