@@ -66,7 +66,8 @@ def _located(field: Any, halo: Any) -> tuple[Any, list[tuple[int, int, int]]]:
         raise ArgumentTypeError(f"a `{type(field).__name__}` is no array, and has no halo to fill")
     order, across_count = list(range(len(field.shape))), 2
     if hasattr(field, "__gt_dims__") or hasattr(field, "dims"):
-        order, across_count = _named_order(field)
+        if (names := dimension_names(field)) is not None:
+            order, across_count = _named_order(names, len(order)), len({"I", "J"} & set(names))
         field = unwrap(field)
     widths = list(halo) if isinstance(halo, (tuple, list)) else [halo] * across_count
     if len(widths) > len(field.shape) or [n for n in widths if not isinstance(n, (int, np.integer)) or n < 0]:
@@ -86,14 +87,12 @@ def _located(field: Any, halo: Any) -> tuple[Any, list[tuple[int, int, int]]]:
     return field, axes
 
 
-def _named_order(field: Any) -> tuple[list[int], int]:
-    """Where I, J, K and the data dimensions are, in that order, and how many of I and J there are."""
-    if (names := dimension_names(field)) is None:
-        return list(range(len(field.shape))), 2
+def _named_order(names: list[str], ndim: int) -> list[int]:
+    """Where I, J, K and the data dimensions are, in that order."""
     known = ["I", "J", "K", *map(str, range(len(names)))]
-    if len(set(names) & set(known)) != len(field.shape):
+    if len(set(names) & set(known)) != ndim:
         raise ArgumentError(
             f"the dimensions {', '.join(names)} do not say where the halo is",
             hint="Name them I, J and K, or pass the bare array to match them by position.",
         )
-    return [names.index(name) for name in known if name in names], len({"I", "J"} & set(names))
+    return [names.index(name) for name in known if name in names]

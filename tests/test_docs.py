@@ -24,9 +24,8 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.distributed.ranks import _SETTINGS as MPI_SETTINGS
+from tests.distributed.ranks import ROOT, environment
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
 EXCERPTS = {"c": "*.c", "fortran": "*.f90", "cmake": "CMakeLists.txt"}
 FENCE = re.compile(r"^ *```([^\n]*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
@@ -80,11 +79,10 @@ def run(commands, folder, **variables):
     script = 'stencilgen() { python -P -m stencilgen "$@"; }\n'
     script += "".join(f"{{ {command}\n}} || exit\n" for command in commands)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    modules = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
     done = subprocess.run(
         ["bash", "-xc", script],
         cwd=folder,
-        env=os.environ | MPI_SETTINGS | {"PATH": path, "PYTHONPATH": modules} | variables,
+        env=environment(PATH=path, **variables),
         capture_output=True,
         text=True,
         timeout=600,

@@ -74,7 +74,7 @@ class AssignmentReader:
                 message = f"`{base.id}` would need the data dimensions {value.shape}"
                 hint = f"Declare it first: `{base.id}: Field[IJK, (np.float64, {value.shape})] = 0`."
                 raise scope.error(node, message, hint)
-            self.declare(base, Field(base.id, value.dtype, (I, J) if self.context.reduce else (I, J, K)))
+            self.declare(base, Field(base.id, value.dtype, self.context.temporary_axes))
         field = scope.variable(base)
         if not isinstance(field, Field):
             kind = "an external" if field is None else "a scalar"

@@ -18,7 +18,7 @@ from stencilgen.errors import (
 from stencilgen.frontend import words
 from stencilgen.frontend.definition import MISSING, Definition, follow, is_function
 from stencilgen.frontend.source import dotted_name, parameters_of
-from stencilgen.ir.nodes import Access, Assign, Expr, Field, If, Order, Print, Scalar, Stmt, While
+from stencilgen.ir.nodes import Access, Assign, Expr, Field, I, If, J, K, Order, Print, Scalar, Stmt, While
 from stencilgen.ir.traversal import Temporaries
 from stencilgen.ir.types import DType, Op
 from stencilgen.span import Span
@@ -89,6 +89,11 @@ class Context:
     """By the temporary whose assignment marks the place."""
     reduce: Callable[[Op, Callable[[], Expr]], Expr] | None = None
     """Within a statement that may reduce a column, takes the operator and what reads the argument."""
+
+    @property
+    def temporary_axes(self) -> tuple[int, ...]:
+        """Those of a new temporary, unless it names its own."""
+        return (I, J) if self.reduce else (I, J, K)
 
     def emit(self, stmt: Stmt) -> None:
         self.output.append(stmt)

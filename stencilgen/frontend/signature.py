@@ -21,7 +21,7 @@ from stencilgen.frontend.constants import constant
 from stencilgen.frontend.scope import Scope
 from stencilgen.frontend.source import parameters_of
 from stencilgen.frontend.words import SUPPORTED_TYPES, FieldDescriptor, describe_field
-from stencilgen.ir.nodes import Field, I, J, K, Scalar
+from stencilgen.ir.nodes import Field, Scalar
 from stencilgen.ir.types import DType
 
 CALL_KEYWORDS = ("origin", "domain", "validate_args", "exec_info", "_origin_", "_domain_")
@@ -145,4 +145,4 @@ def read_temporary(name: str, node: ast.expr, scope: Scope) -> Field:
     if (dtype := DType.of(annotation)) is None:
         message = f"`{scope.spelling(node)}` is not a type for a temporary"
         raise scope.error(node, message, f"Use one of {SUPPORTED_TYPES}.", GTScriptDataTypeError)
-    return Field(name, dtype, (I, J) if scope.context.reduce else (I, J, K), span=scope.span(node))
+    return Field(name, dtype, scope.context.temporary_axes, span=scope.span(node))

@@ -93,9 +93,7 @@ class Part:
             return None
         arrays = {slot: reference() for slot, reference in self._latest[0].items()}
         can_build = program.device is Device.GPU or find_compiler()
-        return (
-            (arrays, self._latest[1]) if can_build and all(a is not None for a in arrays.values()) else None
-        )
+        return (arrays, self._latest[1]) if can_build and not self.has_lost_data else None
 
     def addresses(self, values: Sequence[Any]) -> tuple[int, ...] | None:
         """None unless the arrays overlap just as they did when they were captured."""

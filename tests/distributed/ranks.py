@@ -23,16 +23,25 @@ _SETTINGS = {
 }
 
 
+def environment(**settings):
+    """For a process that imports from the checkout, and may start ranks."""
+    modules = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return os.environ | _SETTINGS | settings | {"PYTHONPATH": modules}
+
+
 def launch(ranks, *arguments, timeout=600, **settings):
     """Runs Python from the checkout. With 0 ranks, it runs without a launcher."""
     if ranks and not shutil.which("mpirun"):
         assert not os.environ.get("STENCILGEN_CI"), "CI must have MPI"
         pytest.skip("needs mpirun")
     command = ["mpirun", "-n", str(ranks)] * bool(ranks) + [sys.executable, *map(str, arguments)]
-    environment = os.environ | _SETTINGS | settings
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     with subprocess.Popen(
-        command, env=environment, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command,
+        env=environment(**settings),
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     ) as process:
         try:
             output = process.communicate(timeout=timeout)[0]
