@@ -4,8 +4,9 @@
 import numpy as np
 import pytest
 
-from stencilgen import gtscript
+from stencilgen import gtscript, storage
 from stencilgen.gtscript import Field
+from stencilgen.schedule import choices
 
 
 @pytest.mark.parametrize("backend", ["debug", "numpy"])
@@ -197,3 +198,18 @@ def test_zero_minus_zero_is_positive(backend, run):
     x, level, size = (np.full((9, 1, 1), value, order="F") for value in (0.0, 1.0, 1.0))
     run(stencil, x, level, size)
     assert not (level.any() or size.any() or np.signbit([level, size]).any())
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(np.float64, 3), (np.float32, 6), (np.float64, 11)])
+def test_streaming_stores_in_a_tile_that_starts_between_vectors(monkeypatch, dtype, width):
+    monkeypatch.setattr(choices, "DEFAULTS", choices.Choices(width=width, stream=True, vector_bytes=16))
+
+    @gtscript.stencil(backend="dace:cpu")
+    def stencil(a: Field[dtype], out: Field[dtype]):
+        with computation(PARALLEL), interval(...):
+            out = a + a
+
+    a, out = (storage.zeros((32, 2, 2), dtype, backend="dace:cpu") for _ in range(2))
+    a[...] = np.arange(a.size).reshape(a.shape)
+    stencil(a, out)
+    assert (out == 2 * a).all()

@@ -172,7 +172,8 @@ template <int W, class T> SG_INLINE vec<T, W> gather(const T* p, int64_t stride,
   return generate<vec<T, W>>([&](int n) SG_LAMBDA { return n < count ? p[n * stride + offsets[n]] : T(1); });
 }
 
-// A store that bypasses the cache if `streams`, which requires unit stride and 16-byte alignment.
+// A store that bypasses the cache if `streams`, which requires unit stride. The instruction faults off a
+// multiple of 16 bytes, where a tile of an odd width may start.
 template <class T, class V> SG_INLINE void stream(bool, T* p, int64_t stride, V x, int count) {
   store(p, stride, x, count);
 }
@@ -183,7 +184,7 @@ template <class T, class V> SG_INLINE void stream([[maybe_unused]] bool streams,
       asm("vmovntps %1, %0" : "=m"(*reinterpret_cast<V*>(p)) : "v"(x));
       return;
     }
-    if (streams) {
+    if (streams && uintptr_t(p) % 16 == 0) {
       using Piece = vec<T, 16 / sizeof(T)>;
 #pragma GCC unroll 4
       for (int at = 0; at < width<V>; at += width<Piece>) {
