@@ -108,7 +108,7 @@ class Accesses:
     def _may_write(self, variable: Variable, place: Place) -> bool:
         scope, name = self.draft.scope, variable.name
         return not (
-            variable.role in (Role.INPUT, Role.COUNTER)
+            variable.role in (Role.INPUT, Role.COUNTER, Role.CONSTANT)
             or (self.draft.portable and variable.role is Role.PARAMETER)
             or variable.box
             or (self.draft.portable and name in scope.block.sideways)
@@ -222,7 +222,9 @@ class Accesses:
         draft = self.draft
         if draft.portable:  # GT4Py takes a field in a target's subscript for a written one
             return "m" if place.targets else draft.pick("m", INDEX_FIELD, INDEX_FIELD)
-        variables = self.readable(place, lambda v: v.dtype.is_int and not v.data_dims)
+        variables = self.readable(
+            place, lambda v: v.dtype.is_int and not v.data_dims and v.role is not Role.CONSTANT
+        )
         if not variables or place.indexing > 1 or draft.chance(0.1):
             return draft.pick("(K % 3)", "(2 - K)")
         value = self.read(self.choose(variables), replace(place, indexing=place.indexing + 1))

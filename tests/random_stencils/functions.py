@@ -92,7 +92,11 @@ class Functions:
         draft.scope, name = outer, draft.fresh_name("f")
         header = f"def {name}({', '.join(p.name for p in parameters)}{', unused=0.5' * draft.chance(0.2)}):"
         source = "\n".join(["@gtscript.function", header, *indent(imports_for(lines) + lines)])
-        loops = "while" in source or any(f.loops and f"{f.name}(" in source for f in draft.functions)
+        loops = (
+            "while" in source
+            or "range(" in source
+            or any(f.loops and f"{f.name}(" in source for f in draft.functions)
+        )
         dtypes = tuple(result.dtype for result in results)
         draft.functions.append(Function(name, tuple(parameters), dtypes, shifts, loops, source))
         return draft.functions[-1]

@@ -24,6 +24,7 @@ class Role(enum.Enum):
     OUTPUT = enum.auto()
     TEMPORARY = enum.auto()
     COUNTER = enum.auto()
+    CONSTANT = enum.auto()
     PARAMETER = enum.auto()
 
 

@@ -40,6 +40,7 @@ class Statements:
                 self._tensor: 1.5 * ("data" in features),
                 self._if: 2 * (may_nest and "if" in features),
                 self._while: 1 * (may_nest and place.may_loop and "while" in features),
+                self._for: 1.5 * (may_nest and place.may_loop and "for" in features),
                 self._region: 2.5 * (may_nest and "regions" in features and may_hold_region),
                 self._region_temporary: 1.5 * ("regions" in features and place.wide and not place.is_partial),
                 self._inlined: 0.2 * (may_nest and not place.regions),
@@ -256,9 +257,7 @@ class Statements:
         lines = [f"{counter} = min(abs({start.text}), 3)" if draft.chance(0.6) else f"{counter} = 0"]
         dtype = draft.literal_int if lines[0].endswith("= 0") else max(start.dtype, draft.literal_int)
         self.declare(counter, dtype, place, role=Role.COUNTER)
-        if not place.looping:
-            draft.scope.loop = Uses()
-        inner = replace(place, looping=True, directly_in_region=False)
+        inner = self._enter_loop(place)
         draft.scope.note(counter, "written", "read")
         test = f"{counter} < {draft.pick(2, 3, 4)}"
         if draft.chance(0.6):
@@ -268,6 +267,34 @@ class Statements:
             f"while {test}:",
             *indent([*self.body(inner, draft.pick(1, 2, 3)), f"{counter} += 1"]),
         ]
+
+    def _for(self, place: Place) -> list[str]:
+        """At most three passes, up or down. The body may change what the bounds have read."""
+        draft, counter = self.draft, self.draft.fresh_name("n")
+        low, high = draft.pick(-1, 0, 0), draft.pick(0, 1, 2, 2, "COUNT")
+        role, dtype = Role.CONSTANT, draft.literal_int
+        if draft.chance(0.5):
+            end = self.expressions.integer(place, 1)
+            high = (
+                f"min(max({end.text}, m), 2)"
+                if "m" in draft.scope.variables
+                else f"min({end.text}, min(K, 2))"
+            )
+            role = Role.COUNTER
+        bounds = draft.pick(f"{high}", f"{low}, {high}", f"{low}, {high}, 2", f"{high}, {low}, -1")
+        inner = self._enter_loop(place)
+        draft.scope.variables[counter] = Variable(
+            counter, dtype, role, "", levels=place.levels, wide=place.wide
+        )
+        draft.scope.unread.append(counter)
+        body = self.body(inner, draft.pick(1, 2, 3))
+        self._forget(counter)
+        return [f"for {counter} in range({bounds}):", *indent(body)]
+
+    def _enter_loop(self, place: Place) -> Place:
+        if not place.looping:
+            self.draft.scope.loop = Uses()
+        return replace(place, looping=True, directly_in_region=False)
 
     def _region(self, place: Place) -> list[str]:
         draft = self.draft

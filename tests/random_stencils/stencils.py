@@ -9,6 +9,7 @@ import numpy as np
 from stencilgen.ir.types import DType
 from tests.random_stencils import regions
 from tests.random_stencils.accesses import INDEX_FIELD
+from tests.random_stencils.columns import Columns
 from tests.random_stencils.functions import imports_for
 from tests.random_stencils.model import Bound, Draft, Levels, Place, Role, Uses, Variable, indent, shift
 from tests.random_stencils.statements import Statements
@@ -27,6 +28,8 @@ FEATURES = {
     "while": 0.25,
     "data": 0.25,
     "limits": 0.2,
+    "for": 0.25,
+    "columns": 0.3,
 }
 """The share of stencils that may use each. Leaving some out lets the others reach the fast paths."""
 _ORDERS = {0: "PARALLEL", 1: "FORWARD", -1: "BACKWARD"}
@@ -58,8 +61,8 @@ def write_program(random: Random, portable: bool) -> Program:
 class _Writer:
     def __init__(self, random: Random, portable: bool) -> None:
         features = frozenset(name for name, share in FEATURES.items() if random.random() < share)
-        if portable and random.random() < 0.3:
-            features -= {"sweeps"}
+        if portable:
+            features -= {"for", "columns"} | ({"sweeps"} if random.random() < 0.3 else set())
         self.bottom, self.top = (random.choice((0, 1, 1, 1, 2, 3)) * ("intervals" in features) for _ in "bt")
         self.fewest = max(1, self.bottom + self.top + portable)
         double, single = DType.FLOAT64, DType.FLOAT32
@@ -80,6 +83,7 @@ class _Writer:
             constants={"GRAVITY": 0.981, "WEIGHT": 0.35, "SINGLE": np.float32(0.45)},
         )
         self.statements = Statements(self.draft)
+        self.columns = Columns(self.draft, self.statements.expressions)
 
     def program(self) -> Program:
         draft = self.draft
@@ -88,6 +92,7 @@ class _Writer:
         lines, wanted = self._declarations(), draft.random.randint(4, 12 if draft.portable else 20)
         while draft.statements < wanted:
             lines += self._computation(wanted)
+            self.columns.end_computation()
         lines += self._collect()
         options = {
             "literal_float_precision": 8 * draft.literal_float.size,
@@ -216,6 +221,8 @@ class _Writer:
         if not shared:
             fresh = [v for v in draft.scope.variables.values() if v.name not in draft.scope.older]
             shared += [v.name for v in fresh if v.role is Role.TEMPORARY and not v.box][-3:]
+        while draft.chance(0.4, "columns"):
+            lines += self.columns.reduction(place)
         if not lines or draft.chance(0.4):
             lines += self._to_output(place)
         self._end_block(levels)
