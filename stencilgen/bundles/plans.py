@@ -1,13 +1,11 @@
 """One program of a bundle: its kernels, its entry in the manifest, and the table for native/program.h."""
 
-import ctypes
 import functools
 import inspect
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from types import SimpleNamespace
 from typing import Any
 
 from stencilgen import pipeline
@@ -25,9 +23,10 @@ from stencilgen.ir.nodes import Literal
 from stencilgen.ir.program import steps, swapped_slots
 from stencilgen.ir.types import DType
 from stencilgen.modes import Device
-from stencilgen.planning.work import effects
+from stencilgen.planning.work import Launch, effects
 from stencilgen.programs import Program
-from stencilgen.runtime.cpu_plan import CpuPlan, Do, Workspace, load_machine
+from stencilgen.runtime.cpu_code import Assembly, Callee
+from stencilgen.runtime.cpu_plan import load_machine
 from stencilgen.runtime.registers import aligned
 from stencilgen.runtime.words import as_word
 from stencilgen.toolchain.cache import cache_folder
@@ -47,26 +46,10 @@ class ProgramExport:
     kwargs: dict[str, Any]
 
 
-class _Assembled(CpuPlan):
-    """A plan that is never run. Its launches have kernels' numbers where their addresses will be."""
-
-    launches: tuple[int, ...] = ()
-
-    def _add(self, *words: int) -> int:
-        if words[0] is Do.LAUNCH:
-            self.launches += (len(self._code) + 1,)
-            words = (*words[:2], 0, *words[3:])
-        return super()._add(*words)
-
-
-def _stand_in(number: int, built: Built) -> Any:
-    """For a `CpuVariant`. Its scratch is aligned already, so its offsets are linear in the threads."""
-    return SimpleNamespace(
-        entry_point=number,
-        arguments=[name for name, _ in built.program.arguments],
-        scratch={name: (aligned(fixed), aligned(each)) for name, (fixed, each) in built.scratch.items()},
-        states=lambda _: SimpleNamespace(idle=ctypes.c_void_p()),
-    )
+def _callee(number: int, built: Built) -> Callee:
+    """Its number stands for its address. With aligned scratch, offsets are linear in the threads."""
+    scratch = {name: (aligned(fixed), aligned(each)) for name, (fixed, each) in built.scratch.items()}
+    return Callee(number, 0, [name for name, _ in built.program.arguments], scratch)
 
 
 class ProgramBuild:
@@ -149,25 +132,23 @@ class ProgramBuild:
         """Waits for the kernels."""
         built = [job.result() for job in self._jobs.values()]
         kernels = {
-            recipe: _stand_in(n, each) for n, (recipe, each) in enumerate(zip(self._jobs, built, strict=True))
+            recipe: _callee(n, each) for n, (recipe, each) in enumerate(zip(self._jobs, built, strict=True))
         }
         machine = load_machine(self._workshop.compiler, cache_folder({}))
-        one, two, many = (_Assembled(self._plan, kernels, machine, n, Workspace()) for n in (1, 2, 1001))
-        slopes = [b - a for a, b in zip(one._code, two._code, strict=True)]
-        assert list(many._code) == [a + 1000 * slope for a, slope in zip(one._code, slopes, strict=True)]
-        registers, launched = one._registers, [built[one._code[place]].symbol for place in one.launches]
+        one, two, many = (Assembly(self._plan, kernels, machine, n) for n in (1, 2, 1001))
+        slopes = [b - a for a, b in zip(one.code, two.code, strict=True)]
+        assert list(many.code) == [a + 1000 * slope for a, slope in zip(one.code, slopes, strict=True)]
+        launches = [place + 1 for place, work in one.works.items() if isinstance(work, Launch)]
+        registers, launched = one.registers, [built[one.code[place]].symbol for place in launches]
         per_thread = max((sum(each for _, each in k.scratch.values()) for k in kernels.values()), default=0)
         table = (
             self._arrays(),
             self._numbers(one),
-            [word - slope for word, slope in zip(one._code, slopes, strict=True)],
+            [word - slope for word, slope in zip(one.code, slopes, strict=True)],
             self._registers(one),
             [(place, slope) for place, slope in enumerate(slopes) if slope],
             [(registers.scratch, 0), *((slot + 1, offset) for slot, offset in registers.locals.items())],
-            [
-                (place, Raw(f"{s}_run"), Raw(f"{s}_idle"))
-                for place, s in zip(one.launches, launched, strict=True)
-            ],
+            [(place, Raw(f"{s}_run"), Raw(f"{s}_idle")) for place, s in zip(launches, launched, strict=True)],
             *(registers.bytes + _PADDING, per_thread),
             [self._exit(status, ending, one) for status, ending in self._exported.endings.items()],
             Raw(f"&{name}_cache"),
@@ -188,15 +169,15 @@ class ProgramBuild:
                 rows.append((parameter.name, word, buffer.dtype.size, slot + 1, *layout, *uses))
         return rows
 
-    def _registers(self, plan: _Assembled) -> list[int]:
+    def _registers(self, plan: Assembly) -> list[int]:
         """As they start. The inputs that are no arguments are constants."""
-        words = list(plan._initial)
+        words = list(plan.initial)
         for variable in self._plan.program.inputs:
             value = self._exported.trace.inputs[variable].value
-            words[plan._registers.of(variable)] = as_word(value, variable.dtype)
+            words[plan.registers.of(variable)] = as_word(value, variable.dtype)
         return words
 
-    def _numbers(self, plan: _Assembled) -> list[tuple[Any, ...]]:
+    def _numbers(self, plan: Assembly) -> list[tuple[Any, ...]]:
         rows = []
         for parameter, word, value in self._placed():
             if isinstance(value, Object):
@@ -207,11 +188,11 @@ class ProgramBuild:
             elif isinstance(value, Number):
                 is_limited = value.dtype is DType.INT64 and Flavour.PYTHON in value.flavours
                 limits = (-scalars.LARGEST_INT, scalars.LARGEST_INT) if is_limited else _ANY_WORD
-                register = plan._registers.atoms.get(value.atom, 0)
+                register = plan.registers.atoms.get(value.atom, 0)
                 rows.append((parameter.name, "must stay within 2^62", word, register, *limits))
         return rows
 
-    def _exit(self, status: int, ending: Ending, plan: _Assembled) -> tuple[Any, ...]:
+    def _exit(self, status: int, ending: Ending, plan: Assembly) -> tuple[Any, ...]:
         trace, numbers = self._exported.trace, self._exported.numbers
         now = {numbers.get(place) or heap.original(trace, place): new for place, new in ending.moves.items()}
         state = [now.get(value, value) for parameter, _, value in self._placed() if parameter.is_state]
@@ -226,13 +207,13 @@ class ProgramBuild:
         reason = f"`{failure.function.__name__}` has no result here, or one that a program cannot go on with"
         return status, place + reason, outputs
 
-    def _source(self, value: Value, plan: _Assembled) -> tuple[Raw, int]:
+    def _source(self, value: Value, plan: Assembly) -> tuple[Raw, int]:
         if isinstance(value, Array):
-            if value.version and value.view.slot in plan._swapped:
+            if value.version and value.view.slot in plan.registers.swapped:
                 return Raw("swapped_array"), value.view.slot + 1
             return Raw("constant"), next(word for _, word, own in self._placed() if own == Array(value.view))
         if isinstance(value, Number) and not isinstance(value.atom, Literal):
-            return Raw("in_register"), plan._registers.atoms[value.atom]
+            return Raw("in_register"), plan.registers.atoms[value.atom]
         constant = value.atom if isinstance(value, Number) else value
         return Raw("constant"), as_word(getattr(constant, "value", constant), scalars.kind_of(value)[0])
 

@@ -1,4 +1,4 @@
-// Runs a launch plan on the CPU. cpu_plan.py writes the instructions, which are 64-bit words.
+// Runs a launch plan on the CPU. cpu_code.py writes the instructions, which are 64-bit words.
 #include <time.h>
 
 #include "stencilgen/spans.h"

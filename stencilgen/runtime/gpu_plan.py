@@ -27,7 +27,6 @@ from stencilgen.ir.program import (
     Step,
     Swap,
     Wait,
-    swapped_slots,
 )
 from stencilgen.ir.types import DType
 from stencilgen.modes import Device
@@ -164,7 +163,7 @@ class GpuPlan:
         self._program, self._waits, self._lock = plan.program, waits, threading.Lock()
         self._registers = registers = Registers(plan, kernels, threads=0, has_streams=True)
         self._replays = {id(graph): _Replay(graph, registers, kernels, helpers) for graph in plan.graphs()}
-        self._swapped, self._device = list(swapped_slots(plan.program.body)), cuda.current_gpu().number
+        self._device = cuda.current_gpu().number
         self._plan, self._kernels, self._helpers, self._is_profiled = plan, kernels, helpers, False
         if nvtx.is_watched():
             for graph in plan.graphs():
@@ -199,18 +198,14 @@ class GpuPlan:
         with self._lock, cuda.reported(f"running `{self._program.name}`"), np.errstate(all="ignore"):
             library.runtime.setDevice(self._device)  # which gives a new thread its context
             block, stream = library.alloc(registers.bytes), library.get_current_stream()
-            words = [0] * registers.scratch + [block.ptr]
-            for slot, at in addresses.items():
-                words[slot + 1] = at
-            for slot, offset in registers.locals.items():
-                words[slot + 1] = block.ptr + offset
-            first = {words[slot + 1]: slot for slot in self._swapped}
+            words = [0] * (registers.scratch + 1)
+            first = registers.place(words, addresses, block.ptr)
             self._is_profiled = is_profiled
             status = self._walk(self._program.body, words, values, stream, link)
             if self._waits:
                 stream.synchronize()
-        slots = {slot: first[words[slot + 1]] for slot in self._swapped}
-        return Finish(status, slots, [values.get(variable, 0) for variable in self._program.outputs])
+        outputs = [values.get(variable, 0) for variable in self._program.outputs]
+        return Finish(status, registers.moves(words, first), outputs)
 
     def _walk(
         self, body: Iterable[Step], words: list[int], values: dict[Any, Any], stream: Any, link: Any

@@ -1,13 +1,13 @@
 """What both devices' replays share: an argument of a kernel is a register's content, plus a constant."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableSequence, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from stencilgen.backends import PAGE
 from stencilgen.codegen import symbols
-from stencilgen.ir.program import Atom, Copy, Post, Reduce, Role, View
+from stencilgen.ir.program import Atom, Copy, Post, Reduce, Role, View, swapped_slots
 from stencilgen.ir.types import Op
 from stencilgen.ir.views import offset_of
 from stencilgen.planning.plan import LaunchPlan
@@ -58,6 +58,7 @@ class Registers:
         self.buffers, self._threads, self._has_streams = plan.program.buffers, threads, has_streams
         self.scratch = len(self.buffers) + 1
         self.atoms: dict[Atom, int] = {}
+        self.swapped = list(swapped_slots(plan.program.body))
         sizes: dict[object, int] = {}
         slots = [slot for slot in plan.slots() if self.buffers[slot].role is Role.LOCAL]
         for buffer in (self.buffers[slot] for slot in slots):
@@ -82,6 +83,18 @@ class Registers:
             slot: self._starts["local", self.buffers[slot].memory] + self.buffers[slot].offset
             for slot in slots
         }
+
+    def place(self, words: MutableSequence[int], addresses: Mapping[int, int], block: int) -> dict[int, int]:
+        """Sets every address in `words`. Returns the swapped slots by their addresses, for `moves`."""
+        words[self.scratch] = block
+        for slot, at in addresses.items():
+            words[slot + 1] = at
+        for slot, offset in self.locals.items():
+            words[slot + 1] = block + offset
+        return {words[slot + 1]: slot for slot in self.swapped}
+
+    def moves(self, words: Sequence[int], first: Mapping[int, int]) -> dict[int, int]:
+        return {slot: first[words[slot + 1]] for slot in self.swapped}
 
     def _scratch_key(self, launch: Launch, stream: int) -> object:
         """In time tiles, threads run different kernels at once."""
