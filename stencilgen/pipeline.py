@@ -172,17 +172,17 @@ def recipe_order(recipe: Recipe) -> tuple[int, ...]:
 
 
 def recipe_graph(recipe: Recipe, lowered: Lowered) -> "SDFG":
-    """The graph that a launch runs. Only the threads, and strides below 1, are left open."""
+    """What a launch runs, and gives scratch to. Only the threads, and strides below 1, are left open."""
     known = dict(zip(symbols.DOMAIN, recipe.domain, strict=True))
     for field, shape, strides, origin in recipe.arguments:
         known |= symbols.values(field.name, field, size=shape, origin=origin)
         known |= {name: n for name, n in symbols.values(field.name, field, stride=strides).items() if n > 0}
-    return build_graph(lowered, Mode.ORCHESTRATED, known, None, is_guarded=False)
+    return build_graph(lowered, None, known, None, is_guarded=False)
 
 
 def build_graph(
     lowered: Lowered,
-    mode: Mode,
+    mode: Mode | None,
     known: Mapping[str, Any],
     placement: Placement | None,
     is_guarded: bool = True,

@@ -50,13 +50,13 @@ def make_executable(
     if plan.program.device is Device.GPU:
         gpu = cuda.current_gpu()
         identity = (gpu.architecture, gpu.shared_bytes, nvrtc_version())
-        on_gpu = _kernels(chosen, identity, functools.partial(_generate_for_gpu, gpu), GpuVariant)
+        on_gpu = _kernels(chosen, identity, functools.partial(_generate, gpu), GpuVariant)
         return GpuPlan(plan, on_gpu, load_helpers(gpu, folder), waits)
     compiler = find_compiler()
     assert compiler is not None
     with ThreadPoolExecutor(1) as pool:
         helper = pool.submit(load_machine, compiler, folder)
-        generate = functools.partial(_generate_for_cpu, compiler)
+        generate = functools.partial(_generate, compiler)
         on_cpu = _kernels(chosen, (compiler, machine.processor()), generate, CpuVariant)
     return CpuPlan(plan, on_cpu, helper.result(), machine.thread_count(), workspace)
 
@@ -98,21 +98,17 @@ def _kernels(
     return kernels
 
 
-def _generate_for_cpu(compiler: Compiler, recipe: Recipe, chosen: Choices) -> Build:
-    from stencilgen.sdfg.generation import generate_cpu_program, lend_scratch
+def _generate(builder: Compiler | cuda.Gpu, recipe: Recipe, chosen: Choices) -> Build:
+    from stencilgen.sdfg.generation import generate_cpu_program, generate_gpu_program, lent_scratch
 
-    lowered = pipeline.lower_recipe(recipe, Device.CPU, 0, chosen)
-    sdfg = pipeline.recipe_graph(recipe, lowered)
-    extra = {"in_place": [], "scratch": lend_scratch(sdfg)}
-    program = generate_cpu_program(sdfg)
-    return functools.partial(build_cpu_program, program, compiler, not lowered.target.uses_fma, extra)
-
-
-def _generate_for_gpu(gpu: cuda.Gpu, recipe: Recipe, chosen: Choices) -> Build:
-    from stencilgen.sdfg.generation import generate_gpu_program, lend_scratch
-
-    lowered = pipeline.lower_recipe(recipe, Device.GPU, gpu.shared_bytes, chosen)
-    sdfg = pipeline.recipe_graph(recipe, lowered)
-    extra = {"in_place": [], "scratch": lend_scratch(sdfg)}
-    program = generate_gpu_program(sdfg)
-    return functools.partial(build_gpu_program, program, gpu.architecture, not lowered.target.uses_fma, extra)
+    if isinstance(builder, Compiler):
+        lowered = pipeline.lower_recipe(recipe, Device.CPU, 0, chosen)
+    else:
+        lowered = pipeline.lower_recipe(recipe, Device.GPU, builder.shared_bytes, chosen)
+    sdfg, strict = pipeline.recipe_graph(recipe, lowered), not lowered.target.uses_fma
+    extra = {"in_place": [], "scratch": lent_scratch(sdfg)}
+    if isinstance(builder, Compiler):
+        return functools.partial(build_cpu_program, generate_cpu_program(sdfg), builder, strict, extra)
+    return functools.partial(
+        build_gpu_program, generate_gpu_program(sdfg), builder.architecture, strict, extra
+    )

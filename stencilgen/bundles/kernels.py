@@ -44,30 +44,18 @@ class Workshop:
     jobs: dict[Future[Any], str] = field(default_factory=dict)
 
     def add_kernel(
-        self,
-        name: str,
-        details: str,
-        span: Span | None,
-        lowered: Lowered,
-        graph: Callable[[], Any],
-        is_lent: bool = False,
+        self, name: str, details: str, span: Span | None, lowered: Lowered, graph: Callable[[], Any]
     ) -> Future[Built]:
-        """`details` are for the progress report. If `is_lent`, a plan gives the kernel its scratch."""
+        """`details` are for the progress report."""
         stem = f"{identifier(name)[:60].rstrip('_')}_{len(self.jobs)}"
-        job = self.pool.submit(self._build, stem, name, span, lowered, graph, is_lent)
+        job = self.pool.submit(self._build, stem, name, span, lowered, graph)
         self.jobs[job] = f"{name} ({details}{', tuned' * (lowered.target.choices != choices.DEFAULTS)})"
         return job
 
     def _build(
-        self,
-        stem: str,
-        name: str,
-        span: Span | None,
-        lowered: Lowered,
-        graph: Callable[[], Any],
-        is_lent: bool,
+        self, stem: str, name: str, span: Span | None, lowered: Lowered, graph: Callable[[], Any]
     ) -> Built:
-        from stencilgen.sdfg.generation import generate_cpu_program, generate_gpu_program, lend_scratch
+        from stencilgen.sdfg.generation import generate_cpu_program, generate_gpu_program, lent_scratch
 
         generate = generate_gpu_program if self.device is Device.GPU else generate_cpu_program
         with pipeline.DACE_LOCK, pipeline.without_collection():
@@ -75,7 +63,7 @@ class Workshop:
             if self.saves_graphs:
                 (self.draft / "sdfg").mkdir(exist_ok=True)
                 sdfg.save(str(self.draft / "sdfg" / f"{stem}.sdfg"))
-            scratch = lend_scratch(sdfg) if is_lent else {}
+            scratch = lent_scratch(sdfg)
             program: Any = generate(sdfg)
         symbol, strict, path = f"sg_kernel_{stem}", not lowered.target.uses_fma, self.draft / "src" / stem
         with blamed_on(name, span):

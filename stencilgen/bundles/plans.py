@@ -72,7 +72,7 @@ class ProgramBuild:
             lowered = pipeline.lower_recipe(recipe, Device.CPU, 0, workshop.tuned.kernel_choices(recipe))
             graph = functools.partial(pipeline.recipe_graph, recipe, lowered)
             self._jobs[recipe] = workshop.add_kernel(
-                recipe.name, f"in {export.name}", program.span, lowered, graph, is_lent=True
+                recipe.name, f"in {export.name}", program.span, lowered, graph
             )
 
     def _describe(self, export: ProgramExport) -> tuple[list[Value], Entry]:

@@ -23,16 +23,22 @@ BUFFER_PADDING = {Device.CPU: 4096, Device.GPU: 128}
 """Bytes between the workers' parts of a transient. A CPU's prefetcher would steal lines from a nearer one."""
 
 
-def build_sdfg(lowered: Lowered, mode: Mode, known: Mapping[str, Any], is_guarded: bool) -> dace.SDFG:
+def build_sdfg(lowered: Lowered, mode: Mode | None, known: Mapping[str, Any], is_guarded: bool) -> dace.SDFG:
     """`known` gives values for symbols, such as the unit strides; all others stay free.
 
+    Without a `mode` there are no transients: scratch is an argument, for a launch plan to place.
     A guarded graph refuses a domain that it is not valid on. Our own calls have checked that already.
     """
     return _Builder(lowered, mode, known, lowered.smallest_domain() if is_guarded else (0, 0, 0)).build()
 
 
 def scratch_descriptor(
-    buffer: Buffer, order: tuple[int, ...], domain: Sequence[Any], workers: Any, device: Device, mode: Mode
+    buffer: Buffer,
+    order: tuple[int, ...],
+    domain: Sequence[Any],
+    workers: Any,
+    device: Device,
+    mode: Mode | None,
 ) -> dace.data.Array:
     """Its dimensions are the worker, I, J, K and the data dimensions."""
     field = buffer.field
@@ -47,10 +53,10 @@ def scratch_descriptor(
         [workers, *sizes.values()],
         strides=[size, *(strides[dimension] for dimension in sizes)],
         total_size=workers * size,
-        transient=True,
+        transient=mode is not None,
         may_alias=device is Device.GPU,  # `restrict` would let loads pass a barrier
         storage=STORAGE[device],
-        lifetime=LIFETIME[mode],
+        lifetime=LIFETIME[mode] if mode else dace.AllocationLifetime.Scope,
     )
     return located(descriptor, debug_info(field.span))
 
@@ -65,7 +71,9 @@ def _add_access(state: dace.SDFGState, name: str, is_write: bool, span: Span | N
 
 
 class _Builder:
-    def __init__(self, lowered: Lowered, mode: Mode, known: Mapping[str, Any], smallest: Domain) -> None:
+    def __init__(
+        self, lowered: Lowered, mode: Mode | None, known: Mapping[str, Any], smallest: Domain
+    ) -> None:
         self.lowered, self.mode, self.known, self.smallest = lowered, mode, known, smallest
         self.device = lowered.target.device
         self.names = symbols.graph_names(lowered.stencil)

@@ -37,12 +37,12 @@ def _generate(sdfg: dace.SDFG) -> Sequence[Any]:
         return list(generate_code(sdfg, validate=False))
 
 
-def lend_scratch(sdfg: dace.SDFG) -> dict[str, tuple[int, int]]:
-    """Makes the transients arguments, for a plan to place. Returns their bytes: fixed, and a thread's."""
+def lent_scratch(sdfg: dace.SDFG) -> dict[str, tuple[int, int]]:
+    """The bytes of each array that a plan must give the graph: fixed, and a thread's."""
     sizes = {}
     for name, array in sdfg.arrays.items():
-        if array.transient:
-            array.transient, size = False, array.total_size * array.dtype.bytes
+        if not array.transient and name not in sdfg.arg_names:
+            size = array.total_size * array.dtype.bytes
             fixed, one = (int(dace.symbolic.evaluate(size, {THREADS: count})) for count in (0, 1))
             sizes[name] = fixed, one - fixed
     return sizes

@@ -13,6 +13,7 @@ import stencilgen
 from stencilgen import gtscript
 from stencilgen.cli import main
 from stencilgen.gtscript import Field
+from stencilgen.insight.program_text import explain_parts
 from tests.insight import stencils
 from tests.insight.stencils import Model, columns, diffuse, diffuse_definition, find_flux
 
@@ -100,6 +101,20 @@ def test_a_program_says_which_array_to_mark_and_the_advice_works():
     assert re.search(r"`flux` would have to stay out of memory.*`stencilgen.scratch`", apart)
     fused = stencilgen.program(Model().step).explain(2)
     assert "Kernel find_flux + update" in fused and "Why not fewer" not in fused
+
+
+def test_a_program_shows_the_code_that_ran(tmp_path, monkeypatch):
+    monkeypatch.setenv("STENCILGEN_CACHE", str(tmp_path))
+    q, area, out = np.zeros((9, 8, 7)), np.ones((9, 8)), np.zeros((9, 8, 7))
+
+    @stencilgen.program
+    def step():
+        columns(q, area, out, origin=(0, 1, 0))
+
+    step()
+    (source,) = tmp_path.glob("**/columns-*/source.cpp")
+    text = explain_parts(step._parts((), {}), code=True)  # as `stencilgen show --code` does
+    assert rows(text.partition("Generated code\n")[2]) == rows(source.read_text().strip())
 
 
 def test_a_program_names_the_reduction_between_two_calls():
