@@ -71,8 +71,8 @@ def test_branches_become_selects_without_reading_the_output():
                 out = 2.0
 
     assert optimised(stencil)[1:] == [
-        "  mask#1 = a > 0.0",
-        "  out#3 = select(mask#1, a, 2.0)",
+        "  mask##1 = a > 0.0",
+        "  out#3 = select(mask##1, a, 2.0)",
         "  out = out#3",
     ]
 
@@ -86,7 +86,7 @@ def test_subexpressions_are_shared_until_an_operand_changes():
 
     ((_, _, loop),) = loops_of(kernel(stencil).sweeps)
     text = "\n".join(format_statements(loop.body))
-    assert text.startswith("shared#1 = a + b\nx = shared#1 * shared#1\nb#1 = shared#1 * 3.0")
+    assert text.startswith("shared##1 = a + b\nx = shared##1 * shared##1\nb#1 = shared##1 * 3.0")
     assert text.endswith("y = a + b#1")
 
 

@@ -10,7 +10,7 @@ from stencilgen.frontend.scope import Scope
 from stencilgen.frontend.signature import read_temporary
 from stencilgen.frontend.tensors import Tensor, Value
 from stencilgen.ir import build
-from stencilgen.ir.nodes import Access, Assign, Expr, Field, I, J, K, Order, source_name
+from stencilgen.ir.nodes import Access, Assign, Expr, Field, I, J, K, Order, source_name, unnamed
 from stencilgen.ir.traversal import map_subscripts, reads
 
 
@@ -126,7 +126,7 @@ class AssignmentReader:
 
         def settled(expr: Expr) -> Expr:
             is_stale = any(access.name in earlier for access in reads(expr))
-            return self.context.store("old", expr, span) if is_stale else expr
+            return self.context.store(unnamed("old"), expr, span) if is_stale else expr
 
         ready = []
         for place, element in stores:

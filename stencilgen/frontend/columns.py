@@ -24,6 +24,7 @@ from stencilgen.ir.nodes import (
     Range,
     Stmt,
     source_name,
+    unnamed,
 )
 from stencilgen.ir.traversal import block_uses, expressions, uses, written
 from stencilgen.ir.types import Op
@@ -57,9 +58,11 @@ class Columns:
 
         def reduce(op: Op, read: Callable[[], Expr]) -> Expr:
             outer, context.output, context.order, context.reduce = context.output, levels, order, None
-            term = context.store("term", _counted(read(), op, context), scope.span(stmt))
+            term = context.store(unnamed("term"), _counted(read(), op, context), scope.span(stmt))
             context.output, context.order, context.reduce = outer, Order.FORWARD, reduce
-            total = Field(context.temporaries.fresh_name("column"), term.dtype, (I, J), span=term.span)
+            total = Field(
+                context.temporaries.fresh_name(unnamed("column")), term.dtype, (I, J), span=term.span
+            )
             so_far = Access(context.temporaries.add(total).name, term.dtype, span=term.span)
             self.starts.append(Assign(so_far, build.neutral(op, term.dtype), span=term.span))
             folded = operators.apply(op, [so_far, term], context.settings, scope.span(stmt))

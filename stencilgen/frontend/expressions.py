@@ -16,7 +16,7 @@ from stencilgen.frontend.source import dotted_name
 from stencilgen.frontend.tensors import Tensor, Value
 from stencilgen.frontend.words import AXES, Axis
 from stencilgen.ir import build
-from stencilgen.ir.nodes import Expr, Level
+from stencilgen.ir.nodes import Expr, Level, unnamed
 from stencilgen.ir.traversal import operands
 from stencilgen.ir.types import DType, Op
 
@@ -155,7 +155,7 @@ class ExpressionReader:
     def _shallow(self, expr: Expr) -> Expr:
         if self._depth(expr) < _MAX_DEPTH:
             return expr
-        return self.scope.context.store("part", expr, expr.span)
+        return self.scope.context.store(unnamed("part"), expr, expr.span)
 
     def _depth(self, expr: Expr) -> int:
         if id(expr) not in self._depths:

@@ -8,7 +8,7 @@ from stencilgen.frontend import tensors
 from stencilgen.frontend.expressions import ExpressionReader
 from stencilgen.frontend.scope import Scope
 from stencilgen.ir import build
-from stencilgen.ir.nodes import Print, Stencil
+from stencilgen.ir.nodes import Print, Stencil, unnamed
 from stencilgen.ir.traversal import uses
 from stencilgen.ir.types import DType
 
@@ -26,7 +26,7 @@ def read_print(call: ast.Call, scope: Scope, expressions: ExpressionReader) -> N
                 format(element.dtype.numpy.type(0), form)
             except ValueError as problem:
                 raise scope.error(node, f"this value cannot be printed so: {problem}", _USAGE) from None
-            names.append(context.store("printed", element, span).name)
+            names.append(context.store(unnamed("printed"), element, span).name)
             yield f"{{:{form}}}" if form else "{!s}"
 
     def template(node: ast.expr) -> str:
@@ -44,7 +44,7 @@ def read_print(call: ast.Call, scope: Scope, expressions: ExpressionReader) -> N
         return " ".join(placeholders(node, ""))
 
     text = " ".join(map(template, call.args))
-    mark = context.store("print", build.literal(True, DType.BOOL), span)
+    mark = context.store(unnamed("print"), build.literal(True, DType.BOOL), span)
     context.prints[mark.name] = Print(text, tuple(names), span=span)
 
 

@@ -23,7 +23,7 @@ from stencilgen.frontend.source import parameters_of
 from stencilgen.frontend.tensors import Value
 from stencilgen.frontend.words import AXES
 from stencilgen.ir import build
-from stencilgen.ir.nodes import Access, Assign, Call, Expr, If, Region, Stmt, Unmasked, While
+from stencilgen.ir.nodes import Access, Assign, Call, Expr, If, Region, Stmt, Unmasked, While, unnamed
 from stencilgen.ir.traversal import statements, uses, written
 from stencilgen.ir.types import Op
 from stencilgen.span import Span
@@ -105,10 +105,10 @@ class StatementReader:
             message = f"a bound of a `range` must be an integer, not a {wrong[0].dtype}"
             raise GTScriptSyntaxError(message, wrong[0].span or span, "Convert it with `int(...)`.")
         dtype = max(context.settings.int_type, *(end.dtype for end in ends))
-        name = loop.target.id if isinstance(loop.target, ast.Name) else "counter"
+        name = loop.target.id if isinstance(loop.target, ast.Name) else unnamed("counter")
         counter, stop = (
             context.store(like, build.cast(end, dtype), span)
-            for like, end in zip((name, "stop"), ends, strict=True)
+            for like, end in zip((name, unnamed("stop")), ends, strict=True)
         )
         context.loops += 1
         with counting(loop, scope, context.temporaries.fields[counter.name]):

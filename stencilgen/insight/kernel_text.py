@@ -8,9 +8,9 @@ from stencilgen.analysis.footprint import ANY_DOMAIN, Domain
 from stencilgen.analysis.usage import has_ordered_levels
 from stencilgen.errors import counted
 from stencilgen.insight.passes_text import describe_passes
-from stencilgen.insight.text import lines_of, section, sizes, table
+from stencilgen.insight.text import lines_of, section, shown_name, sizes, table
 from stencilgen.insight.work import scheduled_flops, stencil_work
-from stencilgen.ir.nodes import Assign, Stencil, source_name
+from stencilgen.ir.nodes import Assign, Stencil, is_unnamed
 from stencilgen.ir.traversal import statements, uses
 from stencilgen.schedule.kernel import Buffer, CpuSchedule, GpuSchedule, Kernel, Place, loops_of
 from stencilgen.schedule.lowered import Lowered
@@ -47,16 +47,17 @@ def _tiles(schedule: CpuSchedule | GpuSchedule) -> str:
 
 
 def _temporaries(source: Stencil, kernel: Kernel) -> Iterator[tuple[str, str, str]]:
-    """By the user's names, of which passes make several versions."""
+    """By the user's names, of which passes make several versions. Other values count only if stored."""
     flat = pipeline.optimise(source, kernel.strict)
     accesses = [use.access for block in flat.blocks for use in uses(block.body)]
     temporaries = {field.name for field in flat.temporaries}
-    shifted = {source_name(a.name) for a in accesses if a.name in temporaries and a.offset != (0, 0, 0)}
-    in_registers = {source_name(field.name) for field in kernel.registers}
-    first = {source_name(field.name): field for field in reversed(source.temporaries)}
-    names = (source_name(field.name) for field in (*source.temporaries, *(b.field for b in kernel.buffers)))
+    shifted = {shown_name(a.name) for a in accesses if a.name in temporaries and a.offset != (0, 0, 0)}
+    in_registers = {shown_name(field.name) for field in kernel.registers}
+    named = [field for field in source.temporaries if not is_unnamed(field.name)]
+    first = {shown_name(field.name): field for field in reversed(named)}
+    names = (shown_name(field.name) for field in (*named, *(buffer.field for buffer in kernel.buffers)))
     for name in dict.fromkeys(names):
-        if stored := [buffer for buffer in kernel.buffers if source_name(buffer.field.name) == name]:
+        if stored := [buffer for buffer in kernel.buffers if shown_name(buffer.field.name) == name]:
             yield from ((name, lines_of([buffer.field]), _buffer(buffer, kernel)) for buffer in stored)
             continue
         where = "registers" if name in in_registers else "nowhere: it is only a copy, or is not needed"

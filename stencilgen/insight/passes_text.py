@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from stencilgen.analysis.cost import is_dear
 from stencilgen.errors import counted
-from stencilgen.insight.text import lines_of
-from stencilgen.ir.nodes import K, Order, source_name
+from stencilgen.insight.text import lines_of, shown_name
+from stencilgen.ir.nodes import K, Order
 from stencilgen.ir.printer import format_range
 from stencilgen.ir.traversal import expressions, uses, written
 from stencilgen.schedule.kernel import CpuSchedule, Kernel, Loop, Sweep, loops_of
@@ -66,4 +66,4 @@ def _read_sideways(loop: Loop) -> set[str]:
 
 
 def quoted(names: set[str]) -> str:
-    return ", ".join(f"`{name}`" for name in sorted(set(map(source_name, names))))
+    return ", ".join(f"`{name}`" for name in sorted(set(map(shown_name, names))))

@@ -4,13 +4,17 @@ import os
 import textwrap
 from collections.abc import Container, Iterable, Sequence
 
-from stencilgen.ir.nodes import Node
+from stencilgen.ir.nodes import Node, is_unnamed, source_name
 from stencilgen.span import Span
 
 
 def printable(text: str) -> str:
     """A name or a path may hold what would steer a terminal, or what XML cannot carry."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def shown_name(name: str) -> str:
+    return f"({source_name(name)})" if is_unnamed(name) else source_name(name)
 
 
 def table(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:

@@ -212,3 +212,12 @@ class Stencil(Node):
 def source_name(name: str) -> str:
     """The name that the user wrote, of which `name` may be a numbered version."""
     return name.partition("#")[0]
+
+
+def unnamed(role: str) -> str:
+    """What to name a temporary after, if it holds a value that has no name in the source."""
+    return f"{role}##"
+
+
+def is_unnamed(name: str) -> bool:
+    return "##" in name

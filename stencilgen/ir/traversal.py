@@ -23,6 +23,7 @@ from stencilgen.ir.nodes import (
     Stmt,
     Unmasked,
     While,
+    is_unnamed,
     source_name,
 )
 from stencilgen.ir.types import DType, Op
@@ -221,7 +222,7 @@ class Temporaries:
         self._last: dict[str, int] = {}
 
     def fresh_name(self, like: str) -> str:
-        base = source_name(like)
+        base = source_name(like) + "#" * is_unnamed(like)
         while True:
             self._last[base] = self._last.get(base, 0) + 1
             if (name := f"{base}#{self._last[base]}") not in self.fields:

@@ -19,6 +19,7 @@ from stencilgen.ir.nodes import (
     Stmt,
     Unmasked,
     While,
+    unnamed,
 )
 from stencilgen.ir.traversal import Temporaries, bottom_up, in_regions, statements, uses, written
 
@@ -82,13 +83,13 @@ class _Flattener:
                     for target, value in self.merge([stmt], {}, mask, boxes).items():
                         self.lower([Assign(target, value, span=stmt.span)], mask, boxes)
                 case If(condition, then, otherwise):
-                    holds = self.keep("mask", condition, boxes)
+                    holds = self.keep(unnamed("mask"), condition, boxes)
                     masks = [self.narrow(mask, test, boxes) for test in (holds, build.negation(holds))]
                     self.lower(then, masks[0], boxes)
                     self.lower(otherwise, masks[1], boxes)
 
     def narrow(self, mask: Expr | None, test: Expr, boxes: tuple[Box, ...]) -> Expr:
-        return test if mask is None else self.keep("mask", build.both(mask, test), boxes)
+        return test if mask is None else self.keep(unnamed("mask"), build.both(mask, test), boxes)
 
     def merge(
         self, body: Iterable[Stmt], outer: dict[Access, Expr], mask: Expr | None, boxes: tuple[Box, ...]
@@ -102,7 +103,7 @@ class _Flattener:
                 changed: dict[Access, Expr] = {stmt.target: _choose(mask, substitute(stmt.value), None)}
             else:
                 assert isinstance(stmt, If)
-                holds = self.keep("mask", substitute(stmt.condition), boxes)
+                holds = self.keep(unnamed("mask"), substitute(stmt.condition), boxes)
                 then, otherwise = (
                     self.merge(branch, known, self.narrow(mask, test, boxes), boxes)
                     for branch, test in ((stmt.body, holds), (stmt.otherwise, build.negation(holds)))

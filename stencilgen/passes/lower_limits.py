@@ -18,6 +18,7 @@ from stencilgen.ir.nodes import (
     Order,
     Range,
     Stencil,
+    unnamed,
 )
 from stencilgen.ir.traversal import Temporaries, bottom_up, map_expressions, map_targets, reads, written
 from stencilgen.ir.types import DType, Op
@@ -45,7 +46,7 @@ def _lower(block: Block, temporaries: Temporaries) -> Iterator[Block]:
             continue
         if written(block.body) & {access.name for access in reads(limit)}:
             kept = temporaries.add(
-                Field(temporaries.fresh_name("limit"), limit.dtype, (I, J), span=limit.span)
+                Field(temporaries.fresh_name(unnamed("limit")), limit.dtype, (I, J), span=limit.span)
             )
             keep = Assign(Access(kept.name, kept.dtype, span=limit.span), limit, span=limit.span)
             yield Block(Order.FORWARD, Range(Bound(0), Bound(1)), (keep,), span=block.span)

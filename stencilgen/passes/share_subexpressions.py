@@ -2,7 +2,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from stencilgen.analysis.cost import holds_dear
-from stencilgen.ir.nodes import Assign, Call, Expr, Stmt
+from stencilgen.ir.nodes import Assign, Call, Expr, Stmt, unnamed
 from stencilgen.ir.traversal import Temporaries, map_expressions, map_operands, operands, reads, written
 from stencilgen.ir.types import Op
 
@@ -52,7 +52,7 @@ def share_subexpressions(body: Sequence[Stmt], temporaries: Temporaries) -> tupl
         inner = map_operands(expr, share)
         if counts[value] < 2:
             return inner
-        shared[value] = target = temporaries.new("shared", expr.dtype, expr.span)
+        shared[value] = target = temporaries.new(unnamed("shared"), expr.dtype, expr.span)
         result.append(Assign(target, inner, span=expr.span))
         return target
 

@@ -1,4 +1,4 @@
-# ruff: noqa: F821
+# ruff: noqa: F821, F841
 """`explain` and `stencilgen show` say what the compiler does."""
 
 import inspect
@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import stencilgen
 from stencilgen import gtscript
 from stencilgen.cli import main
-from stencilgen.gtscript import Field
+from stencilgen.gtscript import IJ, Field
 from stencilgen.insight.program_text import explain_parts
 from tests.insight import stencils
 from tests.insight.stencils import Model, columns, diffuse, diffuse_definition, find_flux
@@ -58,6 +58,21 @@ def test_where_temporaries_live():
     text = columns.explain()
     assert re.search(rf"cheap +line {line_of('cheap =')} +registers, computed again", text)
     assert re.search(r"dear .* each thread's scratch: \d+ x 3 x nk float64, a ring along J", text)
+
+
+def test_values_without_a_name_are_listed_only_if_stored_and_never_as_the_users():
+    @gtscript.stencil(backend="dace:cpu")
+    def clashing(q: Field[float], out: Field[float], total: Field[IJ, float]):
+        with computation(PARALLEL), interval(...):
+            column = 2.0 * q
+            out = column * column
+            total = column_sum(q)
+
+    listed = rows(clashing.explain().partition("Temporaries\n")[2].partition("\n\n")[0])
+    assert [re.sub(r" line \d+|:.*", "", row) for row in listed] == [
+        "column registers",
+        "(column) each thread's scratch",
+    ]
 
 
 def test_bytes_and_flops_are_those_counted_by_hand():
