@@ -32,7 +32,9 @@ def measure(options):
 
 
 def launch(ranks, threads):
-    command = ["mpirun", "-n", str(ranks), "--bind-to", "core" if threads == 1 else "none", sys.executable]
+    # Open MPI would not count a core's second hardware thread, which OpenMP does.
+    binding = ["--use-hwthread-cpus", "--bind-to", "hwthread" if threads == 1 else "none"]
+    command = ["mpirun", "-n", str(ranks), *binding, sys.executable]
     environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
     return float(subprocess.check_output([*command, *sys.argv, "--measure"], env=environment))
 
