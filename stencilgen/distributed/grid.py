@@ -11,7 +11,7 @@ from stencilgen.backends import find_backend
 from stencilgen.distributed.decomposition import decompose
 from stencilgen.distributed.fields import GridField, on_device
 from stencilgen.distributed.holdings import Holding
-from stencilgen.distributed.links import make_link
+from stencilgen.distributed.links import make_link, start_device
 from stencilgen.distributed.stepwise import Subdomain
 from stencilgen.distributed.team import team_of
 from stencilgen.errors import ArgumentError, ArgumentTypeError, shown
@@ -43,7 +43,9 @@ class Grid:
         parts: Sequence[int] | None = None,
         backend: str | None = None,
     ) -> None:
-        self.shape, chosen, team = integers(shape, "shape"), find_backend(backend), team_of(comm)
+        self.shape, chosen = integers(shape, "shape"), find_backend(backend)
+        start_device(chosen.device)
+        team = team_of(comm)
         if len(self.shape) != 3 or min(self.shape) < 1:
             raise ArgumentError(f"Invalid shape: {self.shape}", hint="Give positive sizes for I, J and K.")
         wraps = tuple(periodic) if isinstance(periodic, Sequence) else (periodic, periodic)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,13 @@ class StagedGpuLink(MpiLink):
         library = cuda.cupy().cuda
         stream = library.get_current_stream()
         library.runtime.memcpyAsync(*self._arriving, library.runtime.memcpyHostToDevice, stream.ptr)
+
+
+def start_device(device: Device) -> None:
+    """Open MPI 5 copies straight between GPUs only if CUDA has a context when MPI starts."""
+    if device is Device.GPU and "mpi4py.MPI" not in sys.modules:
+        with cuda.reported("starting"):
+            cuda.cupy().cuda.Device().synchronize()
 
 
 def make_link(team: Team, device: Device) -> MpiLink:
