@@ -11,7 +11,7 @@ from stencilgen.codegen.parameters import OWN_NAMES, Parameters
 from stencilgen.codegen.scalar import ScalarWriter
 from stencilgen.ir.nodes import Access, I, J, K, Literal, Order, source_name
 from stencilgen.ir.traversal import uses
-from stencilgen.schedule.batches import Batch, find_batches
+from stencilgen.schedule.batches import Batch, find_batches, find_held
 from stencilgen.schedule.kernel import Buffer, GpuSchedule, Kernel, Loop, Place, Stage, Sweep, loops_of
 
 _KEEP_ROLLED = "#pragma unroll 1"
@@ -162,6 +162,9 @@ class _KernelWriter:
             for access, _, _ in uses(loop.body):
                 ahead = (stage.shift + access.offset[K]) * sweep.order
                 self._newest[access.name] = max(ahead, self._newest.get(access.name, ahead))
+        if self.schedule.owns_column and self.schedule.levels != 1:
+            for batch in find_held(self.kernel, sweep):
+                self._hold(batch)
         if self.schedule.splits_columns and sweep.order is Order.PARALLEL:
             out.add(_KEEP_ROLLED)
             with out.block(
@@ -203,6 +206,15 @@ class _KernelWriter:
         self.out.add(f"const auto {name} = {levels};")
         return name
 
+    def _hold(self, batch: Batch) -> None:
+        sample = batch.loads[0].access
+        test = f"{self._tests[self._test(batch.loop)]} && {self._declare_levels(batch)}.any()"
+        value = self.names.fresh(f"{source_name(sample.name)}_held")
+        self.out.add(
+            f"const {text.memory_type(sample.dtype)} {value} = {test} ? {self._in_memory(sample, {})} : 0;"
+        )
+        self._loaded |= {id(load.access): value for load in batch.loads}
+
     def _load(self, batch: Batch, levels: str, count: int, fetched: set[str]) -> None:
         out, sample = self.out, batch.loads[0].access
         values, size = self.names.fresh(f"{source_name(sample.name)}_ahead"), count + batch.spread
@@ -218,7 +230,8 @@ class _KernelWriter:
             )
         if self.schedule.prefetch and sample.name not in fetched:
             fetched.add(sample.name)
-            level = text.plus("chunk + u", batch.lowest + self.schedule.prefetch * self._current.order)
+            ahead = max(self.schedule.prefetch, count)  # nearer levels are being loaded already
+            level = text.plus("chunk + u", batch.lowest + ahead * self._current.order)
             out.add("#pragma unroll")
             with out.block(f"for (int u = 0; u < {count}; ++u)"):
                 out.add(f"if (const Index k = {level}; {test}) sg::prefetch(&{element});")

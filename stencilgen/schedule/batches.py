@@ -5,8 +5,11 @@ from typing import NamedTuple
 
 from stencilgen.analysis.ranges import may_meet
 from stencilgen.ir.nodes import Access, K, Range
-from stencilgen.ir.traversal import uses
-from stencilgen.schedule.kernel import Loop, Stage, Sweep, is_thin, loops_of
+from stencilgen.ir.traversal import uses, written
+from stencilgen.schedule.kernel import Kernel, Loop, Stage, Sweep, is_thin, loops_of
+
+_MOST_HELD = 32
+"""Each takes registers for the whole of its sweep."""
 
 
 class Load(NamedTuple):
@@ -59,3 +62,11 @@ def find_batches(sweep: Sweep, names: set[str]) -> list[Batch]:
     return [
         batch for batch in batches.values() if not all(is_thin(load.stage.interval) for load in batch.loads)
     ]
+
+
+def find_held(kernel: Kernel, sweep: Sweep) -> list[Batch]:
+    """Reads that give the same value on every level. The compiler repeats them after any store."""
+    flat = {operand.field.name for operand in kernel.operands if K not in operand.field.axes}
+    changing = written([stmt for _, _, loop in loops_of((sweep,)) for stmt in loop.body])
+    batches = find_batches(sweep, flat.difference(changing))
+    return sorted(batches, key=lambda batch: -len(batch.loads))[:_MOST_HELD]

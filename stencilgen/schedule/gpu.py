@@ -155,7 +155,7 @@ class _Scheduler:
         batched |= {name for name, field in self.fused.stencil.arguments().items() if K in field.axes}
         # Few threads, or few levels at once, do not keep enough loads in flight by themselves.
         is_sparse = Place.SHARED in columns.values()
-        most = min(self.choices.unroll or 8, schedule.levels or LARGE)
+        most = min(self.choices.unroll or (16 if is_sparse else 8), schedule.levels or LARGE)
         # Compile time grows faster than a kernel's length, so a long one is not unrolled.
         length = sum(_LOOP_LENGTH + len(loop.body) for _, _, loop in loops_of(self.sweeps))
         most = min(most, max(1, _LONGEST_KERNEL // length))

@@ -62,9 +62,15 @@ def _fused_multiply_add(lowered: Lowered, hardware: Hardware) -> Iterator[Change
 def _block_shape(lowered: Lowered, hardware: Hardware) -> Iterator[Change]:
     schedule = lowered.kernels[0].schedule
     assert isinstance(schedule, GpuSchedule)
-    for shape in ((32, 4), (64, 4), (32, 8), (128, 1), (32, 16), (64, 8), (64, 1), (32, 2), (16, 8), (32, 1)):
-        if shape[0] * shape[1] * schedule.threads[K] <= 1024:
-            yield {"threads": shape}
+    # With threads added for the halo, a tile's rows are whole cache lines.
+    across, along = (
+        schedule.threads[axis] - schedule.tile[axis] if schedule.tile and schedule.owns_column else 0
+        for axis in schedule.buffer_order[1:]
+    )
+    for i, j in ((32, 4), (64, 4), (32, 8), (128, 1), (32, 16), (64, 8), (64, 1), (32, 2), (16, 8), (32, 1)):
+        for shape in dict.fromkeys([(i + along, j + across), (i, j)]):
+            if shape[0] * shape[1] * schedule.threads[K] <= 1024:
+                yield {"threads": shape}
 
 
 MOVES: dict[Device, dict[str, KernelMove]] = {

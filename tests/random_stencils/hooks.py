@@ -30,10 +30,10 @@ def varied_schedule(seed: int, backend: str) -> Iterator[None]:
     )
     on_gpu = choices.Choices(
         recompute_budget=pick([0, 16, 200]),
-        threads=pick([None, None, (8, 4), (8, 8)]),
+        threads=pick([None, None, (8, 4), (8, 8), (11, 5)]),
         levels=pick([None, 3, 16]),
         level_threads=pick([None, 1, 1, 3]),
-        unroll=pick([None, None, 1, 2]),
+        unroll=pick([None, None, 1, 2, 4]),
         prefetch=pick([None, 0, 3]),
         columns_on_chip=pick([True, True, False]),
     )

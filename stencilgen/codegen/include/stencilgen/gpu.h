@@ -12,6 +12,7 @@ template <class Index> struct Levels {
     return first < last ? Levels{lesser(start, first + offset), greater(stop, last + offset)} : *this;
   }
   __device__ bool has(Index k) const { return k >= start && k < stop; }
+  __device__ bool any() const { return start < stop; }
 };
 
 // x / divisor, where high + low is the reciprocal.
