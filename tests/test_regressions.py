@@ -213,3 +213,24 @@ def test_streaming_stores_in_a_tile_that_starts_between_vectors(monkeypatch, dty
     a[...] = np.arange(a.size).reshape(a.shape)
     stencil(a, out)
     assert (out == 2 * a).all()
+
+
+@pytest.mark.parametrize("levels", [2, 19])
+def test_a_2d_field_is_read_anew_after_each_write(backend, run, levels):
+    """A GPU's thread keeps a 2D field in a register through each sweep that does not write it."""
+
+    @gtscript.stencil(backend=backend)
+    def stencil(a: Field[float], area: Field[gtscript.IJ, float], total: Field[gtscript.IJ, float]):
+        with computation(FORWARD), interval(...):
+            total += a * area[1, 0]
+        with computation(BACKWARD), interval(...):
+            a = total - area
+        with computation(FORWARD), interval(...):
+            total += 1.0
+            a += total
+
+    a, area, total = np.ones((3, 2, levels)), np.arange(8.0).reshape(4, 2), np.zeros((3, 2))
+    run(stencil, a, area, total)
+    summed = levels * area[1:]
+    np.testing.assert_array_equal(total, summed + levels)
+    np.testing.assert_array_equal(a, (2 * summed - area[:-1])[:, :, None] + np.arange(1, levels + 1))

@@ -39,6 +39,12 @@ def test_nvcc_compiles_the_workloads(order, tmp_path):
     assert b"pressure_gradient" in (tmp_path / "all.cubin").read_bytes()
 
 
+def test_a_2d_field_is_loaded_once_for_a_whole_column():
+    source = program("pressure_gradient").source
+    assert source.count(" rdx[") == 1
+    assert source.index(" rdx[") < source.rindex("for (Index chunk")
+
+
 def test_float32_stays_float32():
     def decay(q: gtscript.Field[np.float32], out: gtscript.Field[np.float32], dt: np.float32):
         with computation(PARALLEL), interval(...):  # noqa: F821
