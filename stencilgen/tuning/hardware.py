@@ -31,6 +31,8 @@ from stencilgen.toolchain.versions import generator_identity
 _FILE = "hardware.json"
 _ROW, _CHAINS, _DEPTH = 512, 8, 12
 _LARGEST_PROBE = 2**29
+_LEVELS = {Device.CPU: 1, Device.GPU: 8}
+"""With one point for each thread, a GPU is limited by how fast it starts blocks."""
 
 
 def find_hardware(device: Device, cache_settings: Mapping[str, Any]) -> Hardware:
@@ -67,11 +69,12 @@ def _measure(device: Device, cache_settings: Mapping[str, Any]) -> Hardware:
     # What refills a cache is the next one, on arrays that fit there and not in it.
     sizes = [(near * far) ** 0.5 for near, far in zip(hardware.caches, hardware.caches[1:], strict=False)]
     totals = [min(size * hardware.workers, _LARGEST_PROBE) for size in (*sizes, 6 * hardware.caches[-1])]
-    rows = [max(hardware.workers, int(total / 16 / _ROW)) for total in totals]
+    points = _ROW * _LEVELS[device]
+    rows = [max(hardware.workers, int(total / 16 / points)) for total in totals]
 
     def rate(probe: _Probe, count: int, each: int) -> float:
         seconds = probe.seconds(count, _ROW)
-        return count * _ROW * each / max(seconds - launch, seconds / 4)
+        return count * points * each / max(seconds - launch, seconds / 4)
 
     # A CPU reads a line before it writes it.
     bandwidths = tuple(rate(copy, count, 24 if device is Device.CPU else 16) for count in rows)
@@ -102,11 +105,11 @@ class _Probe:
 
     def seconds(self, rows: int, length: int = 8) -> float:
         """The least of several calls."""
-        arrays = {}
+        arrays, levels = {}, _LEVELS[self._device]
         for name in ("source", "target"):
-            flat = allocate(8 * rows * length, self._device).view(np.float64)
+            flat = allocate(8 * levels * rows * length, self._device).view(np.float64)
             flat[...] = 0.5
-            arrays[name] = flat.reshape(1, rows, length).T
+            arrays[name] = flat.reshape(levels, rows, length).T
         call = check_call(self._interface, arrays, None, None, self._device, reorder=False, validate=True)
         self._runner.repeat(call, arrays)
         least, until = math.inf, time.perf_counter() + 0.05

@@ -85,7 +85,7 @@ class Trials(Generic[Key]):
 
 
 def _agree(expected: Any, found: Any, is_exact: bool) -> bool:
-    """Uses only what NumPy's and CuPy's arrays both have."""
+    """For NumPy's and CuPy's arrays. CuPy would take seconds to compile a mask that is used as an index."""
     differs = expected != found
     if not differs.any():
         return True
@@ -94,6 +94,7 @@ def _agree(expected: Any, found: Any, is_exact: bool) -> bool:
     with np.errstate(all="ignore"):
         differs &= (expected == expected) | (found == found)
         sizes = abs(expected)
-        finite = sizes[sizes < np.inf]
-        unit = 0 if is_exact or not finite.size else np.finfo(expected.dtype).eps * float(finite.max())
-        return bool((abs(expected[differs] - found[differs]) <= _ROUNDINGS * unit).all())
+        largest = 0.0 if is_exact else float(np.where(sizes < np.inf, sizes, 0).max())
+        del sizes
+        differs &= ~(abs(expected - found) <= _ROUNDINGS * np.finfo(expected.dtype).eps * largest)
+        return not differs.any()
