@@ -7,6 +7,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+MOST_THREADS = 1024
+"""In a GPU's block."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Choices:
@@ -49,7 +52,8 @@ class Choices:
         if isinstance(usual, tuple):
             return isinstance(value, tuple) and all(isinstance(each, str) for each in value)
         if name == "threads" and isinstance(value, tuple):
-            return len(value) == 2 and all(is_count(n, 1, 1024) for n in value) and math.prod(value) <= 1024
+            is_plane = len(value) == 2 and all(is_count(n, 1, MOST_THREADS) for n in value)
+            return is_plane and math.prod(value) <= MOST_THREADS
         if name == "vector_bytes":
             return value is None or (is_count(value, 16, 64) and value.bit_count() == 1)
         return (value is None and usual is None) or is_count(value, *_LIMITS.get(name, (1, 0)))

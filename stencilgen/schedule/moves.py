@@ -6,6 +6,7 @@ from typing import Any
 from stencilgen.ir.nodes import K, source_name
 from stencilgen.ir.traversal import uses
 from stencilgen.modes import Device
+from stencilgen.schedule.choices import MOST_THREADS
 from stencilgen.schedule.cost import Hardware
 from stencilgen.schedule.kernel import CpuSchedule, GpuSchedule
 from stencilgen.schedule.lowered import Lowered
@@ -69,7 +70,7 @@ def _block_shape(lowered: Lowered, hardware: Hardware) -> Iterator[Change]:
     )
     for i, j in ((32, 4), (64, 4), (32, 8), (128, 1), (32, 16), (64, 8), (64, 1), (32, 2), (16, 8), (32, 1)):
         for shape in dict.fromkeys([(i + along, j + across), (i, j)]):
-            if shape[0] * shape[1] * schedule.threads[K] <= 1024:
+            if shape[0] * shape[1] * schedule.threads[K] <= MOST_THREADS:
                 yield {"threads": shape}
 
 

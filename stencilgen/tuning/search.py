@@ -8,7 +8,6 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
-from stencilgen.errors import GTError
 from stencilgen.tuning.timing import Race
 
 State = TypeVar("State")
@@ -16,8 +15,6 @@ Form = TypeVar("Form")
 Move = Callable[[Form], Iterable[tuple[str, State]]]
 """A state's neighbours, the likeliest to pay first. A label says what has changed."""
 
-FAULTS = (GTError, MemoryError, OSError)
-"""What makes a candidate be skipped."""
 _BEAM, _BATCH = 3, 4
 _HOPE = 0.96
 """An untried change is expected to be this much better than the model says, less for each later number."""
@@ -101,7 +98,7 @@ class BeamSearch(Generic[State, Form]):
     def _node(self, state: State, **origin: Any) -> Node[State, Form] | None:
         try:
             key, form = self._clean(state)
-        except FAULTS:
+        except Exception:  # the first seed works, so no other state's fault is worth ending the user's run
             self.skipped += 1
             return None
         if key in self._seen:
@@ -180,7 +177,7 @@ class BeamSearch(Generic[State, Form]):
             node.built = built.result()
             if self._judge.admit(node.built):
                 return True
-        except FAULTS:
+        except Exception:  # DaCe's too
             pass
         self.skipped += 1
         self._effects.setdefault(node.label, 2.0)

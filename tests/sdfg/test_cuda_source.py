@@ -11,13 +11,14 @@ import workloads
 from stencilgen import Device, gtscript, pipeline
 from stencilgen.analysis.footprint import ANY_DOMAIN
 from stencilgen.runtime.layout import Layout
+from stencilgen.schedule.choices import Choices
 from stencilgen.sdfg.generation import generate_gpu_program
 from stencilgen.toolchain.nvrtc import compile_options
 
 
-def program(name, order=(2, 1, 0)):
+def program(name, order=(2, 1, 0), domain=ANY_DOMAIN, chosen=None):
     stencil = gtscript.stencil("dace:gpu", workloads.WORKLOADS[name].definition)._interface.stencil
-    target = replace(pipeline.make_target(Device.GPU, order, False, ANY_DOMAIN), cache_bytes=227 * 1024)
+    target = replace(pipeline.make_target(Device.GPU, order, False, domain, chosen), cache_bytes=227 * 1024)
     return generate_gpu_program(
         pipeline.to_runtime_sdfg(pipeline.lower(stencil, target), Layout(order, ()), None)
     )
@@ -37,6 +38,16 @@ def test_nvcc_compiles_the_workloads(order, tmp_path):
     command = ["nvcc", "--cubin", *compile_options("90", strict=False), "all.cu", "-o", "all.cubin"]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert b"pressure_gradient" in (tmp_path / "all.cubin").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["rain", "pressure_gradient"])
+@pytest.mark.parametrize(
+    "chosen",
+    [Choices(threads=(32, 16), level_threads=4), Choices(threads=(64, 16)), Choices(level_threads=32)],
+)
+def test_no_choices_make_a_block_too_large(name, chosen):
+    (launch,) = program(name, domain=(48, 48, 80), chosen=chosen).launches
+    assert 512 < launch.threads <= 1024
 
 
 def test_a_2d_field_is_loaded_once_for_a_whole_column():

@@ -119,7 +119,7 @@ def test_a_candidate_that_fails_or_differs_is_skipped(folder, monkeypatch, stage
 
     def failing(self, choices):
         if choices.levels == 8 and stage != "differ":
-            raise BuildError("no")
+            raise (ValueError if stage == "build" else BuildError)("no")
         return choices.levels != 8 and usual(self, choices)
 
     monkeypatch.setattr(Landscape, method, failing)
