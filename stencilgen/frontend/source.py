@@ -42,7 +42,8 @@ def find_source(function: FunctionType) -> Source:
         raise GTScriptDefinitionError("a lambda cannot be GTScript", hint="Write the function with `def`.")
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename, function.__globals__)
-    if not lines:
+    # Python 3.13 files the text of `python -c` under the name that all code from `exec` has.
+    if not lines or code.co_filename == "<string>":
         raise GTScriptDefinitionError(f"the source of `{code.co_name}` is not available", hint=_NO_SOURCE)
     tree = _definitions("".join(lines)).get((code.co_name, code.co_firstlineno))
     if tree is None or len(parameters_of(tree)) != code.co_argcount + code.co_kwonlyargcount:

@@ -3,6 +3,7 @@
 
 import functools
 import importlib
+import linecache
 import os
 import subprocess
 import sys
@@ -316,7 +317,9 @@ for cell in {cells!a}:
     assert "result 42.0" in output
 
 
-def test_exec_keeps_no_source():
+@pytest.mark.parametrize("command", ["", SAMPLE.replace("2 * x", "3 * x")], ids=["alone", "under python -c"])
+def test_exec_keeps_no_source(monkeypatch, command):
+    monkeypatch.setitem(linecache.cache, "<string>", (0, None, command.splitlines(True), "<string>"))
     with pytest.raises(GTScriptDefinitionError) as caught:
         exec(SAMPLE, {})
     assert caught.value.message == "the source of `twice` is not available"
