@@ -85,7 +85,7 @@ class Trials(Generic[Key]):
 
 
 def _agree(expected: Any, found: Any, is_exact: bool) -> bool:
-    """For NumPy's and CuPy's arrays. CuPy would take seconds to compile a mask that is used as an index."""
+    """Uses only what NumPy's and CuPy's arrays both have."""
     differs = expected != found
     if not differs.any():
         return True
