@@ -14,8 +14,6 @@ from stencilgen.schedule.kernel import Buffer, Extent, GpuSchedule, Place, Sweep
 from stencilgen.schedule.lowered import USUAL_LEVELS, Lowered, Target
 
 _WARP = 32
-_SPLIT_WITH_HALO, _SPLIT_ALONE = (16, 6), (_WARP, 1)
-"""The plane of a block whose columns have several threads each."""
 _RECOMPUTE_BUDGET = 200
 _COLUMN = Extent(0, Bound(0, from_end=True))
 _RESIDENT_THREADS = 132 * 1024
@@ -81,8 +79,12 @@ class _Scheduler:
         if fused.has_independent_levels or not (has_use and is_narrow and fused.can_tile):
             return 1
         usual = 1 if ni * nj > _FEW_COLUMNS else 4 if self.has_halo else 16
-        plane = self.choices.threads or (_SPLIT_WITH_HALO if self.has_halo else _SPLIT_ALONE)
+        plane = self.choices.threads or self._split_shape()
         return min(self.choices.level_threads or usual, MOST_THREADS // math.prod(plane))
+
+    def _split_shape(self) -> tuple[int, int]:
+        """The plane of a block whose columns have several threads each."""
+        return (16, 6) if self.has_halo else (_WARP, 1)
 
     def _live_levels(self, field: Field, visits: list[buffers.Visit]) -> Extent:
         if K not in field.axes:
@@ -104,7 +106,7 @@ class _Scheduler:
     def _block_shape(self) -> tuple[int, int]:
         """Threads along the faster horizontal axis, and across it."""
         if self.level_threads > 1:
-            return _SPLIT_WITH_HALO if self.has_halo else _SPLIT_ALONE
+            return self._split_shape()
         if not self.has_halo:
             return (_WARP, 1) if self.columns_on_chip else (64, 2)
         low, high = self.reach[self.slow]

@@ -32,7 +32,7 @@ _FILE = "hardware.json"
 _ROW, _CHAINS, _DEPTH = 512, 8, 12
 _LARGEST_PROBE = 2**29
 _LEVELS = {Device.CPU: 1, Device.GPU: 8}
-"""With one point for each thread, a GPU is limited by how fast it starts blocks."""
+"""One point for each thread leaves a GPU well short of its bandwidth."""
 
 
 def find_hardware(device: Device, cache_settings: Mapping[str, Any]) -> Hardware:

@@ -112,14 +112,15 @@ def test_a_seed_fixes_the_order(tmp_path, folder, monkeypatch):
     assert order(1, "a") == order(1, "b") != order(2, "c")
 
 
+@pytest.mark.parametrize("fault", [BuildError, ValueError])
 @pytest.mark.parametrize("stage", ["clean", "build", "admit", "differ"])
-def test_a_candidate_that_fails_or_differs_is_skipped(folder, monkeypatch, stage):
+def test_a_candidate_that_fails_or_differs_is_skipped(folder, monkeypatch, stage, fault):
     method = "admit" if stage == "differ" else stage
     usual = getattr(Landscape, method)
 
     def failing(self, choices):
         if choices.levels == 8 and stage != "differ":
-            raise (ValueError if stage == "build" else BuildError)("no")
+            raise fault("no")
         return choices.levels != 8 and usual(self, choices)
 
     monkeypatch.setattr(Landscape, method, failing)
