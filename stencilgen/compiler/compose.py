@@ -8,9 +8,10 @@ from stencilgen.compiler.analysis.footprint import find_footprint
 from stencilgen.compiler.analysis.races import outputs_in_halo
 from stencilgen.compiler.analysis.ranges import shifted
 from stencilgen.errors import BuildError
+from stencilgen.ir import build
 from stencilgen.ir.boxes import covered
 from stencilgen.ir.launches import KernelSpec, Member
-from stencilgen.ir.nodes import CENTRE, Access, Block, Bound, Domain, Expr, K, Range, Scalar, Stencil
+from stencilgen.ir.nodes import CENTRE, Access, Block, Bound, Domain, Expr, K, Level, Range, Scalar, Stencil
 from stencilgen.ir.traversal import Temporaries, bottom_up, map_expressions, map_regions, map_targets
 
 
@@ -44,6 +45,8 @@ def _blocks(member: Member, domain: Domain, temporaries: Temporaries) -> Iterato
     def renamed(expr: Expr) -> Expr:
         if isinstance(expr, Scalar):
             return replace(expr, name=scalars[expr.name])
+        if isinstance(expr, Level):
+            return build.index_at(expr, (*member.shift, 0))
         return moved(expr) if isinstance(expr, Access) else expr
 
     def rebased(limits: Range, axis: int) -> Range:

@@ -10,6 +10,7 @@ from stencilgen.building import runners
 from stencilgen.building.graphs import Placement
 from stencilgen.building.stencils import DefinedStencil
 from stencilgen.compiler.analysis.buffer_overlap import sample_array
+from stencilgen.compiler.analysis.known_values import known_value
 from stencilgen.compiler.analysis.usage import make_run
 from stencilgen.distributed.decomposition import Decomposition
 from stencilgen.distributed.fields import GridField, local_arrays_of, with_halo
@@ -110,7 +111,8 @@ def call_on_grid(
             for n, each in enumerate(grid.slices)
         )
         runner = _runner(stencil, own.routine, origins, own.domain, (i, j))
-        scalars = {name: call.scalars[name] for name in runner.interface.scalars}
+        numbers = {name: known_value(atom) for name, atom in own.scalars} | dict(call.scalars)
+        scalars = {name: numbers[name] for name in runner.interface.scalars}
         given = {name: each.array for name, each in located.items()} | scalars
         runner.repeat(CheckedCall(located, scalars, own.domain), given)
 

@@ -1,4 +1,4 @@
-"""A stencil as it is on one part of its domain. Its regions stay at the edges of the whole."""
+"""A stencil as it is on one part of its domain. Its regions, and its I and J, count from the whole."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -7,17 +7,34 @@ from dataclasses import replace
 from stencilgen.compiler import pipeline
 from stencilgen.compiler.analysis.extents import StatementHalo, find_extents, meets, nested, widest_halo
 from stencilgen.compiler.analysis.ranges import shifted
+from stencilgen.ir import build
 from stencilgen.ir.boxes import Halo
-from stencilgen.ir.nodes import Assign, If, Range, Region, RegionBox, Stmt, While
+from stencilgen.ir.nodes import (
+    Assign,
+    Expr,
+    If,
+    K,
+    Level,
+    Range,
+    Region,
+    RegionBox,
+    Scalar,
+    Stmt,
+    While,
+    unnamed,
+)
 from stencilgen.ir.program import Routine
 from stencilgen.ir.traversal import (
     has_regions,
+    indexed_axes,
     map_regions,
     map_statements,
+    rewrite_everywhere,
     statements,
     with_bodies,
     without_empty_blocks,
 )
+from stencilgen.ir.types import DType, Op
 
 Margins = tuple[tuple[int, int], tuple[int, int]]
 """For I and J, the points of the domain that lie below the part, and above it."""
@@ -39,6 +56,27 @@ def on_part(routine: Routine, margins: Margins, sizes: tuple[int, int]) -> Routi
     stencil = map_statements(routine.stencil, lambda stmt: map_regions(stmt, moved))
     cut = with_bodies(stencil, (_cut(body, (), sizes) for body in find_extents(stencil, sizes).blocks))
     return pipeline.routine_of(without_empty_blocks(cut), routine.strict)
+
+
+@functools.lru_cache(maxsize=4096)
+def counting_from_corner(routine: Routine) -> tuple[Routine, dict[int, Scalar]]:
+    """The routine with new scalars added to its I and J, and those scalars by axis.
+
+    They hold the part's first column. As constants, they would give each rank a kernel of its own.
+    """
+    axes = sorted(indexed_axes(routine.stencil) - {K})
+    corner = {axis: Scalar(unnamed(f"first_{'ij'[axis]}"), DType.INT64) for axis in axes}
+    if not corner:
+        return routine, corner
+
+    def counted(expr: Expr) -> Expr:
+        if isinstance(expr, Level) and expr.axis in corner:
+            return build.binary(Op.ADD, expr, build.cast(corner[expr.axis], expr.dtype))
+        return expr
+
+    stencil = rewrite_everywhere(routine.stencil, counted)
+    stencil = replace(stencil, parameters=(*stencil.parameters, *corner.values()))
+    return pipeline.routine_of(stencil, routine.strict), corner
 
 
 @functools.lru_cache(maxsize=4096)

@@ -14,7 +14,7 @@ from stencilgen.compiler.analysis.footprint import all_uses, use_window
 from stencilgen.compiler.analysis.races import outputs_in_halo
 from stencilgen.compiler.analysis.usage import find_usage, make_run
 from stencilgen.distributed.decomposition import AxisSplit, Decomposition, Patch, RankCoordinates, side_of
-from stencilgen.distributed.regions import on_part, region_range
+from stencilgen.distributed.regions import counting_from_corner, on_part, region_range
 from stencilgen.errors import ArgumentError
 from stencilgen.ir import build, views
 from stencilgen.ir.boxes import Box, as_box, box_hull, shift, within
@@ -201,7 +201,9 @@ class Sharer:
                 view = View(view.slot, dims, (*sizes, *view.shape[2:]))
             if field.name in used or self.prints:
                 arrays[field.name] = view, tuple(moved)
-        own = make_run(routine, domain, arrays, dict(run.scalars), run.span)
+        routine, firsts = counting_from_corner(routine)
+        places = {first.name: build.literal(corner[axis], first.dtype) for axis, first in firsts.items()}
+        own = make_run(routine, domain, arrays, dict(run.scalars) | places, run.span)
         return (own,) if self.prints or effects(own).writes else ()
 
 

@@ -1,6 +1,7 @@
 """Constructors that keep expressions well typed."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -47,6 +48,12 @@ def both(first: Expr | None, second: Expr) -> Expr:
 def level_plus(shift: Expr) -> Expr:
     """The level that a variable K offset points to."""
     return binary(Op.ADD, Level(DType.INT64, span=shift.span), shift)
+
+
+def index_at(index: Level, offset: Sequence[int]) -> Expr:
+    """What a point's index is at an offset from it."""
+    shift = offset[index.axis]
+    return binary(Op.ADD, index, literal(shift, index.dtype)) if shift else index
 
 
 def at_run_time(access: Access) -> Access:

@@ -77,9 +77,10 @@ class Scalar(Node):
 
 @dataclass(frozen=True, slots=True)
 class Level(Node):
-    """The current k."""
+    """The current point's index along `axis`, an integer that counts from the first point of the domain."""
 
     dtype: DType
+    axis: int = K
 
 
 @dataclass(frozen=True, slots=True)

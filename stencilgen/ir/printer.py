@@ -38,8 +38,8 @@ def format_expr(expr: Expr, nested: bool = False) -> str:
             return repr(value) if dtype in _UNMARKED else f"{value!r}:{dtype}"
         case Scalar(name):
             return name
-        case Level(dtype):
-            return f"<k:{dtype}>"
+        case Level(dtype, axis):
+            return f"<{'ijk'[axis]}:{dtype}>"
         case Access(name, _, offset, level, index):
             vertical = str(offset[K]) if level is None else f"at {format_expr(level)}"
             place = "" if offset == CENTRE and level is None else f"[{offset[I]}, {offset[J]}, {vertical}]"

@@ -18,6 +18,7 @@ from stencilgen.ir.nodes import (
     If,
     J,
     K,
+    Level,
     Literal,
     Order,
     Range,
@@ -186,6 +187,12 @@ def statements(body: Iterable[Stmt]) -> Iterator[Stmt]:
 
 def has_regions(stencil: Stencil) -> bool:
     return any(isinstance(stmt, Region) for block in stencil.blocks for stmt in statements(block.body))
+
+
+def indexed_axes(stencil: Stencil) -> set[int]:
+    """The axes along which the stencil's statements use the point's index as a value."""
+    nodes = (node for block in stencil.blocks for node in expressions(block.body))
+    return {node.axis for node in nodes if isinstance(node, Level)}
 
 
 def expressions(body: Iterable[Stmt]) -> Iterator[Expr]:

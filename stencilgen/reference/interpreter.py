@@ -119,8 +119,8 @@ class _StencilInterpreter:
                 return dtype.numpy.type(value)
             case Scalar(name):
                 return self.scalars[name]
-            case Level(dtype):
-                return dtype.numpy.type(self.k)
+            case Level(dtype, axis):
+                return dtype.numpy.type((*column, self.k)[axis])
 
     def index(self, access: Access, column: Column, is_touched: bool = True) -> tuple[tuple[int, ...], bool]:
         """The nearest index in the array, and whether its level and element are those asked for."""

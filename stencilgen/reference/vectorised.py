@@ -193,6 +193,10 @@ class NumpyExecutor:
             return lambda levels: function(*[arg(levels) for arg in args])
         if isinstance(expr, Access):
             return self.loader(expr, columns, self.memory[expr.name].array)
+        if isinstance(expr, Level) and expr.axis != K:
+            along = np.array(columns[expr.axis]).astype(expr.dtype.numpy)
+            indices = along.reshape((-1, 1, 1) if expr.axis == I else (1, -1, 1))
+            return lambda _: indices
         if isinstance(expr, Level):
             numbers = np.arange(self.domain[K]).astype(expr.dtype.numpy).reshape(1, 1, -1)
             return lambda levels: numbers[:, :, levels.start : levels.stop]

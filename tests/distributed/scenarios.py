@@ -216,6 +216,24 @@ def ranks_of_one_shape_share_a_build():
     assert len(list(Path(os.environ["STENCILGEN_CACHE"]).glob("cross-*"))) == 1
 
 
+def weigh(src: Field[float], out: Field[float]):
+    with computation(PARALLEL), interval(...):
+        weighted = src * (100 * I + J)
+        out = weighted[1, 0, 0] + J
+
+
+def i_and_j_count_from_the_whole_domain():
+    (_, a, b), stencil = torus("dace:cpu"), built(weigh, "dace:cpu")
+    i, j, _ = np.indices(SHAPE)
+    expected = np.roll(VALUES, -1, 0) * (100 * (i + 1) + j) + j
+    stencil(a, b)
+    assert len(list(Path(os.environ["STENCILGEN_CACHE"]).glob("weigh-*"))) == 1
+    np.testing.assert_allclose(b.gather(None), expected, rtol=1e-14)
+    _, a, b = torus("dace:cpu")
+    stencilgen.program(steps)(stencil, a, b, 1)
+    np.testing.assert_allclose(b.gather(None), expected, rtol=1e-14)
+
+
 def fails_a_check():
     _, a, b = torus()
     a[12, 15, 1] = np.nan

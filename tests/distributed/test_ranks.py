@@ -40,6 +40,10 @@ def test_refusals_reach_all_ranks():
     succeed(4, *SCENARIOS, *names)
 
 
+def test_i_and_j_count_from_the_whole_domain():
+    succeed(4, *SCENARIOS, "i_and_j_count_from_the_whole_domain")
+
+
 def test_ranks_of_one_shape_share_a_build(tmp_path):
     succeed(4, *SCENARIOS, "ranks_of_one_shape_share_a_build", STENCILGEN_CACHE=str(tmp_path))
 

@@ -23,7 +23,6 @@ NAMES = [
     ("«math.tau2»", Definition, "`math.tau2` does not exist", "spelling"),
     ("«a.shape»", Syntax, "`a.shape` is not a value", "`.at(K=n)`"),
     ("«table.A»", Syntax, "`table.A` is not a value", "`.A[n]`"),
-    ("«I» + 1", Syntax, "the axis I is not a value", "Only K is a value"),
     ("«NOTHING»", Definition, "`NOTHING` is None, where a number is needed", VALUES),
     ("«TEXT»", Definition, "`TEXT` has the type str, where a number is needed", VALUES),
     ("«ITEMS»[0]", Definition, "`ITEMS` has the type list, where a number is needed", "GlobalTable"),

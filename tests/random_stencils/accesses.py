@@ -94,6 +94,9 @@ class Accesses:
         return f"{variable.name}[{offsets}]" + f"[{index}]" * bool(index), level == "0" and not index
 
     def level(self) -> Value:
+        axis = self.draft.pick("I", "J") if not self.draft.portable and self.draft.chance(0.5) else "K"
+        if axis != "K":
+            return Value(f"({axis} % 17 - 4)", self.draft.literal_int, 12)
         return Value("K", self.draft.literal_int, INT_LIMIT)
 
     def _may_read(self, variable: Variable, place: Place) -> bool:
@@ -235,7 +238,7 @@ class Accesses:
             place, lambda v: v.dtype.is_int and not v.data_dims and v.role is not Role.CONSTANT
         )
         if not variables or place.indexing > 1 or draft.chance(0.1):
-            return draft.pick("(K % 3)", "(2 - K)")
+            return draft.pick("(K % 3)", "(2 - K)", "(I % 3)", "(1 - J % 3)")
         value = self.read(self.choose(variables), replace(place, indexing=place.indexing + 1))
         if value.limit > INPUT_LIMIT and draft.chance(0.8):
             return f"(abs({value.text}) % 5 - 2)"

@@ -23,7 +23,6 @@ from stencilgen.ir.nodes import (
     Stmt,
 )
 from stencilgen.ir.traversal import bottom_up, peel_regions, reads, uses
-from stencilgen.ir.types import Op
 
 
 @dataclass(frozen=True)
@@ -105,8 +104,8 @@ class Definitions:
         """The expression that gives, at each point, what `value` is at `offset` from it."""
 
         def move(expr: Expr) -> Expr:
-            if isinstance(expr, Level) and offset[K]:
-                return build.binary(Op.ADD, expr, build.literal(offset[K], expr.dtype))
+            if isinstance(expr, Level):
+                return build.index_at(expr, offset)
             if not isinstance(expr, Access):
                 return expr
             axes = set(self.fields[expr.name].axes) - ({K} if expr.level is not None else set())

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.ir.nodes import Call, Expr, Level, Literal
+from stencilgen.ir.nodes import Call, Expr, K, Level, Literal
 from stencilgen.ir.operators import evaluate
 from stencilgen.ir.types import Op
 
@@ -13,7 +13,7 @@ def known_value(expr: Expr, level: int | None = None) -> Any:
     """The NumPy scalar that `expr` always has, on `level` if that is given, or else None."""
     if isinstance(expr, Literal):
         return expr.dtype.numpy.type(expr.value)
-    if isinstance(expr, Level) and level is not None:
+    if isinstance(expr, Level) and expr.axis == K and level is not None:
         return expr.dtype.numpy.type(level)
     if not isinstance(expr, Call):
         return None

@@ -75,7 +75,7 @@ class ColumnReductions:
         own = written(self.finals[first:]) - terms
         for node in expressions(self.finals[first:]):
             reads_levels = isinstance(node, Access) and node.name not in own and _has_levels(node, scope)
-            if reads_levels or isinstance(node, Level):
+            if reads_levels or (isinstance(node, Level) and node.axis == K):
                 message = "this has a value on each level, and stands beside a reduction of the column"
                 raise GTScriptSyntaxError(message, node.span, "Use the reduction in the next computation.")
 

@@ -154,11 +154,8 @@ class ExpressionReader:
 
     def _frozen(self, node: ast.expr) -> Expr:
         value, span = self.scope.frozen(node), self.scope.span(node)
-        if value is AXES["K"]:
-            return Level(self.settings.int_type, span=span)
         if isinstance(value, Axis):
-            hint = "Only K is a value. To treat the domain's edges apart, use `with horizontal(region[...])`."
-            raise self.scope.error(node, f"the axis {value} is not a value", hint)
+            return Level(self.settings.int_type, list(AXES.values()).index(value), span=span)
         return self.constant(value, self.scope.spelling(node), span)
 
     def constant(self, value: object, name: str, span: Span) -> Expr:

@@ -9,7 +9,7 @@ from typing import Any
 from stencilgen.compiler.frontend.constants import constant, is_constant, is_integer, position
 from stencilgen.compiler.frontend.scope import Scope
 from stencilgen.compiler.frontend.source import nodes_in
-from stencilgen.compiler.frontend.words import AXES, AxisIndex
+from stencilgen.compiler.frontend.words import Axis, AxisIndex
 from stencilgen.errors import IllegalStencilError
 from stencilgen.ir import build
 from stencilgen.ir.nodes import (
@@ -109,8 +109,8 @@ def _limit(node: ast.expr, scope: Scope, expression: Callable[[ast.expr], Expr])
             raise scope.error(part, message, "Use a scalar or an IJ field.", IllegalStencilError)
     with scope.context.collect(scope.span(node)) as prelude:
         value = expression(node)
-    mentions_level = any(scope.peek(part) is AXES["K"] for part in nodes_in(node))
-    if prelude or mentions_level or any(isinstance(a, Access) and a.is_sideways for a in reads(value)):
+    mentions_axis = any(isinstance(scope.peek(part), Axis) for part in nodes_in(node))
+    if prelude or mentions_axis or any(isinstance(a, Access) and a.is_sideways for a in reads(value)):
         raise scope.error(node, "this cannot bound an interval", "Compute it into an IJ temporary first.")
     if value.dtype is DType.BOOL:
         message = "an interval's bound must be a number, not a bool"

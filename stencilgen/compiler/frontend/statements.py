@@ -26,7 +26,7 @@ from stencilgen.compiler.frontend.returns import (
 from stencilgen.compiler.frontend.scope import Frozen, Scope
 from stencilgen.compiler.frontend.source import nodes_in
 from stencilgen.compiler.frontend.tensors import ExprOrTensor
-from stencilgen.compiler.frontend.words import AXES
+from stencilgen.compiler.frontend.words import Axis
 from stencilgen.errors import GTScriptSyntaxError
 from stencilgen.ir import build
 from stencilgen.ir.nodes import Access, Assign, Call, Expr, If, Region, Stmt, Unmasked, While, unnamed
@@ -206,8 +206,8 @@ class StatementReader:
         scope = self.scope
         if isinstance(argument, ast.expr):
             value = self.expressions.single(argument)
-            uses_level = any(scope.peek(part) is AXES["K"] for part in nodes_in(argument))
-            if name not in callee.definition.local_names and is_constant(argument, scope) and not uses_level:
+            uses_axis = any(isinstance(scope.peek(part), Axis) for part in nodes_in(argument))
+            if name not in callee.definition.local_names and is_constant(argument, scope) and not uses_axis:
                 with contextlib.suppress(GTScriptSyntaxError):  # 1.0 / 0.0 has a value only at run time
                     callee.constant_arguments[name] = constant(argument, scope, "an argument")
         else:

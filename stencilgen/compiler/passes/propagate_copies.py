@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from stencilgen.compiler.analysis.cost import is_expensive, node_cost
 from stencilgen.compiler.analysis.definitions import Definitions, Site, sites
-from stencilgen.ir.nodes import Access, Assign, Call, Expr, Field, I, J, RegionBox, Stencil, Stmt
+from stencilgen.ir.nodes import Access, Assign, Call, Expr, Field, I, J, K, Level, RegionBox, Stencil, Stmt
 from stencilgen.ir.traversal import (
     Rewrite,
     bottom_up,
@@ -70,5 +70,7 @@ def _is_copy(value: Expr) -> bool:
 def _is_short_profile(value: Expr, fields: Mapping[str, Field]) -> bool:
     """True for a cheap test that is the same in every column, which then needs no buffer between loops."""
     if value.dtype is not DType.BOOL or sum(map(node_cost, walk(value))) > _SHORT_COST:
+        return False
+    if any(isinstance(node, Level) and node.axis != K for node in walk(value)):
         return False
     return all(access.is_static and not {I, J} & set(fields[access.name].axes) for access in reads(value))

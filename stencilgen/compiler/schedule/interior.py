@@ -11,7 +11,6 @@ from stencilgen.compiler.schedule.loops import LONGEST_LOOP
 from stencilgen.ir import build
 from stencilgen.ir.nodes import Access, Bound, Expr, I, J, K, Level, Offset, Order, Range, Stmt
 from stencilgen.ir.traversal import bottom_up, expressions, map_expressions, map_targets, uses, written
-from stencilgen.ir.types import Op
 
 _LONG_KERNEL = 150
 """In statements."""
@@ -127,8 +126,8 @@ def _shifted(stmt: Stmt, offset: Offset) -> Stmt:
         )
 
     def rewrite(expr: Expr) -> Expr:
-        if isinstance(expr, Level) and offset[K]:
-            return build.binary(Op.ADD, expr, build.literal(offset[K], expr.dtype))
+        if isinstance(expr, Level):
+            return build.index_at(expr, offset)
         return moved(expr) if isinstance(expr, Access) else expr
 
     return map_targets(map_expressions(stmt, bottom_up(rewrite)), moved) if any(offset) else stmt

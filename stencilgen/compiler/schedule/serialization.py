@@ -10,9 +10,9 @@ from stencilgen.errors import BuildError
 from stencilgen.ir import faults, nodes, types
 from stencilgen.ir.span import Span
 
-FORMAT_VERSION = 3
-"""Format 2 lacks faults and `GpuSchedule.edge_tiles`, and format 1 also `Stage.reach` and the last fields of
-`CpuSchedule`. Their defaults mean what those formats did."""
+FORMAT_VERSION = 4
+"""Format 3 lacks `Level.axis`, format 2 also faults and `GpuSchedule.edge_tiles`, and format 1 also
+`Stage.reach` and the last fields of `CpuSchedule`. Their defaults mean what those formats did."""
 
 _CLASSES: dict[str, Any] = {
     name: value

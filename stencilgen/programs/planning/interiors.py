@@ -10,7 +10,7 @@ from stencilgen.ir import views
 from stencilgen.ir.boxes import NO_HALO, Box, volume, within, without
 from stencilgen.ir.launches import Launch
 from stencilgen.ir.nodes import I, J, K
-from stencilgen.ir.traversal import has_regions
+from stencilgen.ir.traversal import has_regions, indexed_axes
 
 _LEAST_SHARE = 0.25
 _LANES, _LONG_ROW = 16, 64
@@ -41,9 +41,10 @@ def split_launch(launch: Launch, late: Collection[int], core: Sequence[range]) -
 
 
 def _on_window(launch: Launch, window: Box) -> Launch:
-    """The launch on some columns. Without regions only addresses move, so opposite strips share a kernel."""
+    """The launch on some columns. If all columns do the same, only addresses move: strips share kernels."""
     spec, (i, j) = launch.spec, window
-    is_uniform = not any(has_regions(member.routine.stencil) for member in spec.members)
+    stencils = (member.routine.stencil for member in spec.members)
+    is_uniform = not any(has_regions(stencil) or indexed_axes(stencil) - {K} for stencil in stencils)
     operands = []
     for operand in launch.operands:
         chosen, origin = list(map(range, operand.view.shape)), list(operand.origin)

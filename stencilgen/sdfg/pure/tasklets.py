@@ -179,8 +179,8 @@ class _TaskletWriter:
                 return self.spelling.literal(expr)
             case Scalar():
                 return self._scalar(expr)
-            case Level(dtype):
-                return cast(str(self.point[K]), dtype)
+            case Level(dtype, axis):
+                return cast(str(self.point[axis]), dtype)
             case Access():
                 return self._read(expr)
             case Call(Op.STRAYS, (Access() as access,)):

@@ -80,7 +80,8 @@ def _predictable(loop: Loop, names: set[str]) -> list[Access]:
     """A loop's accesses to these fields whose rows are known. A run-time K offset is mostly a small one."""
     found = []
     for access, _, _ in uses(loop.body):
-        is_offset = access.level is not None and any(isinstance(n, Level) for n in walk(access.level))
+        parts = () if access.level is None else walk(access.level)
+        is_offset = any(isinstance(part, Level) and part.axis == K for part in parts)
         near = replace(access, level=None) if is_offset and loop.is_straight else access
         if near.name in names and near.is_static:
             found.append(near)

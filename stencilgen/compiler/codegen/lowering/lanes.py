@@ -172,7 +172,7 @@ class LaneLowering:
                     known[expr] = self.load(expr, needed)
                 return known[expr]
             case Level():
-                return self._coordinate(K, expr.dtype)
+                return self._coordinate(expr.axis, expr.dtype)
         return self._scalars.expression(expr)
 
     def load(self, access: Access, needed: Mask) -> LoopExpr:
@@ -251,7 +251,7 @@ class LaneLowering:
 
     def _is_uniform(self, leaf: Access | Level) -> bool:
         if isinstance(leaf, Level):
-            return self.row.axis != K
+            return self.row.axis != leaf.axis
         if value := self.carried.get(leaf.name) or self._known.get(leaf.name, {}).get(leaf):
             return not value.varies
         return leaf.name not in self.row.registers and self.parameters.stride(leaf, self.row.axis) == ZERO

@@ -102,8 +102,8 @@ class PointLowering:
                 return Constant(value, type=dtype)
             case Scalar():
                 return self._variable(expr)
-            case Level(dtype):
-                return Convert(bounds.POINT[K], type=dtype)
+            case Level(dtype, axis):
+                return Convert(bounds.POINT[axis], type=dtype)
             case Access(name) if name in self.registers:
                 return self._variable(expr)
             case Access():

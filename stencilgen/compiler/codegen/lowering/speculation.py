@@ -30,7 +30,7 @@ from stencilgen.compiler.codegen.lowering.lanes import LaneLowering, Mask, Subsc
 from stencilgen.compiler.codegen.lowering.points import run_time_subscripts
 from stencilgen.compiler.codegen.lowering.uniformity import carried_values
 from stencilgen.ir.faults import is_shadow
-from stencilgen.ir.nodes import Access, Assign, Call, Expr, K, Stmt, While
+from stencilgen.ir.nodes import Access, Assign, Call, Expr, Stmt, While
 from stencilgen.ir.span import Span
 from stencilgen.ir.traversal import expressions, uses, written
 from stencilgen.ir.types import DType, Op
@@ -202,8 +202,8 @@ class _FastLowering(LaneLowering):
         match self._definitions.get(index, index):
             case Variable() as same if same != index:
                 return self._split(same)
-            case Apply(Op.ADD, (Convert(level), rest)) if level == bounds.POINT[K]:
-                added: LoopExpr = level
+            case Apply(Op.ADD, (Convert(position), rest)) if position in bounds.POINT:
+                added: LoopExpr = position
             case Apply(Op.ADD | Op.SUB as op, (rest, Constant(int(n)))) if abs(n) < _FARTHEST_SHIFT:
                 added = Constant(n if op is Op.ADD else -n)
             case _:
