@@ -111,5 +111,9 @@ class RankError(GTError, RuntimeError):
     """The ranks of a grid are not doing the same thing, or cannot reach each other. No array was changed."""
 
 
+class SaveError(GTError, OSError):
+    """A grid's save could not be written or read. Every rank raises it, and an earlier save is as it was."""
+
+
 class CheckError(GTError, ArithmeticError):
     """A stray index or an unset value that matters; in a checked call, also a NaN or an infinity."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from stencilgen.errors import ArgumentError
-from stencilgen.ir.boxes import Box, shift
+from stencilgen.ir.boxes import Box, shift, within
 from stencilgen.ir.nodes import I, J
 
 RankCoordinates = tuple[int, int]
@@ -91,6 +91,18 @@ class Decomposition:
     def slices(self, rank: int) -> tuple[slice, slice]:
         i, j = (axis.interior(part) for axis, part in zip(self.axes, self.place(rank), strict=True))
         return slice(i.start, i.stop), slice(j.start, j.stop)
+
+    def owned(self, rank: int) -> Box:
+        """The columns that a rank computes: its interior, and the halo beyond its walls."""
+        return tuple(map(AxisSplit.owned, self.axes, self.place(rank)))
+
+    def owners(self, box: Box) -> list[int]:
+        """The ranks that own some of these columns, in rising order."""
+        i, j = (
+            [part for part in range(axis.parts) if within(axis.owned(part), points.start, points.stop)]
+            for axis, points in zip(self.axes, box, strict=False)
+        )
+        return sorted(map(self.rank, itertools.product(i, j)))
 
     def neighbours(self, rank: int) -> list[int]:
         near = [

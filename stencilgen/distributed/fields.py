@@ -11,6 +11,7 @@ from stencilgen.distributed.shares import Sharer
 from stencilgen.distributed.stepwise import Subdomain, run_copy
 from stencilgen.errors import ArgumentError, ArgumentTypeError, shown
 from stencilgen.ir import views
+from stencilgen.ir.boxes import Box, shift
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import I, J, Scalar
 from stencilgen.ir.program import Combine, Compute, Copy, Dim, ProgramBuffer, Reduce, View
@@ -83,6 +84,13 @@ class GridField(DistributedArray):
         with_halo(view, own.grid)
         i, j = (range(s.start - n, s.stop + n) for s, n in zip(own.slices, margins, strict=True))
         return Sharer(own.grid, own.communicator.rank, [0]).local(views.select(view, (i, j, *rest)))
+
+    def _owned_part(self, box: Box) -> Any:
+        """Views these points of the grid, which this rank must own. Writing there makes no halo stale."""
+        grid = self._own.grid
+        i, j = (shift(points, axis.halo) for points, axis in zip(box, grid.axes, strict=False))
+        view = views.select(with_halo(self._view, grid), (i, j, *box[2:]))
+        return sliced(self._local_array.array, Sharer(grid, self._own.communicator.rank, [0]).local(view))
 
     def _indexed(self, key: Any) -> tuple[View, bool]:
         try:
@@ -178,7 +186,7 @@ class GridField(DistributedArray):
         return copied
 
     def __reduce__(self) -> NoReturn:
-        raise ArgumentTypeError("a grid's field cannot be pickled", hint="Store what `gather` gives.")
+        raise ArgumentTypeError("a grid's field cannot be pickled", hint="Use `Grid.save`.")
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in REDUCTIONS and len(args) == 1 and not kwargs:

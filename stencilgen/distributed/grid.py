@@ -1,12 +1,14 @@
 """`Grid`, which cuts I and J among ranks and makes their fields."""
 
 import itertools
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from stencilgen import storage
+from stencilgen.distributed import saves
 from stencilgen.distributed.communicator import communicator_of
 from stencilgen.distributed.decomposition import decompose
 from stencilgen.distributed.distribution import GridDistribution
@@ -140,6 +142,17 @@ class Grid:
         )
         with self._own.agreed("it exchanges halos", local_arrays):
             self._own.refresh(local_arrays, needed)
+
+    def save(self, path: str | os.PathLike[str], /, **contents: Any) -> None:
+        """Writes fields, ordinary arrays and plain values to a Zarr folder. Each rank writes its own share.
+
+        An earlier save at `path` stays as it was until this one is complete.
+        """
+        saves.save(self, path, contents)
+
+    def load(self, path: str | os.PathLike[str], /, *names: str) -> dict[str, Any]:
+        """What `save` has written, or just these names, on any number of ranks. The fields are new ones."""
+        return saves.load(self, path, names)
 
 
 def _pair(value: Any, what: str, least: int) -> tuple[int, int]:

@@ -87,8 +87,7 @@ class Sharer:
 
     def _owned(self, view: View) -> list[range] | None:
         """The part of each of the view's axes that this rank owns; None if that is nothing."""
-        owned = tuple(map(AxisSplit.owned, self.grid.axes, self.grid.place(self.rank)))
-        return views.selection_within(view, owned)
+        return views.selection_within(view, self.grid.owned(self.rank))
 
     def _reduction(self, reduce: Reduce) -> tuple[Step, ...]:
         for axis, points in zip(self.grid.axes, views.part_of(reduce.source).box, strict=False):
