@@ -25,6 +25,8 @@ class Family(enum.Enum):
     """Float functions whose last bits depend on the math library."""
     CLASSIFIER = enum.auto()
     """Tests of a float."""
+    BITWISE = enum.auto()
+    """Operators on the bits of two integers."""
     SPECIAL = enum.auto()
     """Those with a rule of their own."""
 
@@ -166,6 +168,22 @@ OPERATORS: dict[Op, Operator] = {
     Op.ERF: _library(None, math.erf, _elementwise(math.erf)),
     Op.ERFC: _library(None, math.erfc, _elementwise(math.erfc)),
 }
+ONLY_IN_PROGRAMS: dict[Op, Operator] = {
+    Op.EXP2: _library(np.exp2, math.exp2),
+    Op.EXPM1: _library(np.expm1, math.expm1),
+    Op.LOG2: _library(np.log2, math.log2),
+    Op.LOG1P: _library(np.log1p, math.log1p),
+    Op.HYPOT: _library(np.hypot, math.hypot),
+    Op.COPYSIGN: Operator(Family.EXACT, np.copysign, math.copysign),
+    # NumPy's functions for these two stand in the rows of AND and OR, which take truth values.
+    Op.BIT_AND: Operator(Family.BITWISE, compute=np.bitwise_and),
+    Op.BIT_OR: Operator(Family.BITWISE, compute=np.bitwise_or),
+    Op.BIT_XOR: Operator(Family.BITWISE, np.bitwise_xor, operator.xor),
+    Op.LEFT_SHIFT: Operator(Family.BITWISE, np.left_shift, operator.lshift),
+    Op.RIGHT_SHIFT: Operator(Family.BITWISE, np.right_shift, operator.rshift),
+}
+"""Those that NumPy has, and GTScript has no word for."""
+OPERATORS |= ONLY_IN_PROGRAMS
 
 
 def members(*families: Family) -> frozenset[Op]:
@@ -177,6 +195,8 @@ COMPARISONS = members(Family.COMPARISON)
 CLASSIFIERS = members(Family.CLASSIFIER)
 EXACT_FUNCTIONS = members(Family.EXACT)
 LIBRARY_FUNCTIONS = members(Family.LIBRARY)
+FUNCTIONS_OF_TWO = frozenset({Op.ATAN2, Op.HYPOT, Op.COPYSIGN})
+"""The exact and the library functions that take two floats."""
 
 
 def function_of(op: Op, dtype: DType) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ import pytest
 from stencilgen.building.executables import make_executable
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Call, Literal, Scalar
-from stencilgen.ir.operators import OPERATORS, Family, evaluate
+from stencilgen.ir.operators import FUNCTIONS_OF_TWO, OPERATORS, Family, evaluate
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import Branch, Check, Compute, Leave, ProgramIR, Repeat
 from stencilgen.ir.types import DType, Op
@@ -19,7 +19,7 @@ from stencilgen.runtime.plans.interpreter import Interpreter
 from stencilgen.runtime.words import from_word
 
 FLOATS, INTEGERS = (DType.FLOAT32, DType.FLOAT64), (DType.INT8, DType.INT64)
-BINARY = {Op.ATAN2, Op.MIN, Op.MAX, Op.AND, Op.OR}
+BINARY = {*FUNCTIONS_OF_TWO, Op.MIN, Op.MAX, Op.AND, Op.OR}
 
 
 def in_cpp(plan):
@@ -58,7 +58,8 @@ def calls_of(op):
         return [Call(op, (condition, x, literals(x.dtype)[0]), x.dtype) for condition, x in pairs]
     takes_integers = family in (Family.ARITHMETIC, Family.COMPARISON, Family.NUMERIC) and op is not Op.DIV
     dtypes = (DType.BOOL,) if family is Family.LOGICAL else FLOATS + INTEGERS * takes_integers
-    arity = 2 if family in (Family.ARITHMETIC, Family.COMPARISON) or op in BINARY else 1
+    dtypes = INTEGERS if family is Family.BITWISE else dtypes
+    arity = 2 if family in (Family.ARITHMETIC, Family.COMPARISON, Family.BITWISE) or op in BINARY else 1
     is_test = family in (Family.COMPARISON, Family.CLASSIFIER)
     return [
         Call(op, operands, DType.BOOL if is_test else dtype)

@@ -11,7 +11,15 @@ from stencilgen.compiler.frontend.words import SUPPORTED_TYPES
 from stencilgen.errors import GTScriptDataTypeError, GTScriptDefinitionError, IllegalStencilError
 from stencilgen.ir import build
 from stencilgen.ir.nodes import Call, Expr, Literal
-from stencilgen.ir.operators import ARITHMETIC, CLASSIFIERS, COMPARISONS, OPERATORS, Family, members
+from stencilgen.ir.operators import (
+    ARITHMETIC,
+    CLASSIFIERS,
+    COMPARISONS,
+    ONLY_IN_PROGRAMS,
+    OPERATORS,
+    Family,
+    members,
+)
 from stencilgen.ir.span import Span
 from stencilgen.ir.types import DType, Op
 
@@ -46,7 +54,7 @@ IR_OPERATORS = {node: _BY_FUNCTION[each] for node, each in PYTHON_OPERATORS.item
 """The operators that GTScript has at run time."""
 IR_OPERATORS |= {ast.And: Op.AND, ast.Or: Op.OR, ast.Not: Op.NOT}
 
-_FLOAT_FUNCTIONS = members(Family.EXACT, Family.LIBRARY, Family.CLASSIFIER)
+_FLOAT_FUNCTIONS = members(Family.EXACT, Family.LIBRARY, Family.CLASSIFIER).difference(ONLY_IN_PROGRAMS)
 BUILTINS: dict[str, tuple[Op, int]] = {
     **{op.value: (op, 1) for op in _FLOAT_FUNCTIONS | {Op.ABS, Op.SIGN}},
     "atan2": (Op.ATAN2, 2),

@@ -135,15 +135,6 @@ def _mean(trace: Trace, array: Value, /) -> Value:
     return scalars.apply(trace, operator.truediv, [arrays.reduce(trace, Op.ADD, array), array.view.size])
 
 
-def _clip(trace: Trace, value: Value, low: Value, high: Value, /, out: Value = None) -> Value:
-    result = _array(value)
-    for function, limit in ((np.maximum, low), (np.minimum, high)):
-        result = result if limit is None else elementwise.operate(trace, function, [result, limit])
-    if result is value:
-        raise Unsupported("`clip` has no limit")
-    return result if out is None else elementwise.store(trace, out, result)
-
-
 def _as_array(trace: Trace, device: Device, array: Value, /) -> Array:
     if arrays.device_of(trace, given := _array(array)) is not device:
         raise Unsupported("it moves an array between devices")
@@ -164,7 +155,6 @@ _EITHER: dict[str, Handler] = {
     "all": partial(_test, Op.MIN),
     "any": partial(_test, Op.MAX),
     "mean": _mean,
-    "clip": _clip,
     "transpose": transpose,
 }
 MAKERS: dict[Any, Handler] = {

@@ -156,8 +156,6 @@ def assign(trace: Trace, target: Array, value: Value) -> None:
         return
     if is_on_grid:
         raise Unsupported("it converts the values of a grid's field")
-    if own.is_float and dtype.is_int:
-        raise Unsupported("it stores floats in integers")
     if own > dtype and trace.device is Device.CPU:
         trace.require_quiet()
     # As a stencil, the assignment can fuse with what computes its value.

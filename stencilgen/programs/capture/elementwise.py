@@ -3,50 +3,67 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+import string
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from stencilgen.compiler.analysis.usage import make_run
-from stencilgen.ir import build, views
+from stencilgen.ir import views
 from stencilgen.ir.elementwise import RESULT, elementwise
 from stencilgen.ir.modes import Device
-from stencilgen.ir.nodes import Call, Expr, Field, Scalar
+from stencilgen.ir.nodes import Expr, Field, Scalar
 from stencilgen.ir.program import Routine
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.capture import arrays, heap, scalars
-from stencilgen.programs.capture.operations import BY_FUNCTION, Operation, loop_types
+from stencilgen.programs.capture.operations import UFUNCS, Formula, formula_of, loop_types, same
+from stencilgen.programs.capture.terms import Term, call, select
 from stencilgen.programs.capture.trace import Trace
-from stencilgen.programs.capture.values import Array, Flavour, Object, Unsupported, Value
+from stencilgen.programs.capture.values import Array, Flavour, Number, Object, Unsupported, Value
 
 
 def operate(trace: Trace, function: Any, operands: Sequence[Value]) -> Value:
     """An operator or one of NumPy's functions, on arrays, numbers or both."""
     operands = [number_if_element(trace, each) for each in operands]
-    if function is np.square and not any(heap.type_of(each) is bool for each in operands):
-        function, operands = np.multiply, [*operands, *operands]
     if not any(isinstance(each, Array) for each in operands):
         return scalars.apply(trace, function, operands)
-    operation = BY_FUNCTION.get(function)
-    if operation is None or operation.ufunc is np.floor_divide or len(operands) != operation.ufunc.nin:
+    ufunc = UFUNCS.get(function)
+    if ufunc is None or len(operands) != ufunc.nin:
         raise Unsupported(f"`{function.__name__}` is not captured for arrays")
-    dtype, result = _types(trace, operation, operands)
-    op, name, exponent = operation.op, operation.ufunc.__name__, None
-    if op is Op.POW and _is_special_exponent(trace, operands[1], dtype):
+    dtype, result = types_of(trace, ufunc, operands)
+    formula = formula_of(ufunc, dtype)
+    if formula is None:
+        raise Unsupported(f"`{ufunc.__name__}` is not captured for {dtype}")
+    if ufunc is np.power and dtype.is_int:
+        _require_natural(trace, operands)
+    if ufunc is np.power and _is_special_exponent(trace, operands[1], dtype):
+        scalars.converted(trace, operands[1], dtype)  # which must fit
         exponent, operands = heap.plain(trace, operands[1]), operands[:1]
+        formula = Formula("power", _constant_power, (exponent,))
         if exponent == 0.5 and function is operator.pow and trace.device is not Device.GPU:
-            op, exponent = Op.SQRT, None  # as NumPy does
-    if op is Op.POW and dtype.is_int and (exponent is None or not 0 <= exponent < 64):
-        raise Unsupported("an integer power may raise")
-    return _run(trace, functools.partial(_routine, name, op, exponent, result), operands, [dtype] * 2, result)
+            formula = Formula("power", call, (Op.SQRT,))  # as NumPy does
+    return evaluate(trace, formula, operands, [dtype] * len(operands), result)
+
+
+def _constant_power(exponent: float, base: Term) -> Term:
+    return call(Op.POW, base, exponent)
+
+
+def _require_natural(trace: Trace, operands: Sequence[Value]) -> None:
+    """NumPy raises for a negative power of an integer. CuPy truncates it, as the operator does."""
+    given = [each for each in operands if isinstance(each, Array)]
+    if arrays.device_of(trace, given[0]) is Device.CPU and all(each.view.size for each in given):
+        exponent = operands[1]
+        least = arrays.reduce(trace, Op.MIN, exponent) if isinstance(exponent, Array) else exponent
+        scalars.require_natural_exponent(trace, least)
 
 
 def _is_special_exponent(trace: Trace, exponent: Value, dtype: DType) -> bool:
     """Whether an exponent gets a kernel of its own. Others may change from call to call."""
     if isinstance(exponent, Object) and dtype.is_float:
         return trace.guards.holds("{} in (-1, 0.5, 1, 2)", exponent)
-    return not isinstance(exponent, Array)
+    return not isinstance(exponent, Array | Number)
 
 
 def number_if_element(trace: Trace, value: Value) -> Value:
@@ -57,15 +74,21 @@ def where(trace: Trace, *operands: Value) -> Array:
     given = [number_if_element(trace, each) for each in operands]
     if len(given) != 3 or not any(isinstance(each, Array) for each in given):
         raise Unsupported("`where` is captured for three operands, with an array among them")
-    dtype = _types(trace, BY_FUNCTION[np.maximum], given[1:])[0]
-    routine = functools.partial(_routine, "where", Op.SELECT, None, dtype)
-    return _run(trace, routine, given, [DType.BOOL, dtype, dtype], dtype)
+    dtype = types_of(trace, np.maximum, given[1:])[0]
+    return _run(trace, Formula("where", select), given, [DType.BOOL, dtype, dtype], dtype)
 
 
 def convert(trace: Trace, array: Array, dtype: DType) -> Array:
-    if dtype.is_int and arrays.dtype_of(trace, array).is_float:
-        raise Unsupported("it turns floats into integers")
-    return _run(trace, functools.partial(_routine, "convert", Op.CAST, None, dtype), [array], [dtype], dtype)
+    return _run(trace, Formula("convert", same), [array], [dtype], dtype)
+
+
+def evaluate(
+    trace: Trace, formula: Formula, operands: Sequence[Value], dtypes: Sequence[DType], result: DType
+) -> Value:
+    """A formula of arrays and numbers, each converted to its one of `dtypes`. Numbers alone give a number."""
+    if any(isinstance(each, Array) for each in operands):
+        return _run(trace, formula, operands, dtypes, result)
+    return scalars.evaluate(trace, formula, operands, dtypes, result)
 
 
 def store(trace: Trace, target: Value, result: Value) -> Array:
@@ -79,7 +102,8 @@ def store(trace: Trace, target: Value, result: Value) -> Array:
     return target
 
 
-def _types(trace: Trace, operation: Operation, operands: Sequence[Value]) -> tuple[DType, DType]:
+def types_of(trace: Trace, ufunc: np.ufunc, operands: Sequence[Value]) -> tuple[DType, DType]:
+    """The type that NumPy computes a function in, and that of its result."""
     options = []
     for operand in operands:
         if isinstance(operand, Array):
@@ -89,7 +113,7 @@ def _types(trace: Trace, operation: Operation, operands: Sequence[Value]) -> tup
             options.append({(dtype, flavour is Flavour.PYTHON) for flavour in flavours})
         else:
             raise Unsupported(f"it combines an array with {heap.described(operand)}")
-    first, *others = {loop_types(operation, mix) for mix in itertools.product(*options)}
+    first, *others = {loop_types(ufunc, mix) for mix in itertools.product(*options)}
     if others:
         raise Unsupported("the type of the result depends on the data")
     return first
@@ -97,24 +121,18 @@ def _types(trace: Trace, operation: Operation, operands: Sequence[Value]) -> tup
 
 @functools.lru_cache(maxsize=1024)
 def _routine(
-    name: str,
-    op: Op,
-    exponent: Any,
-    result: DType,
-    inputs: tuple[Field | Scalar, ...],
-    dtypes: tuple[DType, ...],
+    formula: Formula, result: DType, inputs: tuple[Field | Scalar, ...], dtypes: tuple[DType, ...]
 ) -> Routine:
-    def formula(*operands: Expr) -> Expr:
-        arguments = [build.cast(operand, dtype) for operand, dtype in zip(operands, dtypes, strict=False)]
-        arguments += [] if exponent is None else [build.literal(exponent, dtypes[0])]
-        return arguments[0] if op is Op.CAST else Call(op, tuple(arguments), result)
+    def value(*operands: Expr) -> Expr:
+        terms = (Term(operand).astype(dtype) for operand, dtype in zip(operands, dtypes, strict=True))
+        return formula.of(*terms).expr
 
-    return elementwise(name, inputs, formula, result)
+    return elementwise(formula.name, inputs, value, result)
 
 
 def _run(
     trace: Trace,
-    routine: Callable[..., Routine],
+    formula: Formula,
     operands: Sequence[Value],
     dtypes: Sequence[DType],
     result: DType,
@@ -126,7 +144,7 @@ def _run(
         trace.require_quiet()
     inputs: list[Field | Scalar] = []
     fields, atoms = {}, {}
-    for name, operand, dtype in zip("abc", operands, dtypes, strict=False):
+    for name, operand, dtype in zip(string.ascii_lowercase, operands, dtypes, strict=False):
         if isinstance(operand, Array):
             field, fields[name] = arrays.as_field(name, arrays.dtype_of(trace, operand), operand.view, shape)
             inputs.append(field)
@@ -139,7 +157,9 @@ def _run(
     made = arrays.allocate(trace, "value", result, shape, order, device)
     if made.view.size:
         fields[RESULT] = arrays.as_field(RESULT, result, made.view, shape)[1]
-        run = make_run(routine(tuple(inputs), tuple(dtypes)), domain, fields, atoms, trace.span)
+        run = make_run(
+            _routine(formula, result, tuple(inputs), tuple(dtypes)), domain, fields, atoms, trace.span
+        )
         trace.emit(run)
         trace.origins[made.view.slot].formula = run
     return made

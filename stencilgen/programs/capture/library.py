@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 
 from stencilgen.ir.modes import Device
-from stencilgen.ir.types import DType
 from stencilgen.programs.capture import (
     array_functions,
     arrays,
     elementwise,
+    formulas,
     grids,
     heap,
     python_functions,
     scalars,
     type_tests,
+    ufuncs,
 )
-from stencilgen.programs.capture.operations import BY_FUNCTION
+from stencilgen.programs.capture.operations import UFUNCS
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (
     Array,
@@ -38,10 +39,11 @@ from stencilgen.programs.capture.values import (
 from stencilgen.programs.distribution import REDUCTIONS
 
 _FUNCTIONS = array_functions.FUNCTIONS | python_functions.FUNCTIONS | type_tests.FUNCTIONS
+_FUNCTIONS |= formulas.FUNCTIONS
 _CLOCKS = {
     getattr(time, name + unit) for name in ("time", "perf_counter", "monotonic") for unit in ("", "_ns")
 }
-_OF_NUMBERS = {*scalars.CASTS, round, divmod, pow, *(f for f in vars(math).values() if callable(f))}
+_OF_NUMBERS = {*scalars.CASTS, round, pow, *(f for f in vars(math).values() if callable(f))}
 _signature = functools.cache(inspect.signature)
 
 
@@ -63,35 +65,13 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
         return python_functions.on_constants(function, trace, *arguments, **keywords)
     if function in _OF_NUMBERS and not keywords:
         return scalars.apply(trace, function, [elementwise.number_if_element(trace, a) for a in arguments])
-    if function in BY_FUNCTION or (isinstance(function, np.ufunc) and getattr(np, name, None) is function):
-        out = keywords.pop("out", None)
-        if isinstance(function, np.ufunc) and keywords.keys() == {"dtype"}:
-            arguments = _in_type(trace, function, arguments, keywords.pop("dtype"))
-        if keywords or len(arguments) != getattr(function, "nin", len(arguments)):
-            raise Unsupported(f"`{name}` is given arguments that are not captured")
-        result = elementwise.operate(trace, function, arguments)
-        return result if out is None else elementwise.store(trace, out, result)
+    if getattr(np, name, None) is function and isinstance(function, np.ufunc):
+        return ufuncs.call(trace, function, arguments, keywords)
+    if function in UFUNCS and not keywords:
+        return elementwise.operate(trace, function, arguments)
     if function in _CLOCKS:
         raise Unsupported(f"it reads the clock with `{name}`, so the work before it must have ended")
     raise Unsupported(f"it calls `{name}`")
-
-
-def _in_type(trace: Trace, function: np.ufunc, operands: list[Value], dtype: Value) -> list[Value]:
-    """The operands of a call with `dtype=`, converted so that it computes the same without that."""
-    if dtype is None:
-        return operands
-    wanted = DType.of(heap.constant_call(np.dtype, heap.plain(trace, dtype)))
-    letter = wanted.numpy.char if wanted else ""
-    if not (wanted and wanted.is_float and f"{letter * function.nin}->{letter}" in function.types):
-        raise Unsupported(f"`{function.__name__}` is captured with `dtype` only for floats")
-
-    def converted(operand: Value) -> Value:
-        operand = elementwise.number_if_element(trace, operand)
-        if not isinstance(operand, Array):
-            return scalars.apply(trace, wanted.numpy.type, [operand])
-        return elementwise.convert(trace, operand, wanted)
-
-    return list(map(converted, operands))
 
 
 def _as_numpy(function: Any) -> tuple[Device, Any]:
@@ -143,9 +123,10 @@ def has_methods(value: Value) -> bool:
 
 def _methods(owner: Value) -> dict[str, Handler]:
     if isinstance(owner, Array):
-        return array_functions.METHODS
+        return array_functions.METHODS | formulas.METHODS
     if scalars.is_number(owner):
-        return {} if Flavour.PYTHON in scalars.kind_of(owner)[1] else {"item": array_functions.item}
+        is_pythons = Flavour.PYTHON in scalars.kind_of(owner)[1]
+        return {} if is_pythons else {"item": array_functions.item} | formulas.METHODS
     if heap.type_of(owner) is list:
         return python_functions.LIST_METHODS if isinstance(owner, NewContainer) else {}
     return python_functions.DICT_METHODS if heap.type_of(owner) is dict else python_functions.STRING_METHODS

@@ -1,5 +1,6 @@
 """Arithmetic on numbers. The guards do it on those that they can read, and the program on all others."""
 
+import functools
 import itertools
 import math
 import operator
@@ -10,12 +11,13 @@ import numpy as np
 
 from stencilgen.ir import build
 from stencilgen.ir.boxes import Interval
-from stencilgen.ir.nodes import Call, Literal
+from stencilgen.ir.nodes import Call, Expr, Literal, Scalar
 from stencilgen.ir.operators import CLASSIFIERS, COMPARISONS, function_of
 from stencilgen.ir.program import Atom
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.capture import heap, regions
-from stencilgen.programs.capture.operations import BY_FUNCTION, Operation, loop_types
+from stencilgen.programs.capture.operations import UFUNCS, Formula, formula_of, loop_types, operator_of
+from stencilgen.programs.capture.terms import Term
 from stencilgen.programs.capture.trace import Failure, Trace
 from stencilgen.programs.capture.values import Flavour, NotStatic, Number, Object, Unsupported, Value
 
@@ -26,8 +28,12 @@ CASTS = (bool, int, float, *(dtype.numpy.type for dtype in DType))
 _PYTHON_TYPES: dict[DType, type] = {DType.BOOL: bool, DType.INT64: int, DType.FLOAT64: float}
 _EXACT = (operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.neg, float)
 """What the program can do for itself with just Python's result, so that its graph needs fewer inputs."""
+_NEVER_RAISE = (math.fabs, math.copysign, math.hypot, math.radians, math.degrees)
 _SMALL_STEP = 1024
 """No run is long enough for sums of such steps to overflow."""
+_DIVISIONS = (Op.DIV, Op.MOD, Op.FLOOR_DIV)
+_KEEP_TRUTHS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_OF_BITS = (*_KEEP_TRUTHS, np.invert, np.left_shift, np.right_shift)
 _ON_BOUNDS = {op: function_of(op, DType.INT64) for op in (Op.ADD, Op.SUB, Op.MUL)}
 _ORDERS = {op: function_of(op, DType.BOOL) for op in (Op.LT, Op.LE, Op.GT, Op.GE)}
 
@@ -157,6 +163,42 @@ def select(trace: Trace, condition: Atom, then: Value, otherwise: Value) -> Numb
     return Number(atom, flavour, first.flavours | second.flavours)
 
 
+def evaluate(
+    trace: Trace, formula: Formula, operands: Sequence[Value], dtypes: Sequence[DType], result: DType
+) -> Number:
+    """A formula of numbers, as one of NumPy's functions gives it."""
+    is_on_gpu = any(map(is_cupy_number, operands))
+    if any(is_cupy_number(each) and len(each.flavours) > 1 for each in operands):
+        raise NotStatic("the type of a number depends on the data")
+    if not is_on_gpu:
+        trace.require_quiet()
+    atoms = [converted(trace, each, dtype) for each, dtype in zip(operands, dtypes, strict=True)]
+    atom = cast(trace, _computed(trace, formula, atoms), result)
+    return number(atom, Flavour.CUPY if is_on_gpu else Flavour.NUMPY)
+
+
+def _computed(trace: Trace, formula: Formula, atoms: Sequence[Atom]) -> Atom:
+    """Computes a formula in steps of one operation."""
+
+    @functools.cache
+    def atom_for(expr: Expr) -> Atom:
+        if isinstance(expr, Call):
+            return trace.compute(Call(expr.op, tuple(map(atom_for, expr.args)), expr.dtype))
+        assert isinstance(expr, Literal | Scalar)
+        return expr
+
+    return atom_for(formula.of(*map(Term, atoms)).expr)
+
+
+def require_natural_exponent(trace: Trace, exponent: Value) -> None:
+    """Raises NumPy's error if the exponent of an integer is negative."""
+    if not isinstance(exponent, Number):
+        require_range(trace, exponent, (0, LARGEST_INT))
+    elif bounds_of(trace, exponent.atom)[0] < 0:
+        power = _Arithmetic(trace, np.power, (1, exponent), is_checked=True)
+        power.check(power.op(Op.GE, exponent.atom, build.literal(0, exponent.dtype)))
+
+
 class _Arithmetic:
     """One operation at run time. Where Python would raise, the program stops, and Python is asked again."""
 
@@ -184,13 +226,18 @@ class _Arithmetic:
         function = self.function
         if function in (*CASTS, math.floor, math.ceil, math.trunc, round) and len(self.numbers) == 1:
             return self._convert(self.numbers[0])
-        operation = BY_FUNCTION.get(function)
-        if operation is None or len(self.numbers) != operation.ufunc.nin:
+        ufunc = UFUNCS.get(function)
+        if ufunc is None or len(self.numbers) != ufunc.nin:
             raise self._unknown()
         if function in vars(math).values():
             reals = [cast(self.trace, each.atom, DType.FLOAT64) for each in self.numbers]
-            return number(self._library(operation.op, reals, None), Flavour.PYTHON)
-        return self._operate(operation, Flavour(isinstance(function, np.ufunc)))
+            return number(self._library(self._formula(ufunc, DType.FLOAT64), reals, None), Flavour.PYTHON)
+        return self._operate(ufunc, Flavour(isinstance(function, np.ufunc)))
+
+    def _formula(self, ufunc: np.ufunc, dtype: DType) -> Formula:
+        if (formula := formula_of(ufunc, dtype)) is None:
+            raise self._unknown()
+        return formula
 
     def _unknown(self) -> NotStatic:
         name = self.function.__name__
@@ -215,10 +262,10 @@ class _Arithmetic:
                 self.check_size(cast(self.trace, atom, DType.FLOAT64), limit)
         return number(cast(self.trace, atom, dtype), flavour)
 
-    def _library(self, op: Op, atoms: Sequence[Atom], flavour: Atom | None) -> Atom:
+    def _library(self, formula: Formula, atoms: Sequence[Atom], flavour: Atom | None) -> Atom:
         """Calls a function of `math`, which raises for a NaN from numbers, or infinity from finite ones."""
-        result = self.op(op, *atoms)
-        if result.dtype.is_float and op is not Op.ABS:
+        result = _computed(self.trace, formula, atoms)
+        if result.dtype.is_float and self.function not in _NEVER_RAISE:
             for test in (Op.ISNAN, Op.ISINF):
                 is_fine = self.op(Op.NOT, self.op(test, result))
                 for atom in atoms:
@@ -226,13 +273,15 @@ class _Arithmetic:
                 self.check(is_fine, flavour)
         return result
 
-    def _operate(self, operation: Operation, least: Flavour) -> Number:
-        trace, op = self.trace, operation.op
+    def _operate(self, ufunc: np.ufunc, least: Flavour) -> Number:
+        trace = self.trace
         mixes = list(itertools.product(*(each.flavours for each in self.numbers)))
-        choices = {self._types(operation, mix, least) for mix in mixes}
+        choices = {self._types(ufunc, mix, least) for mix in mixes}
         if len(choices) > 1:
             raise NotStatic("the type of a number depends on the data")
-        ((dtype, _),) = choices
+        (dtype,) = choices
+        formula = self._formula(ufunc, dtype)
+        op = operator_of(formula)
         flavours = frozenset(max(least, *mix) for mix in mixes)
         flavour: Atom = Literal(int(min(flavours)), DType.INT8)
         for each in self.numbers if len(flavours) > 1 else ():
@@ -248,22 +297,27 @@ class _Arithmetic:
         is_quotient = op is Op.DIV and not any(each.dtype.is_float for each in self.numbers)
         if Flavour.PYTHON in flavours and (is_quotient or (op in COMPARISONS and dtype.is_float)):
             self._require_exact(flavour)
-        if op in (Op.DIV, Op.MOD) and is_python and not (isinstance(atoms[1], Literal) and atoms[1].value):
+        if op in _DIVISIONS and is_python and not (isinstance(atoms[1], Literal) and atoms[1].value):
             self.check(cast(trace, atoms[1], DType.BOOL), flavour)
-        if operation.ufunc is np.floor_divide:
-            if flavours != {Flavour.PYTHON} or not dtype.is_int:
-                raise NotStatic("`//` is captured only for Python's integers")
-            quotient = self.op(Op.DIV, *(cast(trace, atom, DType.FLOAT64) for atom in atoms))
-            result = cast(trace, self.op(Op.FLOOR, quotient), dtype)
-        elif op is Op.POW and (dtype.is_int or flavours - {Flavour.PYTHON, Flavour.NUMPY}):
-            raise NotStatic("`**` is captured only for floats on the host")
-        elif op is Op.POW and is_python:
-            result = self._library(op, atoms, flavour)
-        elif dtype.is_int:
+        if dtype.is_int and op in (Op.POW, Op.LEFT_SHIFT, Op.RIGHT_SHIFT) and Flavour.PYTHON in flavours:
+            self._require_small(op, atoms)
+        elif dtype.is_int and op is Op.POW and Flavour.NUMPY in flavours:
+            require_natural_exponent(trace, self.arguments[1])
+        if op is Op.POW and is_python and dtype.is_float:
+            result = self._library(formula, atoms, flavour)
+        elif op and dtype.is_int:
             result = self._bounded(op, atoms, flavour if is_python else None)
         else:
-            result = self.op(op, *atoms)
+            result = _computed(trace, formula, atoms)
         return Number(result, flavour, flavours)
+
+    def _require_small(self, op: Op, atoms: Sequence[Atom]) -> None:
+        """A power or a shift of Python's integers must be known to give one that a register holds."""
+        (low, high), (least, most) = (bounds_of(self.trace, atom) for atom in atoms)
+        size, count = max(-low, high), min(max(most, 0), 64)
+        largest = size**count if op is Op.POW else size << count if op is Op.LEFT_SHIFT else 0
+        if least < 0 or largest > LARGEST_INT:
+            raise self._unknown()
 
     def _require_exact(self, flavour: Atom) -> None:
         trace = self.trace
@@ -275,18 +329,17 @@ class _Arithmetic:
             elif max(map(abs, bounds_of(trace, each.atom))) > _EXACT_IN_FLOAT:
                 self.check_size(cast(trace, each.atom, DType.FLOAT64), _EXACT_IN_FLOAT, flavour)
 
-    def _types(self, operation: Operation, mix: Sequence[Flavour], least: Flavour) -> tuple[DType, DType]:
-        """The type that the operation computes in, and that of its result."""
+    def _types(self, ufunc: np.ufunc, mix: Sequence[Flavour], least: Flavour) -> DType:
+        """The type that the operation computes in."""
         dtypes = [each.dtype for each in self.numbers]
         if max(least, *mix) is not Flavour.PYTHON:
             weak = [flavour is Flavour.PYTHON for flavour in mix]
-            return loop_types(operation, list(zip(dtypes, weak, strict=True)))
-        if operation.is_logical:
-            if max(dtypes) is not DType.BOOL or operation.op is Op.NOT:
-                raise NotStatic("bitwise operators are captured only for truth values")
-            return DType.BOOL, DType.BOOL
-        dtype = DType.FLOAT64 if operation.ufunc is np.divide else max(DType.INT64, *dtypes)
-        return dtype, DType.BOOL if operation.op in COMPARISONS else dtype
+            return loop_types(ufunc, list(zip(dtypes, weak, strict=True)))[0]
+        if ufunc in _KEEP_TRUTHS and max(dtypes) is DType.BOOL:
+            return DType.BOOL
+        if ufunc in _OF_BITS and max(dtypes).is_float:
+            raise Unsupported("it raises TypeError")
+        return DType.FLOAT64 if ufunc is np.divide else max(DType.INT64, *dtypes)
 
     def _bounded(self, op: Op, atoms: Sequence[Atom], flavour: Atom | None) -> Atom:
         """Keeps track of how large an integer can be. That settles tests of a counter, and spares checks."""
@@ -299,6 +352,9 @@ class _Arithmetic:
         result = self.op(op, *atoms)
         if op is Op.MOD and ends[1][0] > 0:
             trace.bounds[result] = (0, ends[1][1] - 1)
+        if op is Op.FLOOR_DIV and ends[1][0] > 0:
+            quotients = [a // b for a, b in itertools.product(*ends)]
+            trace.bounds[result] = (min(quotients), max(quotients))
         if op in _ON_BOUNDS:
             corners = [_ON_BOUNDS[op](a, b) for a, b in itertools.product(*ends)]
             if max(map(abs, corners)) <= min(LARGEST_INT, bounds_of(trace, result)[1]):

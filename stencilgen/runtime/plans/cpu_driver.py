@@ -8,10 +8,9 @@ from pathlib import Path
 
 from stencilgen.compiler.codegen.symbols import WINDOW
 from stencilgen.ir.launches import Copies, KernelSpec, Launch, Task
-from stencilgen.ir.operators import EXACT_FUNCTIONS, LIBRARY_FUNCTIONS
+from stencilgen.ir.operators import EXACT_FUNCTIONS, FUNCTIONS_OF_TWO, LIBRARY_FUNCTIONS
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import Reduce
-from stencilgen.ir.types import Op
 from stencilgen.runtime.plans.arguments import ArgumentEncoder, RegisterOffset, constants
 from stencilgen.runtime.plans.assembler import Assembly
 from stencilgen.runtime.plans.instructions import OPS, Instruction, Interrupt, Opcode, Register
@@ -83,7 +82,7 @@ class CpuCode:
 
 def write_machine(folder: Path) -> Path:
     """Writes the native machine's sources, and returns the one to compile, with `MACHINE_FLAGS`."""
-    unary = (EXACT_FUNCTIONS | LIBRARY_FUNCTIONS) - {Op.ATAN2}
+    unary = (EXACT_FUNCTIONS | LIBRARY_FUNCTIONS) - FUNCTIONS_OF_TWO
     functions = [op for op in OPS if op in unary]
     lines = [
         "// Written from instructions.py and the table of operators.",

@@ -55,9 +55,19 @@ template <class T> Value evaluate(const Instruction& instruction, const Value* r
 #define SG_CASE(op, function) case op: return put(sg::function(a));
       SG_FLOAT_FUNCTIONS(SG_CASE)
       case op_atan2: return put(atan2(a, b));
+      case op_hypot: return put(sg::hypot(a, b));
+      case op_copysign: return put(sg::copysign(a, b));
       case op_div: return put(a / b);
       case op_isinf: return put(abs(a) == infinity<T>());
       case op_isfinite: return put(abs(a) < infinity<T>());
+    }
+  } else {
+    switch (instruction.number) {
+      case op_bit_and: return put(bit_and(a, b));
+      case op_bit_or: return put(bit_or(a, b));
+      case op_bit_xor: return put(bit_xor(a, b));
+      case op_left_shift: return put(left_shift(a, b));
+      case op_right_shift: return put(right_shift(a, b));
     }
   }
   return put(abs(a));

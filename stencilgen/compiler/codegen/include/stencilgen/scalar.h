@@ -60,6 +60,10 @@ SG_FUNCTION(cbrt, cbrt)
 SG_FUNCTION(exp, exp)
 SG_FUNCTION(log, log)
 SG_FUNCTION(log10, log10)
+SG_FUNCTION(exp2, exp2)
+SG_FUNCTION(expm1, expm1)
+SG_FUNCTION(log2, log2)
+SG_FUNCTION(log1p, log1p)
 SG_FUNCTION(gamma, tgamma)
 SG_FUNCTION(erf, erf)
 SG_FUNCTION(erfc, erfc)
@@ -135,6 +139,7 @@ SG_INLINE int64_t clamp(int64_t x, int64_t low, int64_t high) { return x < low ?
 
 // The remainder has the sign of the divisor.
 template <class T> SG_INLINE T mod(T a, T b) {
+  if (a >= 0 && a < b) return a;  // as it is for most indices that wrap round
   if (b == 0 || b == -1) return 0;
   const T rest = a % b;
   return rest != 0 && (rest < 0) != (b < 0) ? T(rest + b) : rest;
@@ -165,6 +170,21 @@ template <class T> SG_INLINE T floor_div(T a, T b) {
 
 SG_INLINE double atan2(double y, double x) { return SG_LIBM(atan2)(y, x); }
 SG_INLINE float atan2(float y, float x) { return SG_LIBM(atan2f)(y, x); }
+SG_LONG double hypot(double x, double y) { return SG_LIBM(hypot)(x, y); }
+SG_LONG float hypot(float x, float y) { return SG_LIBM(hypotf)(x, y); }
+SG_INLINE double copysign(double x, double y) { return SG_LIBM(copysign)(x, y); }
+SG_INLINE float copysign(float x, float y) { return SG_LIBM(copysignf)(x, y); }
+
+template <class T> SG_INLINE T bit_and(T a, T b) { return T(a & b); }
+template <class T> SG_INLINE T bit_or(T a, T b) { return T(a | b); }
+template <class T> SG_INLINE T bit_xor(T a, T b) { return T(a ^ b); }
+// As in NumPy, a count that is negative or too large shifts all bits out.
+template <class T> SG_INLINE T left_shift(T a, T count) {
+  return uint64_t(count) < 8 * sizeof(T) ? wrap<T>(uint64_t(a) << count) : T(0);
+}
+template <class T> SG_INLINE T right_shift(T a, T count) {
+  return T(a >> (uint64_t(count) < 8 * sizeof(T) ? int(count) : int(8 * sizeof(T) - 1)));
+}
 
 // A negative exponent gives the true power, truncated.
 template <class T> SG_INLINE T pow(T base, T exponent) {

@@ -303,17 +303,45 @@ SG_INSTRUCTION(floor, "vround", "vrndscale", "$9, ")
 SG_INSTRUCTION(ceil, "vround", "vrndscale", "$10, ")
 SG_INSTRUCTION(trunc, "vround", "vrndscale", "$11, ")
 SG_EACH_LANE(round_away_from_zero)
-SG_EACH_LANE(mod)
-SG_EACH_LANE(floor_div)
+SG_EACH_LANE(left_shift)
+SG_EACH_LANE(right_shift)
+
+template <class V> SG_INLINE V bit_and(V a, V b) { return a & b; }
+template <class V> SG_INLINE V bit_or(V a, V b) { return a | b; }
+template <class V> SG_INLINE V bit_xor(V a, V b) { return a ^ b; }
+template <class V> SG_INLINE V copysign(V x, V y) {
+  using Bits = mask_for<V>;
+  return (V)((Bits)abs(x) | ((Bits)y & (Bits)(-V{})));
+}
+
+// Indices and places that wrap round are seldom more than one period away, and then need no division.
+template <class V> SG_INLINE V mod(V a, V b) {
+  const V period = b > 0 ? b : V{};
+  const V near = a + (a < 0 ? period : a >= period ? -period : V{});
+  if (!any(~((near >= 0) & (near < period)))) return abs(near);
+  return generate<V>([&](int n) SG_LAMBDA { return sg::mod(a[n], b[n]); });
+}
+
+// Rounding cannot carry a quotient past a whole number, so the floor of one that is not whole is exact.
+template <class V> SG_INLINE V floor_div(V a, V b) {
+  if constexpr (is_float<V>) {
+    constexpr element<V> largest = sizeof(element<V>) == 4 ? 0x1p20 : 0x1p49;  // beyond it, NumPy's is inexact
+    const V quotient = a / b, whole = floor(quotient);
+    if (!any(~((whole != quotient) & (abs(quotient) < largest)))) return whole;
+  }
+  return generate<V>([&](int n) SG_LAMBDA { return sg::floor_div(a[n], b[n]); });
+}
 
 // Library functions, lane by lane: the same bits as scalar code gives.
 #define SG_COMMON_FUNCTIONS(X) X(sin) X(cos) X(exp) X(log)
 #define SG_NEWER_FUNCTIONS(X) \
-  X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh) X(cbrt) X(log10) X(erf) X(erfc)
+  X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh) X(cbrt) X(log10) X(erf) X(erfc) \
+  X(exp2) X(expm1) X(log2) X(log1p)
 SG_COMMON_FUNCTIONS(SG_EACH_LANE)
 SG_NEWER_FUNCTIONS(SG_EACH_LANE)
 SG_EACH_LANE(pow)
 SG_EACH_LANE(atan2)
+SG_EACH_LANE(hypot)
 SG_EACH_LANE(gamma)
 
 }  // namespace sg::simd
