@@ -27,7 +27,7 @@ _communicators: list[tuple[Any, "Communicator"]] = []
 
 def communicator_of(comm: Any) -> "Communicator":
     """Wraps mpi4py's communicator. Grids share the wrapper, so that their calls are told apart."""
-    if comm is None and (comm := _world()) is None:
+    if comm is None:
         return Communicator(None, None)
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is None or not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
@@ -46,7 +46,8 @@ def communicator_of(comm: Any) -> "Communicator":
     return communicator
 
 
-def _world() -> Any:
+def world() -> Any:
+    """`COMM_WORLD`, or None for a process that runs alone without mpi4py."""
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as problem:
@@ -196,9 +197,9 @@ def _stop_all(mpi: Any, reason: str = "has failed") -> NoReturn:
 
 
 def _announce(mpi: Any, news: str) -> None:
-    world = mpi.COMM_WORLD
+    everyone = mpi.COMM_WORLD
     with contextlib.suppress(OSError, ValueError):
-        sys.stderr.write(f"stencilgen: rank {world.rank} of {world.size} {news}\n")
+        sys.stderr.write(f"stencilgen: rank {everyone.rank} of {everyone.size} {news}\n")
         sys.stdout.flush()
         sys.stderr.flush()
 

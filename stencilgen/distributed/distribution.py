@@ -5,7 +5,6 @@ from typing import Any
 
 from stencilgen.distributed.calls import check_on_grid
 from stencilgen.distributed.fields import with_halo
-from stencilgen.distributed.shares import Sharer
 from stencilgen.distributed.stepwise import Subdomain
 from stencilgen.ir.program import Step, View
 from stencilgen.runtime.checks.arguments import CheckedCall
@@ -23,7 +22,7 @@ class GridDistribution:
         return with_halo(view, self.own.grid)
 
     def check_step(self, step: Step, slots: Collection[int]) -> None:
-        Sharer(self.own.grid, self.own.communicator.rank, slots).share(step)
+        self.own.sharer(slots).share(step)
 
     def check_call(
         self,

@@ -7,14 +7,14 @@ import numpy as np
 
 from stencilgen.distributed.decomposition import Decomposition
 from stencilgen.distributed.local_arrays import LocalArray
-from stencilgen.distributed.shares import Sharer
+from stencilgen.distributed.reductions import ReductionRunner
 from stencilgen.distributed.stepwise import Subdomain, run_copy
 from stencilgen.errors import ArgumentError, ArgumentTypeError, shown
 from stencilgen.ir import views
 from stencilgen.ir.boxes import Box, shift
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import I, J, Scalar
-from stencilgen.ir.program import Combine, Compute, Copy, Dim, ProgramBuffer, Reduce, View
+from stencilgen.ir.program import Copy, Dim, ProgramBuffer, Reduce, View
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.distribution import REDUCTIONS, DistributedArray
 from stencilgen.runtime import cuda
@@ -83,14 +83,14 @@ class GridField(DistributedArray):
             view = views.select(view, (*(range(n, view.shape[a] - n) for a, n in enumerate(halos)), *rest))
         with_halo(view, own.grid)
         i, j = (range(s.start - n, s.stop + n) for s, n in zip(own.slices, margins, strict=True))
-        return Sharer(own.grid, own.communicator.rank, [0]).local(views.select(view, (i, j, *rest)))
+        return own.sharer([0]).local(views.select(view, (i, j, *rest)))
 
     def _owned_part(self, box: Box) -> Any:
         """Views these points of the grid, which this rank must own. Writing there makes no halo stale."""
         grid = self._own.grid
         i, j = (shift(points, axis.halo) for points, axis in zip(box, grid.axes, strict=False))
         view = views.select(with_halo(self._view, grid), (i, j, *box[2:]))
-        return sliced(self._local_array.array, Sharer(grid, self._own.communicator.rank, [0]).local(view))
+        return sliced(self._local_array.array, self._own.sharer([0]).local(view))
 
     def _indexed(self, key: Any) -> tuple[View, bool]:
         try:
@@ -137,24 +137,12 @@ class GridField(DistributedArray):
     def _reduce(self, op: Op) -> Any:
         if not self.size:
             raise ArgumentError("an empty part of a field cannot be reduced")
-        own, dtype, values = self._own, self._local_array.buffer.dtype, list[Any]()
+        dtype = self._local_array.buffer.dtype
         result = Scalar("result", max(dtype, DType.INT64) if op is Op.ADD else dtype)
-
-        def run(step: Any) -> None:
-            value: Any
-            if isinstance(step, Combine):
-                value = own.communicator.combine(op, values[-1])
-            elif isinstance(step, Compute):
-                value = step.value.value  # type: ignore[union-attr]
-            else:
-                part = sliced(self._local_array.array, step.source)
-                total = part.sum(dtype=float if dtype.is_float else np.int64) if op is Op.ADD else None
-                value = (part.min() if op is Op.MIN else part.max()) if total is None else total
-            values.append(result.dtype.numpy.type(value.item() if is_on_gpu(value) else value))
-
+        runner = ReductionRunner({0: self._local_array.array}, self._own.communicator)
         action = f"it reduces {views.format_view(self._view, '')} by {op.value}"
-        own.do(action, Reduce(result, op, self._view), {0: self._local_array}, run)
-        return values[-1]
+        self._own.do(action, Reduce(result, op, self._view), {0: self._local_array}, runner.run)
+        return runner.values[result]
 
     def gather(self, root: int | None = 0) -> Any:
         """A NumPy array of the whole field on rank `root`, and None on the others. With None, all get it."""

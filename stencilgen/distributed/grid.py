@@ -9,7 +9,7 @@ import numpy as np
 
 from stencilgen import storage
 from stencilgen.distributed import saves
-from stencilgen.distributed.communicator import communicator_of
+from stencilgen.distributed.communicator import communicator_of, world
 from stencilgen.distributed.decomposition import decompose
 from stencilgen.distributed.distribution import GridDistribution
 from stencilgen.distributed.fields import GridField, local_arrays_of, on_device
@@ -28,12 +28,13 @@ from stencilgen.runtime.checks.arguments import integers
 
 _ROW_COST = 8
 """A halo across the unit stride takes a cache line for each of its rows."""
-_MOST_COLUMN_DIMENSIONS = 3
 
 
 class Grid:
     """A domain whose I and J are cut among MPI ranks. It makes the fields that live on it.
 
+    `shape` has I and J, and may have K, which is then every field's unless it asks for another column.
+    With `strict`, sums have the same bits on any number of ranks and threads.
     `halo`, `periodic` and `parts` are for I and J. One halo or truth value stands for both.
     `comm` is a communicator of mpi4py. It is `COMM_WORLD` by default, and a run without mpi4py is one rank.
     """
@@ -47,12 +48,18 @@ class Grid:
         *,
         parts: Sequence[int] | None = None,
         backend: str | None = None,
+        strict: bool = False,
     ) -> None:
         self.shape, chosen = integers(shape, "shape"), find_backend(backend)
         start_device(chosen.device)
-        communicator = communicator_of(comm)
-        if len(self.shape) != 3 or min(self.shape) < 1:
-            raise ArgumentError(f"Invalid shape: {self.shape}", hint="Give positive sizes for I, J and K.")
+        self._comm = world() if comm is None else comm
+        communicator = communicator_of(self._comm)
+        if len(self.shape) not in (2, 3) or min(self.shape) < 1:
+            hint = "Give positive sizes for I and J, and perhaps for K."
+            raise ArgumentError(f"Invalid shape: {self.shape}", hint=hint)
+        if not isinstance(strict, bool):
+            raise ArgumentError(f"Invalid strict: {shown(strict)}", hint="Give True or False.")
+        self.strict = strict
         wraps = tuple(periodic) if isinstance(periodic, Sequence) else (periodic, periodic)
         if len(wraps) != 2 or not all(isinstance(each, bool | np.bool_) for each in wraps):
             raise ArgumentError(f"Invalid periodic: {shown(periodic)}", hint="Give one truth value, or two.")
@@ -69,16 +76,23 @@ class Grid:
         self.size, self.parts = communicator.size, tuple(axis.parts for axis in grid.axes)
         # Messages are packed in the order of the arrays' axes. Their device is each rank's own business.
         communicator.agree(f"it makes {self!r}, in the order {chosen.order}")
-        self._own = Subdomain(grid, communicator, make_link(communicator, chosen.device), chosen.device)
+        link = make_link(communicator, chosen.device)
+        self._own = Subdomain(grid, communicator, link, chosen.device, strict)
         self._distribution = GridDistribution(self._own)
 
     def __repr__(self) -> str:
-        return f"Grid({self.shape}, halo={self.halo}, periodic={self.periodic}, parts={self.parts})"
+        settings = f"halo={self.halo}, periodic={self.periodic}, parts={self.parts}"
+        return f"Grid({self.shape}, {settings}{', strict=True' * self.strict})"
 
     def __deepcopy__(self, memo: Any) -> "Grid":
         return self
 
-    # As properties, these two are never captured, so a program is the same on all ranks.
+    # As properties, these three are never captured, so a program is the same on all ranks.
+    @property
+    def comm(self) -> Any:
+        """The communicator, for your own MPI calls; None without mpi4py. The grid's messages use a copy."""
+        return self._comm
+
     @property
     def rank(self) -> int:
         return self._own.communicator.rank
@@ -91,8 +105,8 @@ class Grid:
     def zeros(self, dtype: Any = np.float64, *, column: Sequence[int] | None = None) -> GridField:
         """A new field. `column` is its shape after I and J: `()` for 2D, or `(nk, 5)` for five tracers."""
         rest = self.shape[2:] if column is None else integers(column, "column")
-        if len(rest) > _MOST_COLUMN_DIMENSIONS or min(rest, default=1) < 1:
-            raise ArgumentError(f"Invalid column: {rest}", hint="Give up to three positive sizes.")
+        if min(rest, default=1) < 1:
+            raise ArgumentError(f"Invalid column: {rest}", hint="Give positive sizes.")
         element = storage.empty((0,), dtype, backend="numpy")
         if element.ndim > 1 or DType.of(element.dtype) is None:
             raise ArgumentTypeError(f"Invalid dtype: a grid's field cannot hold {np.dtype(dtype)}")

@@ -14,7 +14,6 @@ from stencilgen.distributed.communicator import Communicator
 from stencilgen.distributed.distribution import GridDistribution
 from stencilgen.distributed.exchanges import ExchangedBody, place_exchanges
 from stencilgen.distributed.local_arrays import LocalArray, distrust, lent_flags
-from stencilgen.distributed.shares import Sharer
 from stencilgen.ir.launches import slots_used, variables_read, variables_set
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import Branch, Compute, Leave, Pause, ProgramIR, Reduce, Repeat, Step, Swap, steps
@@ -56,7 +55,7 @@ class GridSegment(CompiledSegment):
 
     @functools.cached_property
     def _placed(self) -> ExchangedBody:
-        sharer = Sharer(self._own.grid, self._own.communicator.rank, self.captured.local_buffers.keys())
+        sharer = self._own.sharer(self.captured.local_buffers.keys())
         return place_exchanges(self.captured.program.body, sharer)
 
     @functools.cached_property

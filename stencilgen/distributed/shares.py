@@ -14,6 +14,7 @@ from stencilgen.compiler.analysis.footprint import all_uses, use_window
 from stencilgen.compiler.analysis.races import outputs_in_halo
 from stencilgen.compiler.analysis.usage import find_usage, make_run
 from stencilgen.distributed.decomposition import AxisSplit, Decomposition, Patch, RankCoordinates, side_of
+from stencilgen.distributed.reductions import shared_reduction
 from stencilgen.distributed.regions import counting_from_corner, on_part, region_range
 from stencilgen.errors import ArgumentError
 from stencilgen.ir import build, views
@@ -22,8 +23,6 @@ from stencilgen.ir.launches import effects, slots_used
 from stencilgen.ir.nodes import Domain, I, J, K
 from stencilgen.ir.program import (
     BufferPart,
-    Combine,
-    Compute,
     Copy,
     Dim,
     Reduce,
@@ -64,6 +63,8 @@ class Sharer:
     fields: Collection[int]
     prints: bool = False
     """Then a call that writes nothing still has work to do."""
+    strict: bool = False
+    """Then a sum does not depend on the cuts."""
 
     def share(self, step: Step) -> Share:
         if slots_used(step).isdisjoint(self.fields) or not isinstance(step, Run | Copy | Reduce):
@@ -94,10 +95,8 @@ class Sharer:
             if axis.is_periodic and not 0 <= points[0] <= points[-1] < axis.size:
                 raise ArgumentError("a periodic halo has no values of its own", hint="Leave out `padded`.")
         chosen = self._owned(reduce.source)
-        own: Step = Compute(reduce.result, build.neutral(reduce.op, reduce.result.dtype))
-        if chosen is not None:
-            own = replace(reduce, source=self.local(views.select(reduce.source, chosen)))
-        return (own, Combine(reduce.result, reduce.op, span=reduce.span))[: 1 + (self.grid.size > 1)]
+        own = None if chosen is None else self.local(views.select(reduce.source, chosen))
+        return tuple(shared_reduction(reduce, own, self.grid.size, self.strict))
 
     def _copy(self, copy: Copy) -> tuple[tuple[Step, ...], list[BufferPart]]:
         target, source = copy.target, copy.source

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,15 +23,20 @@ class Subdomain:
     """One rank's part of a grid: it does that rank's share of each step, and exchanges its halos."""
 
     def __init__(
-        self, grid: Decomposition, communicator: Communicator, link: MpiLink, device: Device
+        self, grid: Decomposition, communicator: Communicator, link: MpiLink, device: Device, strict: bool
     ) -> None:
         self.grid, self.communicator, self.link, self.device = grid, communicator, link, device
+        self._strict = strict
         self.slices = grid.slices(communicator.rank)
         self._share = functools.lru_cache(maxsize=1024)(self._find_share)
         self._messages = functools.lru_cache(maxsize=256)(self._find_messages)
 
+    def sharer(self, slots: Collection[int], prints: bool = False) -> Sharer:
+        """Finds this rank's share of steps in which these slots hold fields."""
+        return Sharer(self.grid, self.communicator.rank, slots, prints, self._strict)
+
     def _find_share(self, step: Step, slots: frozenset[int], prints: bool) -> Share:
-        return Sharer(self.grid, self.communicator.rank, slots, prints).share(step)
+        return self.sharer(slots, prints).share(step)
 
     def do(
         self,

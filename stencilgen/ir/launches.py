@@ -21,6 +21,7 @@ from stencilgen.ir.program import (
     Run,
     RunOperand,
     Step,
+    SumBand,
     Swap,
     View,
     Work,
@@ -198,6 +199,8 @@ def variables_read(step: Step) -> set[Scalar]:
             values = list(walk(step.value))
         case Callback():
             values = list(step.variables)
+        case SumBand():
+            values = [step.largest]
         case Combine():
             values = [step.result]
         case Branch() | Check():

@@ -19,6 +19,7 @@ from stencilgen.ir.program import (
     Repeat,
     Role,
     Step,
+    SumBand,
     Swap,
     View,
     Wait,
@@ -97,6 +98,8 @@ def _task(task: Task, buffers: Sequence[ProgramBuffer]) -> Iterator[str]:
         title, details = "copy", [f"{shown(copy.target)} = {shown(copy.source)}" for copy in work.copies]
     elif isinstance(work, Reduce):
         source = f"abs({shown(work.source)})" if work.absolute else shown(work.source)
+        if isinstance(work, SumBand):
+            source = f"bits {work.bits[0]}:{work.bits[1]} below {work.largest.name} of {source}"
         title, details = "reduce", [f"{work.result.name} = {title_of(work)}({source})"]
     else:
         title = "join"

@@ -120,6 +120,18 @@ class Reduce(Node):
     absolute: bool = False
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SumBand(Reduce):
+    """Adds only a band of each float's bits, in double precision, so that nothing need be rounded.
+
+    `bits` counts down from the leading bit of `largest`, which no element exceeds in magnitude.
+    If that is not finite, the whole floats are added.
+    """
+
+    largest: Scalar
+    bits: tuple[int, int]
+
+
 @dataclass(frozen=True, slots=True)
 class Compute(Node):
     """Sets a variable to an atom, or to one operation on atoms."""

@@ -19,6 +19,7 @@ from stencilgen.distributed.links import MpiLink
 from stencilgen.errors import ArgumentError, CheckError, RankError
 from stencilgen.gtscript import Field
 from tests.distributed.random_steps import blend, built, cross, skewed
+from tests.distributed.sums import SUMS_SHAPE, check_strict_sums
 from tests.programs.models import in_python
 from tests.random_programs.pauses import pausing
 
@@ -387,6 +388,20 @@ def ranks_go_on_after_one_has_had_a_signal():
     run.__wrapped__(plain, 40)
     assert len(seen) == (RANK == 1) and all(20 < steps < 40 for steps in seen)
     assert (model.a.local == plain.a.local).all() and model.steps == 40
+
+
+def strict_sums_have_the_same_bits():
+    for parts in ((2, 2), (1, 4)):
+        check_strict_sums(Grid(SUMS_SHAPE, 1, parts=parts, backend="dace:cpu", strict=True))
+
+
+def own_messages_never_meet_the_grids():
+    grid, a, out = torus()
+    pending = grid.comm.irecv()  # from any rank, with any tag
+    built(cross, "numpy")(a, out)
+    assert (out.gather(None) == crossed(VALUES)).all()
+    grid.comm.send(RANK, (RANK + 1) % 4)
+    assert pending.wait() == (RANK - 1) % 4
 
 
 def unspecified_scratch_is_refused():

@@ -12,6 +12,7 @@ from stencilgen import Grid
 from stencilgen.distributed.decomposition import decompose
 from stencilgen.errors import ArgumentError, ArgumentTypeError
 from stencilgen.gtscript import Field, J
+from tests.distributed.sums import SUMS_SHAPE, check_strict_sums
 from tests.programs.models import in_python, smooth, stencil
 
 VALUES = np.random.default_rng(0).random((6, 5, 2))
@@ -44,7 +45,8 @@ def test_rows_are_cut_only_when_slabs_would_be_thin():
 @pytest.mark.parametrize(
     ("settings", "kind", "message"),
     [
-        ({"shape": (4, 4)}, ArgumentError, "Invalid shape"),
+        ({"shape": (4,)}, ArgumentError, "Invalid shape"),
+        ({"strict": 1}, ArgumentError, "Invalid strict"),
         ({"halo": -1}, ArgumentError, "Invalid halo"),
         ({"halo": 5}, ArgumentError, "narrower than its halo"),
         ({"periodic": "yes"}, ArgumentError, "Invalid periodic"),
@@ -131,3 +133,32 @@ def test_local_can_be_updated_and_a_field_has_no_truth():
 def test_a_stencil_on_a_grid_has_nothing_to_tune():
     grid = Grid((4, 4, 2), 1, backend="dace:cpu")
     assert stencil(smooth, "dace:cpu").tune(grid.zeros(), grid.zeros()).tried == 0
+
+
+@pytest.mark.parametrize("column", [None, (3,), (2, 1, 3, 2)])
+def test_a_grid_of_columns_holds_any_trailing_shape(column):
+    grid = Grid((6, 5), 1, True, backend="dace:cpu")
+    a, b = grid.zeros(column=column), grid.zeros(column=column)
+    values = np.random.default_rng(0).random((6, 5, *(column or ())))
+    a[...] = values
+
+    @stencilgen.program
+    def shift(a, b):
+        b[...] = a.padded[2:, 1:-1]
+
+    shift(a, b)
+    assert (b.gather() == np.roll(values, -1, 0)).all()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [np.array, np.sort, np.fft.fft2, lambda q: np.array([q, q]), lambda q: np.copyto(np.zeros(q.shape), q)],
+)
+def test_nothing_gathers_silently(grid, use):
+    with pytest.raises(ArgumentTypeError, match=r"gather\(\)"):
+        use(grid.scatter(VALUES))
+
+
+@pytest.mark.parametrize("backend", ["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu)])
+def test_strict_sums_are_right_in_every_bit(backend):
+    check_strict_sums(Grid(SUMS_SHAPE, 1, backend=backend, strict=True))

@@ -16,6 +16,7 @@ def test_halos_are_tracked():
 
 def test_programs_plan_their_exchanges():
     names = ["the_interior_runs_while_messages_are_in_flight", "a_constant_field_is_exchanged_once"]
+    names += ["strict_sums_have_the_same_bits", "own_messages_never_meet_the_grids"]
     succeed(4, *SCENARIOS, *names, "a_view_in_a_program_is_not_trusted", "reductions_are_global")
 
 
@@ -117,8 +118,8 @@ def test_two_ranks_on_a_gpu_agree_with_the_cpu(walls):
 @pytest.mark.gpu
 def test_cuda_has_a_context_before_mpi_starts():
     script = """
-import cupy, stencilgen.distributed.communicator
-stencilgen.distributed.communicator._world = lambda: print("context:", bool(cupy.cuda.driver.ctxGetCurrent()))
+import cupy, stencilgen.distributed.grid
+stencilgen.distributed.grid.world = lambda: print("context:", bool(cupy.cuda.driver.ctxGetCurrent()))
 stencilgen.Grid((4, 4, 1), halo=1, backend="dace:gpu")
 """
     assert "context: True" in succeed(0, "-c", script)

@@ -9,15 +9,17 @@ ATTRIBUTES = {"shape", "ndim", "size", "dtype", "sum", "min", "max", "mean"}
 """Those that a field shares with an array."""
 
 
-def adopt_field(trace: Trace, found: Object) -> Value:
+def adopt_field(trace: Trace, found: Object, most_dimensions: int) -> Value:
     """The tracer for a field that the guards have read. One of a second grid stays a plain `Object`."""
     field: DistributedArray = found.value
     distribution = field._distribution
     if not trace.takes_grids or trace.distribution not in (None, distribution):
         return found
     trace.guards.require("{}._form == {}", found, field._form)
+    if max(len(field._view.dims), len(field.shape)) > most_dimensions:
+        return found
     if field._whole is not None:
-        whole = adopt_field(trace, trace.guards.read("{}._whole", found, name=found.name))
+        whole = adopt_field(trace, trace.guards.read("{}._whole", found, name=found.name), most_dimensions)
         return Array(field._view._replace(slot=whole.view.slot), is_whole=False)
     if found not in trace.arrays:
         trace.distribution = distribution

@@ -53,7 +53,7 @@ def adopt(trace: Trace, found: Object) -> Value:
     if array is None:
         return None
     if isinstance(array, DistributedArray):
-        return adopt_field(trace, found)
+        return adopt_field(trace, found, MOST_DIMENSIONS)
     if not is_plain_array(array):
         return found
     if found not in trace.arrays:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from stencilgen.compiler.codegen import symbols
 from stencilgen.ir.launches import KernelSpec, Launch, Task
 from stencilgen.ir.plan import LaunchPlan
-from stencilgen.ir.program import Copy, Reduce, View
+from stencilgen.ir.program import Copy, Reduce, SumBand, View
 from stencilgen.ir.types import Op
 from stencilgen.ir.views import offset_of
 from stencilgen.runtime.plans.instructions import Register, Registers, slot_register
@@ -21,6 +21,10 @@ _REDUCTIONS = (Op.ADD, Op.MIN, Op.MAX)  # as in spans.h
 def constants(numbers: Iterable[int]) -> list[RegisterOffset]:
     """Words that are the same in every replay."""
     return [(Register.ZERO, number) for number in numbers]
+
+
+NO_BAND = constants([0, 0, 0])
+"""The `Band` of a reduction that takes whole elements."""
 
 
 class ArgumentEncoder:
@@ -74,8 +78,11 @@ class ArgumentEncoder:
         return [self._in_slot(target.slot, spans.offsets[0]), origin, *constants(facts)]
 
     def reduction(self, reduce: Reduce) -> list[RegisterOffset]:
-        """The source, the operator, whether to take absolute values, the type, and the spans."""
+        """The source, the operator, whether to take absolute values, the type, the spans and the band."""
         slot = reduce.source.slot
         spans = find_spans(self._buffers, reduce.source, None)
         facts = [_REDUCTIONS.index(reduce.op), reduce.absolute, self._buffers[slot].dtype, *spans.words()]
-        return [self._in_slot(slot, spans.offsets[0]), *constants(facts)]
+        band = NO_BAND
+        if isinstance(reduce, SumBand):
+            band = [(self.registers.of(reduce.largest), 0), *constants(reduce.bits)]
+        return [self._in_slot(slot, spans.offsets[0]), *constants(facts), *band]

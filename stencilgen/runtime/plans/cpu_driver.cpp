@@ -78,10 +78,27 @@ template <Operator op, class T> widest<T> reduce_part(const Reduction& reduction
   return total;
 }
 
+// Adds a band of the elements `start:stop`. Nothing is rounded, so any order will do.
+template <class T> widest<T> sum_band(const Reduction& reduction, int64_t start, int64_t stop) {
+  const int64_t step = reduction.spans.dimensions[0].first;
+  const T* source = static_cast<const T*>(reduction.source);
+  const Band bits = reduction.band;
+  double total = 0;
+  for_rows(reduction.spans, start, stop, [&](int64_t first, int64_t, int64_t length) {
+    for (int64_t n = 0; n < length; ++n) {
+      const double value = source[first + n * step];
+      total += band(reduction.is_absolute ? sg::abs(value) : value, bits);
+    }
+  });
+  return total;
+}
+
 // Reduces parts, and then pairs of their results. The parts do not depend on the number of threads, so neither does a sum.
 template <class T> Value run_reduction(const Reduction& reduction, int64_t threads) {
   const int64_t total = count(reduction.spans), parts = lesser(most_parts, total / (4 * block) + 1);
-  const auto part_of = reduction.op == sum ? reduce_part<sum, T> : reduction.op == least ? reduce_part<least, T> : reduce_part<greatest, T>;
+  auto part_of = reduction.op == sum ? reduce_part<sum, T> : reduction.op == least ? reduce_part<least, T> : reduce_part<greatest, T>;
+  if constexpr (is_real<T>)
+    if (reduction.band.to) part_of = sum_band<T>;
   widest<T> results[most_parts];
   const int64_t shares = total > threaded_above ? threads : 1;
   const auto reduce_share = [&](int64_t share) {
@@ -92,7 +109,7 @@ template <class T> Value run_reduction(const Reduction& reduction, int64_t threa
   else sg::for_each_share(shares, reduce_share);
   for (int64_t distance = 1; distance < parts; distance *= 2)
     for (int64_t n = 0; n + distance < parts; n += 2 * distance) results[n] = combine(reduction.op, results[n], results[n + distance]);
-  if constexpr (is_real<T>) return put(T(results[0]));
+  if constexpr (is_real<T>) return put(reduction.band.to ? results[0] : T(results[0]));
   else return put(results[0]);
 }
 

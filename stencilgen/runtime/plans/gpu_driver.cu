@@ -70,7 +70,8 @@ template <class W> SG_INLINE void reduce(Value* results, const Reduction& reduct
     });
 #pragma unroll
     for (int n = 0; n < each; ++n) {
-      const W value = reduction.is_absolute ? sg::abs(values[n]) : values[n];
+      W value = reduction.is_absolute ? sg::abs(values[n]) : values[n];
+      if constexpr (is_real<W>) value = band(value, reduction.band);
       if (reduction.op != sum || start + n * threads + threadIdx.x < total)
         result = reduction.op == sum || trip || n ? combine(reduction.op, result, value) : value;
     }

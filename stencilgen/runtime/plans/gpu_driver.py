@@ -15,7 +15,7 @@ from stencilgen.ir.program import Reduce
 from stencilgen.ir.types import DType
 from stencilgen.runtime import cuda
 from stencilgen.runtime.cuda.graphs import CudaGraph, GraphNode
-from stencilgen.runtime.plans.arguments import ArgumentEncoder, RegisterOffset, constants
+from stencilgen.runtime.plans.arguments import NO_BAND, ArgumentEncoder, RegisterOffset, constants
 from stencilgen.runtime.plans.instructions import Register
 from stencilgen.runtime.plans.memory import MOST_PARTIAL_RESULTS
 from stencilgen.runtime.plans.spans import Spans
@@ -100,7 +100,7 @@ class GraphLauncher:
             after = self._add(function, [[partials], record], after, blocks)
             dtype = DType.FLOAT64 if work.result.dtype.is_float else DType.INT64
             op, is_absolute, spans = record[1], False, Spans((0, 0), [(blocks, 1, 0)])
-            record = [partials, op, *constants([is_absolute, dtype, *spans.words()])]
+            record = [partials, op, *constants([is_absolute, dtype, *spans.words()]), *NO_BAND]
         result = constants([self._pinned.ptr + 8 * len(self._results)])
         self._results.append(self._encoder.registers.of(work.result))
         return self._add(function, [result, record], after, 1)

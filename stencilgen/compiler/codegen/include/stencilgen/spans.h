@@ -71,13 +71,34 @@ struct Copy {
 
 enum Operator : int64_t { sum, least, greatest };
 
+// The bits `from:to` of a float, counted down from the leading one of `largest`. With `to` at 0, it is the whole.
+struct Band {
+  Value largest;
+  int64_t from, to;
+};
+
 struct Reduction {
   const void* source;
   Operator op;
   int64_t is_absolute;
   Type type;
   Spans spans;
+  Band band;
 };
+
+SG_INLINE int64_t exponent(Value x) { return max(x.integer >> 52 & 2047, int64_t(1)); }
+
+// x without what lies more than `count` bits down from the leading one of `largest`.
+SG_INLINE double leading(Value x, Value largest, int64_t count) {
+  const int64_t dropped = max(exponent(largest) - exponent(x) + 53 - count, int64_t(0));
+  x.integer = dropped < 53 ? x.integer & -(int64_t(1) << dropped) : 0;
+  return x.real;
+}
+
+SG_INLINE double band(double x, const Band& band) {
+  if (!band.to || exponent(band.largest) == 2047) return x;
+  return leading(put(x), band.largest, band.to) - leading(put(x), band.largest, band.from);
+}
 
 // What a reduction of elements of type T is computed in.
 template <bool> struct Widest { using type = int64_t; };
