@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from stencilgen.compiler.analysis.ranges import may_meet
+from stencilgen.compiler.analysis.ranges import edge_axes, may_meet
 from stencilgen.compiler.schedule.kernel import Kernel, Loop, Stage, Sweep, is_thin, loops_of
+from stencilgen.ir.boxes import NO_HALO
 from stencilgen.ir.nodes import Access, I, J, K, Range
 from stencilgen.ir.traversal import uses, written
 
@@ -52,7 +53,7 @@ def find_batches(sweep: Sweep, names: set[str]) -> list[Batch]:
     found = [
         (number, stage, loop, use)
         for number, (_, stage, loop) in enumerate(loops_of((sweep,)))
-        for use in uses(loop.body, loop.boxes)
+        for use in uses(loop.body)
     ]
     changing = {use.access.name for *_, use in found if use.is_write}
     scattered = {use.access.name for *_, use in found if use.is_write and use.access.is_vertical}
@@ -60,14 +61,15 @@ def find_batches(sweep: Sweep, names: set[str]) -> list[Batch]:
     batches: dict[object, Batch] = {}
     for number, stage, loop, (access, is_write, boxes) in found:
         name = access.name
+        is_rare = boxes or edge_axes(loop.boxes)  # so few threads read it that it deserves no registers
         if is_write:
             overwritten.setdefault(name, set()).add(stage.interval)
-        elif name in names and access.is_static and not boxes:
+        elif name in names and access.is_static and not is_rare:
             is_stale = name in scattered or any(access.offset) or not loop.is_straight
             is_stale |= any(may_meet([stage.interval, levels]) for levels in overwritten.get(name, ()))
             if name in changing and is_stale:
                 continue
-            key = (name, access.offset[:K], access.index, loop.halo, loop.reach)
+            key = (name, access.offset[:K], access.index, loop.boxes, loop.halo, loop.reach)
             batches.setdefault(key, Batch(loop)).loads.append(Load(number, stage, access))
     return [
         batch for batch in batches.values() if not all(is_thin(load.stage.interval) for load in batch.loads)
@@ -80,3 +82,17 @@ def find_held(kernel: Kernel, sweep: Sweep) -> list[Batch]:
     changing = written([stmt for _, _, loop in loops_of((sweep,)) for stmt in loop.body])
     batches = find_batches(sweep, flat.difference(changing))
     return sorted(batches, key=lambda batch: -len(batch.loads))[:_MOST_HELD]
+
+
+def find_last_reads(kernel: Kernel, sweep: Sweep) -> set[str]:
+    """The inputs that no later sweep reads. Of those that neighbours share, only what an earlier one read."""
+    place = next(n for n, each in enumerate(kernel.sweeps) if each is sweep)
+    before, after = (
+        {use.access.name for _, _, loop in loops_of(sweeps) for use in uses(loop.body)}
+        for sweeps in (kernel.sweeps[:place], kernel.sweeps[place + 1 :])
+    )
+    found = [(loop, use.access) for _, _, loop in loops_of((sweep,)) for use in uses(loop.body)]
+    shared = {access.name for loop, access in found if access.is_sideways or loop.reach != NO_HALO}
+    inputs = (each.field for each in kernel.operands if each.writes is None)
+    names = {field.name for field in inputs if field.axes == (I, J, K) and field.dtype.is_float}
+    return names - after - (shared - before)

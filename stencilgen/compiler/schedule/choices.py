@@ -26,6 +26,8 @@ class Choices:
     """Vectors in one trip of a CPU's inner loop, or levels that a GPU's thread loads at once."""
     prefetch: int | None = None
     """How many rows or levels ahead."""
+    stream: bool | None = None
+    """Outputs that are not read again bypass the cache, or are the first to leave it."""
     fma: bool = True
     split_kernels: bool = True
     """A stencil may become several kernels: see `splitting.py`."""
@@ -39,14 +41,17 @@ class Choices:
     """One library call a loop: short iterations overlap in the processor, where long ones wait."""
     merge_sweeps: bool = True
     merge_loops: bool = True
-    stream: bool | None = None
     parallel_work: int = 200_000
     """Additions in a call below which starting threads costs more than it saves."""
 
     # For a GPU.
     threads: tuple[int, int] | None = None
     level_threads: int | None = None
+    thread_columns: int | None = None
+    """Neighbouring columns that one thread takes."""
     columns_on_chip: bool = True
+    stream_loads: bool = False
+    """What a thread loads for the last time is the first to leave the cache."""
 
     @staticmethod
     def allows(name: str, value: Any) -> bool:
@@ -77,6 +82,7 @@ _LIMITS = {
     "block": (1, 8),
     "parallel_work": (0, 2**40),
     "level_threads": (1, 32),
+    "thread_columns": (1, 8),
 }
 
 DEFAULTS = Choices()

@@ -98,13 +98,16 @@ class _Scheduler:
 
     def lowered(self, on_chip: int) -> Lowered:
         schedule = self._tiles(on_chip)
+        schedule = replace(
+            schedule, streams=bool(self.choices.stream), streams_loads=self.choices.stream_loads
+        )
         if self.edges and schedule.tile:
             ends = (self._edge_tiles(n, schedule.tile[n]) if n in self.edges else (0, 0) for n in (I, J))
             schedule = replace(schedule, edge_tiles=tuple(ends))
         room = self.gpu.block_shared_bytes if on_chip else 0
         placed = self._place(schedule, room)
         if any(buffer.place is Place.MEMORY for buffer in placed):
-            blocks = _running_threads(self.gpu) // math.prod(schedule.threads)
+            blocks = _running_threads(self.gpu) // (math.prod(schedule.threads) * schedule.columns)
             schedule = replace(schedule, most_blocks=blocks)
         if schedule.owns_column:
             schedule = self._with_batches(schedule, placed)
@@ -165,22 +168,25 @@ class _Scheduler:
 
     def _tiles(self, on_chip: int) -> GpuSchedule:
         """The block's threads, and the points that it takes."""
-        order = self.target.order
+        order, columns = self.target.order, self.choices.thread_columns or 1
         along, across = self.choices.threads or self._block_shape(on_chip)
-        plane = (across, along) if self.slow == I else (along, across)
-        tile = tuple(count - margin for count, margin in zip(plane, self.margins, strict=True))
+        if not self.choices.threads:
+            across = max(1, across // columns)  # the block keeps about as many columns
+        block = (across, along) if self.slow == I else (along, across)
         low = (self.reach[I][0], self.reach[J][0])
-        schedule = GpuSchedule(order, (*plane, self.level_threads), tile, low, is_wide=self.target.is_huge)
+        schedule = GpuSchedule(order, (*block, self.level_threads), None, low, is_wide=self.target.is_huge)
         if self.fused.has_independent_levels:
             schedule = replace(schedule, levels=self.choices.levels or self._thread_levels())
         if not self.fused.can_tile:
-            return replace(schedule, threads=(_WARP, 8, 1), tile=None, owns_column=False)
-        if min(tile) < 1 or 4 * math.prod(tile) < along * across:  # the halo would take most of the threads
+            return replace(schedule, threads=(_WARP, 8, 1), owns_column=False)
+        plane = replace(schedule, columns=columns).plane
+        tile = tuple(count - margin for count, margin in zip(plane, self.margins, strict=True))
+        if min(tile) < 1 or 4 * math.prod(tile) < math.prod(plane):  # the halo would take most of the threads
             return replace(schedule, threads=(_WARP, 8, 1), tile=(_WARP, _WARP), owns_column=False)
         if schedule.levels and order[-1] == K and not self.stored and not self.has_halo:
             threads = tuple({order[1]: 8, K: 16}.get(axis, 1) for axis in (I, J, K))
             return replace(schedule, threads=threads, tile=threads[:K], levels=1)
-        return schedule
+        return replace(schedule, tile=tile, columns=columns)
 
     def _place(self, schedule: GpuSchedule, room: int) -> list[Buffer]:
         """Puts a thread's own few levels in registers, and other buffers in shared memory while it lasts."""
@@ -211,8 +217,8 @@ class _Scheduler:
         most = self.choices.unroll or (16 if is_sparse else 8)
         # Compile time grows faster than a kernel's length, so a long one is not unrolled.
         length = sum(_LOOP_LENGTH + len(loop.body) for loop in self.fused.loops)
-        most = min(most, schedule.levels or most, max(1, _LONGEST_KERNEL // length))
-        registers = 64 if is_sparse or self.choices.unroll else 24
+        most = min(most, schedule.levels or most, max(1, _LONGEST_KERNEL // (length * schedule.columns)))
+        registers = 64 if is_sparse or self.choices.unroll else 24 // schedule.columns
         unrolls = tuple(_unroll(sweep, batched, most, registers) for sweep in self.sweeps)
         if self.choices.prefetch is not None:
             prefetch = self.choices.prefetch

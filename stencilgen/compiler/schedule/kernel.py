@@ -176,6 +176,22 @@ class GpuSchedule:
     """Indices need 64 bits."""
     edge_tiles: tuple[tuple[int, int], ...] = ((0, 0), (0, 0))
     """For I and J, how many tiles at the start and at the end hold all the work. Two zeros stand for all."""
+    columns: int = 1
+    """If it `owns_column`, a thread has so many, side by side along the `slow` axis."""
+    streams: bool = False
+    """Outputs that the kernel does not read are the first to leave the cache."""
+    streams_loads: bool = False
+    """So is what it loads for the last time."""
+
+    @property
+    def slow(self) -> int:
+        """The horizontal axis with the larger stride."""
+        return self.buffer_order[1]
+
+    @property
+    def plane(self) -> tuple[int, ...]:
+        """The columns that a block's threads own, along I and J."""
+        return tuple(self.threads[axis] * (self.columns if axis == self.slow else 1) for axis in (I, J))
 
     @property
     def most_tiles(self) -> tuple[int, ...]:

@@ -67,7 +67,7 @@ def _block_shape(lowered: Lowered) -> Iterator[Change]:
     assert isinstance(schedule, GpuSchedule)
     # With threads added for the halo, a tile's rows are whole cache lines.
     across, along = (
-        schedule.threads[axis] - schedule.tile[axis] if schedule.tile and schedule.owns_column else 0
+        schedule.plane[axis] - schedule.tile[axis] if schedule.tile and schedule.owns_column else 0
         for axis in schedule.buffer_order[1:]
     )
     for i, j in ((32, 4), (64, 4), (32, 8), (128, 1), (32, 16), (64, 8), (64, 1), (32, 2), (16, 8), (32, 1)):
@@ -95,6 +95,9 @@ MOVES: dict[Device, dict[str, KernelMove]] = {
         "block size": _block_shape,
         "thread coarsening": _among("levels", 16, 4, 8, 32, 2, 1),
         "threads in a column": _among("level_threads", 1, 4, 2),
+        "columns in a thread": _among("thread_columns", 2, 1, 4),
+        "streaming stores": _among("stream", True, False),
+        "streaming loads": _toggling("stream_loads"),
         "unrolling": _among("unroll", 4, 8, 2, 16, 1),
         "prefetch": _among("prefetch", 0, 8, 2, 16, 4),
         "shared-memory staging": _among("columns_on_chip", False, True),

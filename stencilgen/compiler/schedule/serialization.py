@@ -11,7 +11,7 @@ from stencilgen.ir import faults, nodes, types
 from stencilgen.ir.span import Span
 
 FORMAT_VERSION = 4
-"""Format 3 lacks `Level.axis`, format 2 also faults and `GpuSchedule.edge_tiles`, and format 1 also
+"""Format 3 lacks `Level.axis` and the last fields of `GpuSchedule`, format 2 also faults, and format 1 also
 `Stage.reach` and the last fields of `CpuSchedule`. Their defaults mean what those formats did."""
 
 _CLASSES: dict[str, Any] = {

@@ -49,9 +49,11 @@ def lay_out_buffers(parameters: Parameters, schedule: GpuSchedule, binding: Bind
 
 
 def _on_chip_strides(buffer: Buffer, schedule: GpuSchedule) -> list[int]:
-    """Levels are outermost, then the data dimensions, and then the plane, which a thread's own lacks."""
+    """Levels are outermost, then the data dimensions, and then the plane or a thread's own columns."""
     sizes = [*(extent.size.offset for extent in buffer.extents), *buffer.field.data_dims]
-    plane = [] if buffer.place is Place.PRIVATE else [axis for axis in schedule.order if axis != K]
+    plane = schedule.buffer_order[1:]
+    if buffer.place is Place.PRIVATE:
+        plane, sizes[schedule.slow] = (schedule.slow,), schedule.columns
     strides, size = [0] * len(sizes), 1
     for dimension in reversed([K, *range(FIRST_DATA_DIMENSION, len(sizes)), *plane]):
         strides[dimension] = size
@@ -59,10 +61,10 @@ def _on_chip_strides(buffer: Buffer, schedule: GpuSchedule) -> list[int]:
     return strides
 
 
-def declare_private(parameters: Parameters, buffer: Buffer) -> Declare:
+def declare_private(parameters: Parameters, buffer: Buffer, columns: int) -> Declare:
     field = buffer.field
     variable = Variable(parameters.names[field.name], type=field.dtype)
-    return Declare(variable, count=buffer.extents[K].size.offset * math.prod(field.data_dims))
+    return Declare(variable, count=buffer.extents[K].size.offset * math.prod(field.data_dims) * columns)
 
 
 def newest_levels(sweep: Sweep) -> dict[str, int]:
@@ -80,10 +82,12 @@ class ThreadMemory:
     """The memory of a stage that lies `shift` levels from the step of a sweep in `direction`.
 
     A ring in registers has its `newest` level first, so that every index into it is a constant.
+    `column` counts the thread's own columns.
     """
 
     parameters: Parameters
     buffers: Mapping[str, Buffer]
+    column: LoopExpr
     newest: Mapping[str, int]
     direction: int = 0
     shift: int = 0
@@ -98,6 +102,8 @@ class ThreadMemory:
         buffer = self.buffers.get(access.name)
         if buffer is None:
             return bounds.POINT[axis] + access.offset[axis]
-        if axis == K and buffer.place is Place.PRIVATE and K in buffer.field.axes:
+        if axis != K and buffer.place is Place.PRIVATE:
+            return self.column
+        if buffer.place is Place.PRIVATE and K in buffer.field.axes:
             return Constant(self.newest[access.name] - (self.shift + access.offset[K]) * self.direction)
         return bounds.buffer_index(buffer.extents[axis], axis, access.offset[axis])

@@ -24,7 +24,7 @@ from stencilgen.ir.nodes import Access, Field, K, Literal
 
 _OWN_NAMES = """
 i j k ni nj nk i0 i1 j0 j1 k0 k1 Index worker workers step tile tiles tiles_i tiles_j tiles_k
-row start stop lanes W Mask x chip thread chunk lane u window mailbox mailbox_address
+row start stop lanes W Mask x chip thread chunk lane u own first_own window mailbox mailbox_address
 """.split()  # noqa: SIM905
 """The variables of generated functions. Users' names make way for them."""
 MAILBOX = Variable("mailbox", type=INFERRED)

@@ -1,10 +1,11 @@
 """Lowers statements for one point at a time."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 from stencilgen.compiler.codegen.loop_ir import (
+    TRUE,
     BodyBuilder,
     Constant,
     Convert,
@@ -67,7 +68,8 @@ def any_of(tests: Iterable[LoopExpr]) -> LoopExpr:
 class PointLowering:
     """Lowers the body of one loop into `out`. `registers` names the temporaries that are local variables.
 
-    `preloaded` has the reads whose values the caller has fetched already.
+    `preloaded` has the reads whose values the caller has fetched already. Stores to the fields in
+    `streamed` ask the cache not to keep them.
     """
 
     def __init__(
@@ -78,6 +80,7 @@ class PointLowering:
         registers: Iterable[str] = (),
         strict: bool = True,
         preloaded: Mapping[Access, LoopExpr] | None = None,
+        streamed: Collection[str] = (),
     ) -> None:
         self.parameters = parameters
         self.names = parameters.names
@@ -86,6 +89,7 @@ class PointLowering:
         self.registers = frozenset(registers)
         self.strict = strict
         self.preloaded = dict(preloaded or {})
+        self.streamed = streamed
 
     def define_invariants(self) -> None:
         for name, value in self.parameters.kernel.invariants:
@@ -170,7 +174,8 @@ class PointLowering:
                 Variable(self.names.fresh("at"), type="int64_t"), self.expression(index)
             )
             tests.append(strays(subscripts[n], self.parameters.limits(target, n)))
-        store = Write(self.memory.element(target, subscripts), value, span=stmt.span)
+        streams = TRUE if target.name in self.streamed else None
+        store = Write(self.memory.element(target, subscripts), value, streams=streams, span=stmt.span)
         self.out.add(IfElse(apply(Op.NOT, any_of(tests)), body=(store,)) if tests else store)
         self.preloaded = {read: known for read, known in self.preloaded.items() if read.name != target.name}
 

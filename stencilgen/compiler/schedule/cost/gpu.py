@@ -9,7 +9,7 @@ from stencilgen.compiler.hardware.machine import Machine
 from stencilgen.compiler.schedule.cost.roofline import roofline_seconds
 from stencilgen.compiler.schedule.cost.work import live_values, sum_over_points
 from stencilgen.compiler.schedule.kernel import GpuSchedule, Kernel, Place, loops_of
-from stencilgen.ir.nodes import Domain, I, J, K, Offset
+from stencilgen.ir.nodes import Domain, K, Offset
 from stencilgen.ir.traversal import uses
 
 _MOST_REGISTERS, _OWN_REGISTERS = 255, 16
@@ -30,7 +30,7 @@ def gpu_seconds(kernel: Kernel, domain: Domain, gpu: Machine, resident: float) -
 
     # The threads that a multiprocessor runs at once.
     held = max(live_values(loop.body) for _, _, loop in loops_of(kernel.sweeps)) + inputs * (unroll - 1)
-    registers = _OWN_REGISTERS + 2 * held
+    registers = _OWN_REGISTERS + 2 * held * schedule.columns
     fixed, per_level = kernel.shared_bytes()
     fitting_blocks = min(
         gpu.resident_threads // threads,
@@ -40,16 +40,16 @@ def gpu_seconds(kernel: Kernel, domain: Domain, gpu: Machine, resident: float) -
     running = threads * min(max(1, fitting_blocks), blocks / gpu.workers)
 
     has_shared = any(buffer.place is Place.SHARED for buffer in kernel.buffers)
-    barrier = _BARRIER if has_shared and (i, j) != schedule.threads[:K] else 0
+    barrier = _BARRIER if has_shared and (i, j) != schedule.plane else 0
     needed = sum_over_points(kernel, domain, lambda body: body_cost(body) + 1 + barrier)
-    columns = schedule.threads[I] * schedule.threads[J] if schedule.owns_column else i * j
+    columns = math.prod(schedule.plane) if schedule.owns_column else i * j
     redundancy = blocks * columns * k / math.prod(domain)
     spilling = max(1, registers / _MOST_REGISTERS)
     arithmetic_use = min(1, running / _BUSY_THREADS)
 
     block_bytes, point_bytes = _traffic(kernel, (i, j, k))
     from_memory = math.prod(domain) * point_bytes if resident > gpu.caches[-1] else 0
-    in_flight = running * inputs * (unroll + schedule.prefetch / 2)
+    in_flight = running * schedule.columns * inputs * (unroll + schedule.prefetch / 2)
     memory_use = math.sqrt(min(1, in_flight / _LOADS_IN_FLIGHT))
     traffic = (blocks * block_bytes / memory_use, from_memory / memory_use)
     return roofline_seconds(gpu, traffic, needed * redundancy * spilling / arithmetic_use)
