@@ -98,6 +98,9 @@ class LaunchConfig:
     most_tiles: tuple[int, ...]
     transients: dict[str, "ScratchSize"]
 
+    def shared_bytes_on(self, domain: tuple[int, ...]) -> int:
+        return self.shared_bytes[0] + self.shared_bytes[1] * domain[2]
+
     def blocks(self, domain: tuple[int, ...]) -> int:
         counts = (-(-size // (span or size)) for size, span in zip(domain, self.tile, strict=True))
         tiles = math.prod(min(n, most or n) for n, most in zip(counts, self.most_tiles, strict=True))

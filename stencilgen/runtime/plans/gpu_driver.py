@@ -1,5 +1,6 @@
 """Makes each graph of a plan a CUDA graph, whose kernels take their arguments from registers."""
 
+import abc
 import itertools
 import math
 import operator
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from stencilgen.compiler.codegen.generated import LaunchConfig
 from stencilgen.ir.launches import MOST_COPIES, Copies, KernelSpec, Launch, Task
 from stencilgen.ir.program import Reduce
 from stencilgen.ir.types import DType
@@ -28,38 +30,38 @@ _MOST_INSTANCES = 8
 """Of one graph. Each serves one arrangement of the buffers, so that a swap changes nothing in it."""
 
 
-class GraphLauncher:
-    """Launches some tasks of a plan as one CUDA graph."""
+class GraphCode(abc.ABC):
+    """Some tasks of a plan, as the nodes of a CUDA graph. Python and bundles each find their kernels.
 
-    def __init__(
-        self,
-        tasks: Sequence[Task],
-        encoder: ArgumentEncoder,
-        kernels: Mapping[KernelSpec, GpuVariant],
-        helpers: GpuVariant,
-    ) -> None:
-        self._encoder, self._kernels, self._helpers = encoder, kernels, helpers
-        self._nodes: list[GraphNode] = []
-        self._words: list[RegisterOffset] = []
-        self._singles: list[int] = []
+    The GPU writes the values of reductions straight into pinned memory, from the address `results` on.
+    """
+
+    def __init__(self, tasks: Sequence[Task], encoder: ArgumentEncoder, results: RegisterOffset) -> None:
+        self._encoder, self._first_result = encoder, results
+        self.nodes: list[GraphNode] = []
+        self.words: list[RegisterOffset] = []
+        self.singles: list[int] = []
         """The words that a kernel takes as float32."""
-        self._results: list[int] = []
-        """The registers of the reductions. The GPU writes their values straight into pinned memory."""
-        reductions = sum(isinstance(task.work, Reduce) for task in tasks)
-        self._pinned: Any = cuda.cupy().cuda.alloc_pinned_memory(8 * reductions) if reductions else None
+        self.results: list[int] = []
+        """The registers of the reductions."""
         end_of_task: dict[int, list[int]] = {}
         end_of_stream: dict[int, list[int]] = {}
         for task in tasks:
             awaited = [node for number in task.waits for node in end_of_task[number]]
             after = sorted({*end_of_stream.get(task.stream, ()), *awaited})
             end_of_task[task.number] = end_of_stream[task.stream] = self._add_task(task, after)
-        self._registers, self._constants = np.array(self._words, np.int64).reshape(-1, 2).T
-        used = set(self._registers.tolist())
-        numbers = used & (set(encoder.registers.given.values()) - encoder.pointers.keys())
-        self._read_numbers = operator.itemgetter(Register.ZERO, *numbers)
-        self._read_addresses = operator.itemgetter(Register.ZERO, *(used - numbers))
-        self._instances: dict[object, tuple[CudaGraph, object]] = {}
-        """By their addresses, with the numbers that they have now. The last was launched last."""
+        used = {register for register, _ in self.words}
+        self.numbers = used & (set(encoder.registers.given.values()) - encoder.pointers.keys())
+        """The registers that it reads and that hold no buffer's address."""
+        self.addresses = used - self.numbers
+
+    @abc.abstractmethod
+    def _functions(self, spec: KernelSpec) -> Iterable[tuple[int, LaunchConfig]]:
+        """The launches of a kernel, each with what its node is to have for a function."""
+
+    @abc.abstractmethod
+    def _helper(self, name: str) -> int:
+        """The same for a function of `SOURCE`."""
 
     def _add_task(self, task: Task, after: list[int]) -> list[int]:
         """Adds a task's nodes after those in `after`, and returns the nodes that end it."""
@@ -70,15 +72,14 @@ class GraphLauncher:
         return self._add_reduction(task, task.work, after) if task.work else after
 
     def _add_launch(self, task: Task, work: Launch, after: list[int]) -> list[int]:
-        kernel = self._kernels[work.spec]
+        domain = work.spec.domain
         singles = {name for name, atom in work.scalars if atom.dtype is DType.FLOAT32}
-        for number, launch in enumerate(kernel.launches):
+        for function, launch in self._functions(work.spec):
             names = [name for name, _ in launch.arguments]
-            self._singles += [len(self._words) + n for n, name in enumerate(names) if name in singles]
-            blocks, shared_bytes = kernel.prepare(number, work.spec.domain)
+            self.singles += [len(self.words) + n for n, name in enumerate(names) if name in singles]
             arguments = ([word] for word in self._encoder.launch(task, names))
-            function = kernel.functions[number]
-            after = self._add(function, arguments, after, blocks, launch.threads, shared_bytes)
+            geometry = launch.blocks(domain), launch.threads, launch.shared_bytes_on(domain)
+            after = self._add(function, arguments, after, *geometry)
         return after
 
     def _add_copies(self, work: Copies, after: list[int]) -> list[int]:
@@ -89,11 +90,11 @@ class GraphLauncher:
         records = [self._encoder.copy(copy) for copy in work.copies]
         records += [constants([0] * len(records[0]))] * unused
         batch = [*constants(ends + [0] * unused), *itertools.chain(*records)]
-        return self._add(self._helpers.function("sg_copy"), [batch], after, ends[-1])
+        return self._add(self._helper("sg_copy"), [batch], after, ends[-1])
 
     def _add_reduction(self, task: Task, work: Reduce, after: list[int]) -> list[int]:
         """Many blocks leave a partial result each in scratch, and one block reduces those."""
-        function, record = self._helpers.function("sg_reduce"), self._encoder.reduction(work)
+        function, record = self._helper("sg_reduce"), self._encoder.reduction(work)
         blocks = min(MOST_PARTIAL_RESULTS, math.ceil(work.source.size / _ELEMENTS_PER_BLOCK))
         if blocks > 1:
             partials = self._encoder.in_block(self._encoder.layout.scratch_start(task))
@@ -101,13 +102,14 @@ class GraphLauncher:
             dtype = DType.FLOAT64 if work.result.dtype.is_float else DType.INT64
             op, is_absolute, spans = record[1], False, Spans((0, 0), [(blocks, 1, 0)])
             record = [partials, op, *constants([is_absolute, dtype, *spans.words()]), *NO_BAND]
-        result = constants([self._pinned.ptr + 8 * len(self._results)])
-        self._results.append(self._encoder.registers.of(work.result))
+        register, start = self._first_result
+        result = [(register, start + 8 * len(self.results))]
+        self.results.append(self._encoder.registers.of(work.result))
         return self._add(function, [result, record], after, 1)
 
     def _add(
         self,
-        function: Any,
+        function: int,
         arguments: Iterable[list[RegisterOffset]],
         after: list[int],
         blocks: int,
@@ -115,35 +117,65 @@ class GraphLauncher:
         shared_bytes: int = 0,
     ) -> list[int]:
         """Adds one kernel's node. An argument is one word, or those of a record."""
-        starts = [len(self._words)]
+        starts = [len(self.words)]
         for words in arguments:
-            self._words += words
-            starts.append(len(self._words))
-        self._nodes.append(GraphNode(function.ptr, blocks, threads, shared_bytes, starts, after))
-        return [len(self._nodes) - 1]
+            self.words += words
+            starts.append(len(self.words))
+        self.nodes.append(GraphNode(function, blocks, threads, shared_bytes, starts, after))
+        return [len(self.nodes) - 1]
+
+
+class GraphLauncher(GraphCode):
+    """Launches some tasks of a plan as one CUDA graph."""
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        encoder: ArgumentEncoder,
+        kernels: Mapping[KernelSpec, GpuVariant],
+        helpers: GpuVariant,
+    ) -> None:
+        self._kernels, self._helpers = kernels, helpers
+        reductions = sum(isinstance(task.work, Reduce) for task in tasks)
+        self._pinned: Any = cuda.cupy().cuda.alloc_pinned_memory(8 * reductions) if reductions else None
+        super().__init__(tasks, encoder, (Register.ZERO, self._pinned.ptr if reductions else 0))
+        self._registers, self._constants = np.array(self.words, np.int64).reshape(-1, 2).T
+        self._read_numbers = operator.itemgetter(Register.ZERO, *self.numbers)
+        self._read_addresses = operator.itemgetter(Register.ZERO, *self.addresses)
+        self._instances: dict[object, tuple[CudaGraph, object]] = {}
+        """By their addresses, with the numbers that they have now. The last was launched last."""
+
+    def _functions(self, spec: KernelSpec) -> Iterable[tuple[int, LaunchConfig]]:
+        kernel = self._kernels[spec]
+        for number, launch in enumerate(kernel.launches):
+            kernel.prepare(number, spec.domain)
+            yield kernel.functions[number].ptr, launch
+
+    def _helper(self, name: str) -> int:
+        return int(self._helpers.function(name).ptr)
 
     def launch(self, words: Any, stream: Any) -> None:
         """Queues the graph. If it has reductions, waits for them, and sets their registers."""
-        if not self._nodes:
+        if not self.nodes:
             return
         addresses, numbers = self._read_addresses(words), self._read_numbers(words)
         graph, known = self._instances.pop(addresses, (None, None))
         if graph is None and len(self._instances) >= _MOST_INSTANCES:
             graph, _ = self._instances.pop(next(iter(self._instances)))
         if graph is None:
-            graph = CudaGraph(self._nodes, self._arguments(words))
+            graph = CudaGraph(self.nodes, self._arguments(words))
         elif known != numbers:
             graph.update(self._arguments(words))
         self._instances[addresses] = graph, numbers
         graph.launch(stream.ptr)
-        if self._results:
+        if self.results:
             stream.synchronize()
-            for number, register in enumerate(self._results):
+            for number, register in enumerate(self.results):
                 (words[register],) = struct.unpack_from("q", self._pinned, 8 * number)
 
     def _arguments(self, words: Any) -> np.ndarray[Any, Any]:
         arguments: np.ndarray[Any, Any] = np.frombuffer(words, np.int64)[self._registers] + self._constants
-        if self._singles:
-            doubles = arguments[self._singles].view(np.float64)
-            arguments[self._singles] = doubles.astype(np.float32).view(np.uint32)
+        if self.singles:
+            doubles = arguments[self.singles].view(np.float64)
+            arguments[self.singles] = doubles.astype(np.float32).view(np.uint32)
         return arguments

@@ -52,7 +52,7 @@ class GpuVariant:
     def prepare(self, number: int, domain: Domain) -> tuple[int, int]:
         """Returns a launch's blocks and shared memory, and asks CUDA for that if it is above the default."""
         launch = self.launches[number]
-        shared_bytes = launch.shared_bytes[0] + launch.shared_bytes[1] * domain[2]
+        shared_bytes = launch.shared_bytes_on(domain)
         if shared_bytes > self._granted[number]:
             driver = cuda.cupy().cuda.driver
             attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
