@@ -14,7 +14,7 @@ from stencilgen.compiler.frontend.source import plain_signature
 from stencilgen.distributed.segments import GridSegment
 from stencilgen.errors import ArgumentTypeError, CaptureError, shown
 from stencilgen.ir.plan import LaunchPlan
-from stencilgen.ir.program import Callback, steps
+from stencilgen.ir.program import Callback, LibraryCall, steps
 from stencilgen.ir.span import Span
 from stencilgen.programs.capture.buffers import mark_scratch
 from stencilgen.programs.capture.callbacks import Declaration, Selector, declare
@@ -198,6 +198,8 @@ class Program(ProgramHandle, Generic[Returned]):
         for step in steps(plan.program.body):
             if isinstance(step, Callback):
                 raise CaptureError(f"a graph cannot hold the callback `{step.name}`", step.span)
+            if isinstance(step, LibraryCall):
+                raise CaptureError(f"a graph cannot hold a call of `{step.name}`", step.span)
         return graphs.program_to_sdfg(plan, list(parameters))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> "ProgramReport":

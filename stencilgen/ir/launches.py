@@ -14,6 +14,8 @@ from stencilgen.ir.program import (
     Compute,
     Copy,
     Exchange,
+    LibraryArray,
+    LibraryCall,
     Post,
     Reduce,
     Repeat,
@@ -168,6 +170,10 @@ def effects(step: Step) -> Effects:
             return Effects(reads, tuple(map(part_of, targets)))
         case Callback():
             return Effects(step.reads, step.writes)
+        case LibraryCall():
+            read = tuple(part_of(each.view) for each in step.sources if isinstance(each, LibraryArray))
+            filled = tuple(part_of(each.view) for each in step.targets)
+            return Effects(read, filled, filled)
         case Reduce():
             return Effects((part_of(step.source),))
     return Effects()
@@ -201,6 +207,8 @@ def variables_read(step: Step) -> set[Scalar]:
             values = list(step.variables)
         case SumBand():
             values = [step.largest]
+        case LibraryCall():
+            values = [each for each in step.sources if isinstance(each, Scalar)]
         case Combine():
             values = [step.result]
         case Branch() | Check():
@@ -211,4 +219,6 @@ def variables_read(step: Step) -> set[Scalar]:
 
 
 def variables_set(step: Step) -> set[Scalar]:
+    if isinstance(step, LibraryCall) and step.succeeded:
+        return {step.succeeded}
     return {step.result} if isinstance(step, Compute | Reduce | Combine) else set()

@@ -12,6 +12,8 @@ from stencilgen.ir.program import (
     Combine,
     Compute,
     Leave,
+    LibraryArray,
+    LibraryCall,
     Post,
     ProgramBuffer,
     ProgramIR,
@@ -61,6 +63,9 @@ def format_steps(body: Iterable[Step], buffers: Sequence[ProgramBuffer], indent:
             case Callback(name, _, reads):
                 arrays = dict.fromkeys(buffers[part.slot].name for part in reads)
                 yield f"{indent}call back {name}({', '.join(arrays)})"
+            case LibraryCall(name, _, _, sources, targets):
+                results, operands = (_library_operands(each, buffers) for each in (targets, sources))
+                yield f"{indent}{results} = library {name}({operands})"
             case Leave():
                 yield f"{indent}leave"
             case Check(condition):
@@ -75,6 +80,13 @@ def format_steps(body: Iterable[Step], buffers: Sequence[ProgramBuffer], indent:
             case Graph(tasks):
                 yield f"{indent}graph:"
                 yield from (f"{indent}  {line}" for task in tasks for line in _task(task, buffers))
+
+
+def _library_operands(operands: Iterable[LibraryArray | Atom], buffers: Sequence[ProgramBuffer]) -> str:
+    return ", ".join(
+        buffers[each.view.slot].name if isinstance(each, LibraryArray) else format_expr(each)
+        for each in operands
+    )
 
 
 def _task(task: Task, buffers: Sequence[ProgramBuffer]) -> Iterator[str]:

@@ -4,7 +4,7 @@ import enum
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stencilgen.ir.boxes import Box
 from stencilgen.ir.modes import Device
@@ -247,13 +247,35 @@ class Callback(Node):
     variables: tuple[Scalar, ...] = ()
 
 
+class LibraryArray(NamedTuple):
+    """An array as a library sees it. If it is complex, the view's last axis has each element's two parts."""
+
+    view: View
+    is_complex: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class LibraryCall(Node):
+    """Has Python call `invoke(sources, targets)`, which fills the targets by a function such as an FFT.
+
+    `settings` spells out its other arguments. If it may raise, `succeeded` is set to whether it has not.
+    """
+
+    name: str
+    settings: str
+    invoke: Callable[[list[Any], list[Any]], None] = field(compare=False, repr=False)
+    sources: tuple[LibraryArray | Atom, ...]
+    targets: tuple[LibraryArray, ...]
+    succeeded: Scalar | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Work(Node):
     """The base of the steps that planning makes out of those above."""
 
 
 Control = Swap | Branch | Repeat | Leave | Check
-Communication = Combine | Post | Wait | Callback
+Communication = Combine | Post | Wait | Callback | LibraryCall
 """What the plan machine leaves to its host."""
 Step = Run | Copy | Reduce | Compute | Exchange | Control | Communication | Work
 

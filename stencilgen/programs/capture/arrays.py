@@ -80,6 +80,7 @@ def element(trace: Trace, array: Array) -> Value:
     if view.shape:
         raise Unsupported("an array with dimensions stands for a number")
     is_readable = trace.reads_elements and origin.device is Device.CPU and not origin.local_buffer
+    is_readable &= not origin.is_interleaved
     if origin.given and is_readable and array.version == 0 and is_current(array, trace.store):
         part = views.part_of(view)
         written = (other for parts in trace.written.values() for other in parts)

@@ -30,6 +30,8 @@ Invoke = Callable[[Value, list[Value]], Value]
 ABSENT = object()
 _ORDINARY = (object, type, types.ModuleType, types.SimpleNamespace, tuple, functools.partial)
 _CONSTANTS = (np.dtype, enum.Enum, enum.EnumType, slice, range, StencilHandle)
+_LAZY_PACKAGES = ("numpy", "scipy")
+"""Their `__getattr__` imports a submodule, such as `np.fft`."""
 _HARMLESS = (
     *(types.FunctionType, staticmethod, classmethod, types.MemberDescriptorType, ProgramHandle),
     type(vars(collections.namedtuple("Sample", "field"))["field"]),
@@ -105,7 +107,8 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> Value:
     if hasattr(type(member), "__get__") and not is_harmless:
         problem = Transient if isinstance(member, functools.cached_property) else Unsupported
         raise problem(f"`{name}` is a `{type(member).__name__}`")
-    if member is ABSENT and _has_fallback(found):
+    is_lazy_import = isinstance(found, types.ModuleType) and found.__name__ in _LAZY_PACKAGES
+    if member is ABSENT and _has_fallback(found) and not is_lazy_import:
         raise Unsupported(f"`{name}` comes from `__getattr__`")
     return _read(trace, owner, name)
 

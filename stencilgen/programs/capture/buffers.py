@@ -62,7 +62,7 @@ def settle(trace: Trace, body: Sequence[Step], kept: set[int], is_last: bool) ->
     for slot, (leader, distance) in zip(given, found, strict=True):
         buffers[slot] = replace(buffers[slot], memory=given[leader], offset=distance)
     sharers = Counter(buffer.memory for buffer in buffers)
-    solid = (n for n in given if min(buffers[n].shape, default=0) > 1)
+    solid = (n for n in given if min(buffers[n].shape, default=0) > 1 and not trace.origins[n].is_interleaved)
     orders = Counter(order_of(trace, views.whole(n, buffers[n].shape)) for n in solid)
     for slot, (buffer, origin) in enumerate(zip(list(buffers), trace.origins, strict=True)):
         circle = circles.get(slot, frozenset([slot]))
@@ -77,7 +77,8 @@ def settle(trace: Trace, body: Sequence[Step], kept: set[int], is_last: bool) ->
                 buffers[slot] = replace(buffer, role=Role.SCRATCH)
         elif circle & kept:
             buffers[slot] = replace(buffer, role=Role.RESULT)
-        elif not has_given:  # nothing can see its layout, so it takes that of the others
+        elif not has_given and not any(trace.origins[other].keeps_layout for other in circle):
+            # Nothing can see its layout, so it takes that of the others.
             fitting = (order for order, _ in orders.most_common() if len(order) == len(buffer.shape))
             usual = next(fitting, None)
             if usual and usual != order_of(trace, views.whole(slot, buffer.shape)):

@@ -13,7 +13,7 @@ from stencilgen.programs.capture import arrays, grids, heap, regions, scalars
 from stencilgen.programs.capture.frames import Frame
 from stencilgen.programs.capture.positions import DeclaredCall
 from stencilgen.programs.capture.trace import Trace
-from stencilgen.programs.capture.values import Array, Object, Unsupported, Value
+from stencilgen.programs.capture.values import Array, Complex, Object, Unsupported, Value
 from stencilgen.runtime.arrays.foreign import as_array, is_on_gpu, unwrap
 
 Selector = Callable[..., Any]
@@ -76,7 +76,9 @@ def _arrays_in(trace: Trace, name: str, value: Value) -> Iterator[Array]:
         device = Device.GPU if is_on_gpu(unwrap(value.value)) else Device.CPU
         inner = trace.guards.read("{}({}, {}, {})", as_array, name, value, device, name=value.name)
         value = heap.adopt(trace, inner)
-    if isinstance(value, Array) and not grids.is_field(trace, value):
+    if isinstance(value, Complex):
+        yield from _arrays_in(trace, name, value.parts)
+    elif isinstance(value, Array) and not grids.is_field(trace, value):
         if not trace.origins[value.view.slot].given:
             raise Unsupported(f"the callback `{name}` uses an array that the plan has made")
         yield value

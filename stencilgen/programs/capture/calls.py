@@ -8,7 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from stencilgen.building.stencils import StencilHandle
-from stencilgen.programs.capture import attributes, callbacks, heap, instances, library, members, quiet_calls
+from stencilgen.programs.capture import (
+    attributes,
+    callbacks,
+    heap,
+    instances,
+    library,
+    library_calls,
+    members,
+    quiet_calls,
+)
 from stencilgen.programs.capture.frames import Frame
 from stencilgen.programs.capture.source import FunctionSource, definition_of, is_library_code, is_relay
 from stencilgen.programs.capture.stencils import call_stencil
@@ -66,6 +75,9 @@ def call(
             raise Unsupported("it raises TypeError")
         return _reflect(frame, callee, arguments, lambda function, given: again(function, given, {}))
     found = callee.value if isinstance(callee, Object) else callee
+    if isinstance(callee, Object) and library_calls.is_known(found):
+        guards.holds("{} is {}", callee, found)
+        return library.call_function(trace, found, arguments, keywords)
     if found is functools.partial and arguments and heap.plain(trace, callee):
         pairs = tuple((name, heap.kept(value)) for name, value in keywords.items())
         return BoundFunction(arguments[0], tuple(map(heap.kept, arguments[1:])), pairs)

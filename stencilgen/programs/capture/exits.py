@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from stencilgen.errors import CaptureError
 from stencilgen.ir.nodes import Literal, Scalar
 from stencilgen.ir.program import Atom
-from stencilgen.programs.capture import heap, scalars, timing
+from stencilgen.programs.capture import complexes, heap, scalars, timing
 from stencilgen.programs.capture.buffers import is_scratch, unmark_scratch
 from stencilgen.programs.capture.guards import path
 from stencilgen.programs.capture.trace import Failure, Trace, is_current
@@ -17,6 +17,7 @@ from stencilgen.programs.capture.values import (
     NO_CALL,
     TRACERS,
     Array,
+    Complex,
     Ephemeral,
     Flavour,
     Kind,
@@ -31,6 +32,7 @@ from stencilgen.programs.capture.values import (
 )
 from stencilgen.runtime import cuda
 from stencilgen.runtime.arrays.buffers import sliced
+from stencilgen.runtime.arrays.complex_parts import as_complex, as_pairs, joined
 
 
 class FinishedCall(Protocol):
@@ -151,7 +153,7 @@ class Exits:
 
         def fail(state: FinishedCall) -> None:
             result = function(*(make(state) for make in makers))
-            hint = "It has no complex numbers, and its integers stay within 2**62, or 2**52 in a division."
+            hint = "Its powers must be real, and its integers within 2**62, or 2**52 in a division."
             raise CaptureError(f"a program cannot go on with the result {result!r}", span, hint)
 
         return fail
@@ -162,6 +164,8 @@ class Exits:
             return lambda state: state.values[index]
         if isinstance(value, Array):
             return self._array(value, store)
+        if isinstance(value, Complex):
+            return self._complex(value, store)
         if isinstance(value, Number):
             return self._number(value)
         if isinstance(value, NewContainer):
@@ -178,16 +182,37 @@ class Exits:
         return lambda state: value
 
     def _array(self, array: Array, store: Store) -> Maker:
-        slot, given = array.view.slot, self.trace.origins[array.view.slot].given
-        if not is_current(array, store) and not (given and array.version == 0):
-            raise Unsupported("it leaves an array that a swap in a loop or a branch has moved")
-        self.slots.add(slot)
-        whole = self.maker(given, store) if given and array.version == 0 else lambda state: state.array(slot)
+        slot, origin = array.view.slot, self.trace.origins[array.view.slot]
+        whole = self._whole(array, store)
+        if origin.complex_slots:
+            part = origin.complex_slots.index(slot)
+            return once(array, lambda base: sliced(as_pairs(base)[..., part], array.view), whole)
         if array.is_whole:
             return whole
-        if self.trace.origins[slot].local_buffer:
+        if origin.local_buffer:
             return once(array, lambda field: field._viewed(array.view), whole)
-        return once(array, lambda base: sliced(base, array.view), whole)
+        return once(array, lambda base: sliced(as_pairs(base), array.view), whole)
+
+    def _whole(self, array: Array, store: Store) -> Maker:
+        """Makes the array that a view is of. For a part of a complex array, that is the complex one."""
+        slot, origin = array.view.slot, self.trace.origins[array.view.slot]
+        is_original = origin.given and array.version == 0
+        if not is_current(array, store) and not is_original:
+            raise Unsupported("it leaves an array that a swap in a loop or a branch has moved")
+        self.slots.update(origin.complex_slots or [slot])
+        if is_original:
+            return self.maker(origin.given, store)
+        if slots := origin.complex_slots:
+            return once(slots, lambda parts: joined(*parts), lambda state: map(state.array, slots))
+        if origin.is_interleaved:
+            return once((slot,), as_complex, lambda state: state.array(slot))
+        return lambda state: state.array(slot)
+
+    def _complex(self, value: Complex, store: Store) -> Maker:
+        if not isinstance(value.real, Array):
+            return once(value, lambda parts: joined(*parts), self.maker(value.parts, store))
+        whole, view = self._whole(value.real, store), complexes.view_of_whole(self.trace, value)
+        return whole if value.is_whole else once(value, lambda base: sliced(base, view), whole)
 
     def _number(self, number: Number) -> Maker:
         read, read_flavour, dtype = self.atom(number.atom), self.atom(number.flavour), number.dtype

@@ -15,9 +15,12 @@ from stencilgen.ir.types import DType, Op
 from stencilgen.programs.capture import (
     arrays,
     attributes,
+    complex_arithmetic,
+    complexes,
     elementwise,
     heap,
     joins,
+    library,
     members,
     python_functions,
     scalars,
@@ -30,6 +33,7 @@ from stencilgen.programs.capture.values import (
     Array,
     BoundFunction,
     Closure,
+    Complex,
     Ephemeral,
     Flavour,
     Kind,
@@ -200,6 +204,8 @@ class Expressions:
         return self.item(self.value(node.value), self.value(node.slice))
 
     def item(self, container: Value, key: Value) -> Value:
+        if isinstance(container, Complex):
+            return complexes.paired(self.trace, *(self.item(part, key) for part in container.parts))
         if isinstance(container, Array):
             return arrays.get_item(self.trace, container, key)
         if isinstance(container, Object) and container.value is np.s_:
@@ -212,16 +218,16 @@ class Expressions:
     def _UnaryOp(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
             return self._not(self.condition(node.operand))
-        return elementwise.operate(self.trace, PYTHON_OPERATORS[type(node.op)], [self.value(node.operand)])
+        return library.operate(self.trace, PYTHON_OPERATORS[type(node.op)], [self.value(node.operand)])
 
     def _BinOp(self, node: ast.BinOp) -> Value:
         return self.operate(PYTHON_OPERATORS[type(node.op)], self.value(node.left), self.value(node.right))
 
     def operate(self, function: Any, left: Value, right: Value) -> Value:
         trace, kinds = self.trace, {heap.type_of(left), heap.type_of(right)}
-        numbers = sum(map(scalars.is_number, (left, right)))
+        numbers = sum(scalars.is_number(each) or complexes.is_complex(each) for each in (left, right))
         if isinstance(left, Array) or isinstance(right, Array) or numbers == 2:
-            return elementwise.operate(trace, function, [left, right])
+            return library.operate(trace, function, [left, right])
         if function is operator.add and kinds in ({tuple}, {list}):
             joined = heap.items(trace, left) + heap.items(trace, right)
             return heap.new_list(trace, joined) if kinds == {list} else joined
@@ -276,10 +282,12 @@ class Expressions:
     def _is(self, left: Value, right: Value) -> bool:
         if left is None or right is None:
             return left is right
+        if all(complexes.is_array(each) and each.is_whole for each in (left, right)):
+            return self.trace.view(left.real).slot == self.trace.view(right.real).slot
         if isinstance(left, Array) and isinstance(right, Array) and left.is_whole and right.is_whole:
             return self.trace.view(left).slot == self.trace.view(right).slot
         for each in (left, right):
-            is_made = isinstance(each, Array | Number | BoundFunction | Method)
+            is_made = isinstance(each, Array | Number | BoundFunction | Method) or complexes.is_complex(each)
             is_made |= isinstance(each, TracedRange | TracedIterator | Relay | AnyException)
             is_value = isinstance(each, tuple | float | str) or heap.type_of(each) in (int, float, str, tuple)
             if is_made or is_value:
@@ -404,7 +412,11 @@ class Expressions:
                     self.assign(each.value if isinstance(each, ast.Starred) else each, part)
 
     def set_item(self, container: Value, key: Value, value: Value) -> None:
-        if isinstance(container, Array):
+        if isinstance(container, Complex):
+            complex_arithmetic.assign(
+                self.trace, container, value, lambda own, part: self.set_item(own, key, part)
+            )
+        elif isinstance(container, Array):
             arrays.assign(self.trace, arrays.index(self.trace, container, key)[0], value)
         elif method := members.special_method(self.trace, container, "__setitem__"):
             self.call(method, [key, value])

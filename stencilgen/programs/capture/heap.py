@@ -19,6 +19,7 @@ from stencilgen.programs.capture.values import (
     Array,
     BoundFunction,
     Closure,
+    Complex,
     Ephemeral,
     Kind,
     Location,
@@ -34,9 +35,11 @@ from stencilgen.programs.capture.values import (
     Transient,
     Unsupported,
     Value,
+    interleaved,
 )
 from stencilgen.programs.distribution import DistributedArray
 from stencilgen.runtime import cuda
+from stencilgen.runtime.arrays.complex_parts import PART_TYPES, as_pairs
 from stencilgen.runtime.arrays.memory import address, is_aligned, is_plain_array
 from stencilgen.runtime.plans import spans
 
@@ -59,18 +62,20 @@ def adopt(trace: Trace, found: Object) -> Value:
     if found not in trace.arrays:
         layout = (array.shape, array.strides, array.dtype)
         trace.guards.require("({0}.shape, {0}.strides, {0}.dtype) == {1}", found, layout)
-        dtype, size = DType.of(array.dtype), array.itemsize
-        if dtype is None or array.ndim > MOST_DIMENSIONS or not is_aligned(array):
+        is_complex = array.dtype in PART_TYPES and array.ndim > 0 and trace.has_python
+        real = as_pairs(array) if is_complex else array
+        dtype, size = DType.of(real.dtype), real.itemsize
+        if dtype is None or real.ndim > MOST_DIMENSIONS or not is_aligned(array):
             return found
         device = Device.CPU if type(array) is np.ndarray else Device.GPU
         if device is Device.GPU:
             here = found, cuda.cupy().cuda.runtime.getDevice, array.data.device_id
             problem = "the array is on another GPU"
             trace.guards.require("{0}.data.device_id == {1}() == {2}", *here, otherwise=problem)
-        strides = tuple(stride // size for stride in array.strides)
-        origin, at = Origin(device, found), address(array)
-        trace.arrays[found] = trace.add_buffer(found.name, dtype, array.shape, strides, origin, at)
-    return trace.arrays[found]
+        strides = tuple(stride // size for stride in real.strides)
+        origin, at = Origin(device, found, is_interleaved=is_complex), address(array)
+        trace.arrays[found] = trace.add_buffer(found.name, dtype, real.shape, strides, origin, at)
+    return interleaved(trace.arrays[found]) if array.dtype in PART_TYPES else trace.arrays[found]
 
 
 def template_of(place: Location) -> str:
@@ -155,6 +160,8 @@ def is_sequence(value: Value) -> bool:
 
 
 def described(value: Value) -> str:
+    if isinstance(value, Complex):
+        return "a complex array" if isinstance(value.real, Array) else "a complex number"
     if isinstance(value, Array | Number):
         return "an array" if isinstance(value, Array) else "a number"
     if isinstance(value, BoundFunction | Closure | Method):
@@ -170,6 +177,7 @@ def described(value: Value) -> str:
 
 
 def length(trace: Trace, value: Value) -> int:
+    value = value.real if isinstance(value, Complex) else value
     if isinstance(value, Object) and is_sequence(value):
         trace.guards.holds("len({}) == {}", value, len(value.value))
         return len(value.value)
@@ -323,7 +331,7 @@ def constant(trace: Trace, value: Any) -> Value:
     if type(value) is tuple:
         return tuple(constant(trace, item) for item in value)
     if value is None or isinstance(
-        value, (*_BY_VALUE, *_BY_IDENTITY, float, np.generic, np.dtype, types.UnionType)
+        value, (*_BY_VALUE, *_BY_IDENTITY, float, complex, np.generic, np.dtype, types.UnionType)
     ):
         return value
     raise Unsupported(f"it makes a `{type(value).__name__}`")

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from stencilgen.ir.nodes import Literal, Scalar
 from stencilgen.ir.program import Atom, Compute, Step, Swap
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture import arrays, heap, scalars
+from stencilgen.programs.capture import arrays, complexes, heap, scalars
 from stencilgen.programs.capture.trace import Trace, is_current, version_of
 from stencilgen.programs.capture.values import (
     LOST,
     NO_CALL,
     Array,
+    Complex,
     Kind,
     Location,
     NotStatic,
@@ -60,6 +61,9 @@ def _join(trace: Trace, stores: Sequence[Store], first_new_slot: int, carries_ar
         if all(type(each) is tuple and len(each) == len(first) for each in values):
             parts = tuple(merge(column, name) for column in zip(*values, strict=True))
             return LOST if any(part is LOST for part in parts) else parts
+        if all(map(complexes.is_complex, values)) and len(set(map(_is_whole, values))) == 1:
+            parts = merge([complexes.parts_of(trace, each) for each in values], name)
+            return LOST if parts is LOST else Complex(parts[0], parts[1], _is_whole(first))
         if all(map(scalars.is_number, values)) and len({scalars.kind_of(each)[0] for each in values}) == 1:
             made = _variable_for(trace, values, name)
             result.carried.add(made)
@@ -87,6 +91,10 @@ def _join(trace: Trace, stores: Sequence[Store], first_new_slot: int, carries_ar
             result.moved.setdefault(slot, next(trace.versions))
     result.store |= {Location(Kind.VERSION, slot): version for slot, version in result.moved.items()}
     return result
+
+
+def _is_whole(value: Value) -> bool:
+    return not complexes.is_array(value) or value.is_whole
 
 
 def _variable_for(trace: Trace, numbers: Sequence[Value], name: str) -> Number:
@@ -155,6 +163,12 @@ def _pairs(trace: Trace, target: Join, store: Store) -> Iterator[tuple[Value, Va
         if type(wanted) is tuple and type(value) is tuple and len(wanted) == len(value):
             for pair in zip(wanted, value, strict=True):
                 yield from leaves(*pair)
+        elif (
+            isinstance(wanted, Complex)
+            and complexes.is_complex(value)
+            and _is_whole(value) == wanted.is_whole
+        ):
+            yield from leaves(wanted.parts, complexes.parts_of(trace, value))
         else:
             yield wanted, value
 

@@ -14,10 +14,14 @@ from stencilgen.ir.modes import Device
 from stencilgen.programs.capture import (
     array_functions,
     arrays,
+    complex_arithmetic,
+    complex_functions,
+    complexes,
     elementwise,
     formulas,
     grids,
     heap,
+    library_calls,
     python_functions,
     scalars,
     type_tests,
@@ -27,6 +31,7 @@ from stencilgen.programs.capture.operations import UFUNCS
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (
     Array,
+    Complex,
     Flavour,
     Handler,
     Method,
@@ -39,7 +44,8 @@ from stencilgen.programs.capture.values import (
 from stencilgen.programs.distribution import REDUCTIONS
 
 _FUNCTIONS = array_functions.FUNCTIONS | python_functions.FUNCTIONS | type_tests.FUNCTIONS
-_FUNCTIONS |= formulas.FUNCTIONS
+_FUNCTIONS |= formulas.FUNCTIONS | complex_functions.FUNCTIONS
+_TAKE_ANY_VALUE = {*python_functions.FUNCTIONS, *type_tests.FUNCTIONS, *complex_functions.FUNCTIONS}
 _CLOCKS = {
     getattr(time, name + unit) for name in ("time", "perf_counter", "monotonic") for unit in ("", "_ns")
 }
@@ -48,13 +54,20 @@ _signature = functools.cache(inspect.signature)
 
 
 def call_function(trace: Trace, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
-    library, function = _as_numpy(function)
+    called, (library, function) = function, _as_numpy(function)
     name = getattr(function, "__name__", type(function).__name__)
     if not isinstance(function, Hashable):
         raise Unsupported(f"it calls a `{name}`")
     is_on_grid = any(grids.is_field(trace, each) for each in (*arguments, *keywords.values()))
     if is_on_grid and function not in REDUCTIONS and function not in (dict, *type_tests.FUNCTIONS):
         raise Unsupported(f"it calls `{name}` on a grid's field")
+    is_complex = complex_functions.is_involved(trace, (function, *arguments, *keywords.values()))
+    if is_complex and function not in _TAKE_ANY_VALUE:
+        on_reals = functools.partial(call_function, trace, called)
+        return complex_functions.call_function(trace, function, arguments, keywords, on_reals)
+    is_libraries = function not in _FUNCTIONS and function not in UFUNCS and library_calls.is_known(called)
+    if is_libraries or library_calls.is_matrix_product(function, arguments):
+        return library_calls.call(trace, called, arguments, keywords)
     if function in array_functions.MAKERS:
         return _checked(array_functions.MAKERS[function], trace, library, *arguments, **keywords)
     if library is Device.GPU and not any(_is_on_gpu(trace, each) for each in arguments):
@@ -74,6 +87,15 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
     raise Unsupported(f"it calls `{name}`")
 
 
+def operate(trace: Trace, function: Any, operands: list[Value]) -> Value:
+    """One of Python's operators, on arrays and numbers of any kind."""
+    if any(map(complexes.is_complex, operands)):
+        return complex_arithmetic.operate(trace, function, operands)
+    if library_calls.is_matrix_product(function, operands):
+        return library_calls.call(trace, function, operands, {})
+    return elementwise.operate(trace, function, operands)
+
+
 def _as_numpy(function: Any) -> tuple[Device, Any]:
     cupy, name = sys.modules.get("cupy"), str(getattr(function, "__name__", "")).removeprefix("cupy_")
     if cupy and getattr(cupy, name, None) is function and getattr(np, name, function) is not function:
@@ -82,6 +104,7 @@ def _as_numpy(function: Any) -> tuple[Device, Any]:
 
 
 def _is_on_gpu(trace: Trace, value: Value) -> bool:
+    value = value.real if isinstance(value, Complex) else value
     if isinstance(value, Number):
         return value.flavours == {Flavour.CUPY}
     return isinstance(value, Array) and arrays.device_of(trace, value) is Device.GPU
@@ -103,6 +126,10 @@ def attribute(trace: Trace, owner: Value, name: str) -> Value:
         if name != "padded":
             raise Unsupported(f"it uses `{name}` of a grid's field")
         return Array(grids.padded(trace, owner.view), owner.version, is_whole=False)
+    if name in ("real", "imag") and (isinstance(owner, Array | Number) or complexes.is_complex(owner)):
+        return complex_functions.FUNCTIONS[getattr(np, name)](trace, owner)
+    if complexes.is_complex(owner):
+        return _complex_attribute(trace, owner, name)
     if isinstance(owner, Array):
         view, dtype = owner.view, arrays.dtype_of(trace, owner).numpy
         facts = {"shape": view.shape, "ndim": len(view.shape), "size": view.size, "dtype": dtype}
@@ -117,13 +144,28 @@ def attribute(trace: Trace, owner: Value, name: str) -> Value:
     return Method(owner, name)
 
 
+def _complex_attribute(trace: Trace, owner: Value, name: str) -> Value:
+    kinds = type_tests.possible_types(trace, owner)
+    if name in complex_functions.METHODS and all(hasattr(kind, name) for kind in kinds):
+        return Method(owner, name)
+    if complexes.is_array(owner) and name in ("shape", "ndim", "size"):
+        return attribute(trace, owner.real, name)
+    if complexes.is_array(owner) and name == "T":
+        return complexes.paired(trace, *(attribute(trace, part, name) for part in owner.parts))
+    if complexes.is_array(owner) and name == "dtype":
+        return complexes.dtype_of(trace, owner)
+    raise Unsupported(f"it uses `{name}` of {heap.described(owner)}")
+
+
 def has_methods(value: Value) -> bool:
+    if complexes.is_complex(value):
+        return True
     return isinstance(value, Array) or scalars.is_number(value) or heap.type_of(value) in (list, dict, str)
 
 
 def _methods(owner: Value) -> dict[str, Handler]:
     if isinstance(owner, Array):
-        return array_functions.METHODS | formulas.METHODS
+        return array_functions.METHODS | formulas.METHODS | complex_functions.METHODS_OF_REALS
     if scalars.is_number(owner):
         is_pythons = Flavour.PYTHON in scalars.kind_of(owner)[1]
         return {} if is_pythons else {"item": array_functions.item} | formulas.METHODS
@@ -133,4 +175,12 @@ def _methods(owner: Value) -> dict[str, Handler]:
 
 
 def call_method(trace: Trace, method: Method, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    def on_reals(given: list[Value], named: dict[str, Value]) -> Value:
+        return call_method(trace, attribute(trace, given[0], method.name), given[1:], named)
+
+    is_of_array = isinstance(method.owner, Array) or complexes.is_complex(method.owner)
+    if is_of_array and complex_functions.is_involved(trace, (method.owner, *arguments, *keywords.values())):
+        return complex_functions.call_method(
+            trace, method.name, [method.owner, *arguments], keywords, on_reals
+        )
     return _checked(_methods(method.owner)[method.name], trace, method.owner, *arguments, **keywords)

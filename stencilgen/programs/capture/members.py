@@ -1,6 +1,6 @@
 """Gets and sets the attributes of any tracer, by handing it to the module that knows its kind."""
 
-from stencilgen.programs.capture import attributes, grids, instances, library, type_tests
+from stencilgen.programs.capture import arrays, attributes, complexes, grids, instances, library, type_tests
 from stencilgen.programs.capture.attributes import Invoke
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, BoundFunction, Instance, Raised, Value
@@ -39,6 +39,8 @@ def has_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> bool:
 def set_attribute(trace: Trace, owner: Value, name: str, value: Value, call: Invoke) -> None:
     if isinstance(owner, Instance):
         instances.set_attribute(trace, owner, name, value)
+    elif complexes.is_array(owner) and name in ("real", "imag"):
+        arrays.assign(trace, getattr(owner, name), value)
     else:
         attributes.set_attribute(trace, owner, name, value, call)
 

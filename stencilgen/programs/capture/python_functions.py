@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.programs.capture import arrays, elementwise, heap, scalars
+from stencilgen.programs.capture import arrays, complexes, elementwise, heap, scalars
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (
     Array,
+    Complex,
     Flavour,
     Handler,
     Kind,
@@ -45,6 +46,9 @@ def on_constants(function: Any, trace: Trace, /, *arguments: Value, **keywords: 
 def iterate(trace: Trace, value: Value) -> tuple[Value, ...]:
     if isinstance(value, Relay):
         return iterate(trace, value.source)
+    if isinstance(value, Complex):
+        rows = zip(*(iterate(trace, part) for part in value.parts), strict=True)
+        return tuple(complexes.paired(trace, *parts) for parts in rows)
     if isinstance(value, Array) and value.view.shape and value.view.shape[0] <= heap.MOST_ITEMS:
         return tuple(arrays.get_item(trace, value, n) for n in range(value.view.shape[0]))
     return heap.items(trace, value)
@@ -95,6 +99,8 @@ def lazily(trace: Trace, value: Value, with_values: bool = False, step: int = 1)
     """The values of an iterator. It notes a test that a loop's body has not changed those still to come."""
     if isinstance(value, Relay):
         return lazily(trace, value.source)
+    if isinstance(value, Complex) and complexes.is_array(value) and len(value.real.view.shape) == 1:
+        raise Unsupported("it makes an iterator over the numbers in an array")
     if heap.type_of(value) in (list, dict):
 
         def read() -> tuple[Value, ...]:

@@ -11,7 +11,8 @@ from stencilgen.ir.types import DType
 from stencilgen.programs.capture import (
     blocks,
     calls,
-    elementwise,
+    complex_arithmetic,
+    complexes,
     heap,
     instances,
     joins,
@@ -27,6 +28,7 @@ from stencilgen.programs.capture.regions import BlockEnd, Cleanup, Handlers, Kin
 from stencilgen.programs.capture.values import (
     LOST,
     Array,
+    Complex,
     GeneratorManager,
     Kind,
     Location,
@@ -256,12 +258,18 @@ class Statements:
         trace, expressions, target = self.trace, self.expressions, stmt.target
 
         def updated(old: Value) -> Value:
-            if scalars.is_cupy_number(old):
+            real = old.real if isinstance(old, Complex) else old
+            if scalars.is_cupy_number(real):
                 raise Unsupported("it changes a CuPy array without dimensions")
-            if not (isinstance(old, Array) or scalars.is_number(old) or heap.type_of(old) in (tuple, str)):
+            is_immutable = scalars.is_number(real) or heap.type_of(old) in (
+                tuple,
+                str,
+                *complexes.NUMBER_TYPES,
+            )
+            if not (isinstance(real, Array) or is_immutable):
                 raise Unsupported(f"it changes {heap.described(old)}")
             new = expressions.operate(PYTHON_OPERATORS[type(stmt.op)], old, expressions.value(stmt.value))
-            return elementwise.store(trace, old, new) if isinstance(old, Array) else new
+            return new if is_immutable else complex_arithmetic.store(trace, old, new)
 
         if isinstance(target, ast.Name):
             self.frame.store(target.id, updated(self.frame.load(target.id)))

@@ -60,6 +60,12 @@ class Origin:
     """A statement's number, and the line."""
     local_buffer: ProgramBuffer | None = None
     """For a grid's field, the array that this rank holds of it."""
+    is_interleaved: bool = False
+    """It is a complex array, with the two parts of each element along its last axis."""
+    complex_slots: tuple[int, int] | None = None
+    """If it is one part of a complex array, the slots of both."""
+    keeps_layout: bool = False
+    """A library sees its strides."""
 
 
 @dataclass(frozen=True)

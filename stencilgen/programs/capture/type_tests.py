@@ -14,6 +14,7 @@ from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (
     Array,
     Closure,
+    Complex,
     Flavour,
     Handler,
     Instance,
@@ -24,11 +25,15 @@ from stencilgen.programs.capture.values import (
     Value,
 )
 
+_COMPLEX_KINDS: dict[type, type] = {float: complex, np.float32: np.complex64, np.float64: np.complex128}
+
 
 def possible_types(trace: Trace, value: Value) -> set[type]:
     """The types that a value may have. Only a number can have several."""
     if grids.is_field(trace, value) and (field := trace.origins[value.view.slot].given):
         return {type(field.value)}
+    if isinstance(value, Complex):
+        return {_COMPLEX_KINDS.get(kind, kind) for kind in possible_types(trace, value.real)}
     if isinstance(value, Array):
         return {np.ndarray if arrays.device_of(trace, value) is Device.CPU else sys.modules["cupy"].ndarray}
     if isinstance(value, Number):

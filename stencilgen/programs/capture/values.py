@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from stencilgen.errors import GTError
-from stencilgen.ir.program import Atom, View
+from stencilgen.ir.program import Atom, Dim, View
 from stencilgen.ir.span import Span
 from stencilgen.ir.types import DType
 
@@ -94,6 +94,19 @@ class Array:
     view: View
     version: int = 0
     is_whole: bool = True
+
+
+@dataclass(frozen=True)
+class Complex:
+    """A complex array, as two `Array`s, or a complex number that only the plan knows, as two `Number`s."""
+
+    real: Any
+    imag: Any
+    is_whole: bool = True
+
+    @property
+    def parts(self) -> tuple[Any, Any]:
+        return self.real, self.imag
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,7 +228,7 @@ class ProgramHandle:
 
 LOST = Lost()
 TRACERS = (
-    *(Object, Number, Array, NewContainer, TracedRange, TracedIterator, Lost),
+    *(Object, Number, Array, Complex, NewContainer, TracedRange, TracedIterator, Lost),
     *(Method, BoundFunction, Closure, Relay, Ephemeral),
 )
 
@@ -248,6 +261,13 @@ class Location(NamedTuple):
 Store = dict[Location, Value]
 NO_CALL = -1
 """What a `TIMED_CALL` holds at the start."""
+
+
+def interleaved(pairs: Array) -> Complex:
+    """The complex array whose parts lie along the last axis of a whole real one."""
+    *leading, _ = pairs.view.dims
+    real, imag = (View(pairs.view.slot, (*leading, Dim(part)), pairs.view.shape[:-1]) for part in (0, 1))
+    return Complex(Array(real, is_whole=False), Array(imag, is_whole=False))
 
 
 def is_same(first: Value, second: Value) -> bool:

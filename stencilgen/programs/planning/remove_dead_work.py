@@ -12,6 +12,7 @@ from stencilgen.ir.program import (
     Compute,
     Copy,
     Exchange,
+    LibraryCall,
     ProgramIR,
     Reduce,
     Repeat,
@@ -36,6 +37,7 @@ def _live_steps(straight: Sequence[Step], live: Live) -> Sequence[Step]:
     for step in reversed(straight):
         # Other ranks wait for an exchange, whatever this one reads.
         is_kept = isinstance(step, Compute | Reduce | Combine | Exchange | Callback)
+        is_kept |= isinstance(step, LibraryCall) and step.succeeded is not None
         if is_kept or any(map(live.meeting, effects(step).writes)):
             for piece in _trimmed(step, live) if isinstance(step, Copy) else [step]:
                 live.step_back(piece)

@@ -14,6 +14,7 @@ from stencilgen.ir.nodes import I, J, K, Stencil
 from stencilgen.ir.program import (
     Callback,
     Copy,
+    LibraryCall,
     ProgramIR,
     Reduce,
     Repeat,
@@ -48,7 +49,9 @@ def _find_tiles(program: ProgramIR, loop: Step, choices: PlanChoices, threads: i
     if not isinstance(loop, Repeat):
         return None
     launches = [step for step in steps(loop.body) if isinstance(step, Launch)]
-    if not launches or any(isinstance(step, Copy | Reduce | Callback) for step in steps(loop.body)):
+    if not launches or any(
+        isinstance(step, Copy | Reduce | Callback | LibraryCall) for step in steps(loop.body)
+    ):
         return None
     reaches = _find_reaches(program, loop, launches)
     axes = [axis for axis in _axis_order(launches)[:2] if axis in reaches]

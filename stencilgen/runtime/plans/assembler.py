@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from stencilgen.ir import program
-from stencilgen.ir.launches import Graph, variables_read
+from stencilgen.ir.launches import Graph, variables_read, variables_set
 from stencilgen.ir.nodes import Call, Expr, Scalar
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.types import Op
@@ -70,8 +70,8 @@ class Assembly:
                     leaves.append(self._add(Opcode.JUMP_UNLESS, Register.ZERO))
                 case program.Check(condition, status):
                     self._add(Opcode.STOP_UNLESS, self.registers.of(condition), status)
-                case program.Post() | program.Wait() | program.Combine() | program.Callback():
-                    for variable in variables_read(step):
+                case _ if isinstance(step, program.Communication):
+                    for variable in (*variables_read(step), *variables_set(step)):
                         self.registers.of(variable)
                     self._add(Opcode.STOP_UNLESS, Register.ZERO, Interrupt.COMMUNICATES)
                     self.communications[len(self.code)] = step

@@ -9,13 +9,23 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from stencilgen.ir.nodes import Scalar
-from stencilgen.ir.program import Callback, Combine, Communication, Pause, Post, Wait, swapped_slots
+from stencilgen.ir.program import (
+    Callback,
+    Combine,
+    Communication,
+    LibraryCall,
+    Pause,
+    Post,
+    Wait,
+    swapped_slots,
+)
 from stencilgen.ir.types import Op
 from stencilgen.runtime.arrays.buffers import array_at
 from stencilgen.runtime.plans.arguments import ArgumentEncoder
 from stencilgen.runtime.plans.assembler import Assembly
 from stencilgen.runtime.plans.instructions import Interrupt, Register, slot_register
 from stencilgen.runtime.plans.interpreter import Reals, Words
+from stencilgen.runtime.plans.library_calls import call_library
 
 Allocation = tuple[Any, int]
 """The memory for a replay's local arrays and scratch, and its address."""
@@ -123,6 +133,8 @@ class Executable(abc.ABC):
             if isinstance(step, Callback):
                 if watcher:  # the tuner's trials have none, and call nothing
                     watcher.call_back(finish(step.exit, self._located(step.variables)))
+            elif isinstance(step, LibraryCall):
+                call_library(step, self._assembly, words, reals)
             elif step:
                 assert link is not None
                 self._communicate(step, link, words, reals)
