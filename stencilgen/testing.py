@@ -101,7 +101,7 @@ def _placement(
     if frozen:
         if origin is not None or domain is not None:
             raise ArgumentError("a frozen stencil takes neither `origin` nor `domain`")
-        return frozen.origins, check_domain(frozen.domain, may_be_empty=False)
+        return frozen.origins, check_domain(frozen.domain, stencil.interface.axes, may_be_empty=False)
     interface = stencil.interface
     fields = [field for field in interface.fields.values() if field.axes]
     if not (drawn := [field for field in fields if field.name in missing]):
@@ -111,7 +111,8 @@ def _placement(
             hint = "Give `domain`, or an array for every field."
             raise ArgumentError(f"the size of '{drawn[0].name}' is unknown", hint=hint)
         domain = (*_SMALL_DOMAIN[:K], _SMALL_DOMAIN[K] + interface.domain_info.min_sequential_axis_size)
-    domain = check_domain(domain, may_be_empty=False)
+        domain = tuple(1 if axis in interface.absent_axes else size for axis, size in enumerate(domain))
+    domain = check_domain(domain, interface.axes, may_be_empty=False)
     least = {field.name: tuple(-low for low, _ in _needed(stencil, field, domain)) for field in drawn}
     given = origins_by_name(interface, origin)
     return least | {name: value for name, value in given.items() if value is not None}, domain

@@ -198,7 +198,7 @@ class FrozenStencil(_CallableStencil):
         self._signature = stencil_object._signature
         interface = self._defined.interface
 
-        self.domain: Domain = check_domain(domain, may_be_empty=True)
+        self.domain: Domain = check_domain(domain, interface.axes, may_be_empty=True)
         self.origin = _frozen_origins(interface, origin)
         if all(self.domain):
             check_levels(interface, self.domain, validate=False)

@@ -23,6 +23,7 @@ from stencilgen.ir.views import dense_strides
 from stencilgen.reference.memory import Located
 from stencilgen.runtime.backends import Backend
 from stencilgen.runtime.checks.arguments import (
+    along_all_axes,
     check_domain,
     check_levels,
     check_size,
@@ -70,8 +71,9 @@ def embed(
         origins[name] = (0,) * len(field.axes) if start is None else field_origin(field, start)
     if domain is None:
         domain = [descriptors.smallest(_room(interface, shapes, origins, axis)) for axis in range(3)]
-    domain = tuple(map(descriptors.plain, domain))
-    sizes = check_domain([size if isinstance(size, int) else LARGEST_SIZE for size in domain], True)
+    domain = along_all_axes(tuple(map(descriptors.plain, domain)), interface.axes, 1)
+    largest = [size if isinstance(size, int) else LARGEST_SIZE for size in domain]
+    sizes = check_domain(largest, interface.axes, may_be_empty=True)
     if _are_numbers(domain) and all(sizes):
         check_levels(interface, sizes, validate=False)
         for name in (name for name, shape in shapes.items() if _are_numbers(shape)):

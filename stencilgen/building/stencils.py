@@ -13,6 +13,7 @@ from stencilgen.building import runners
 from stencilgen.building.graphs import Placement
 from stencilgen.compiler import pipeline
 from stencilgen.compiler.options import Options
+from stencilgen.compiler.passes.lifting import lifted
 from stencilgen.errors import ArgumentError, ArgumentTypeError, shown
 from stencilgen.ir.nodes import Print
 from stencilgen.ir.program import Routine
@@ -65,6 +66,12 @@ class DefinedStencil:
     def routine(self) -> Routine:
         """The stencil as a program's IR calls it."""
         return pipeline.routine_of(self.interface.without_limits, self.options.strict)
+
+    @functools.cached_property
+    def lifted_routine(self) -> Routine:
+        """The same, with the axes that a 2D or a 1D stencil lacks."""
+        stencil = lifted(self.interface.without_limits, self.interface.absent_axes)
+        return pipeline.routine_of(stencil, self.options.strict)
 
     def runner(self, placement: Placement | None, corner: tuple[int, int] = (0, 0)) -> Runner:
         """Makes a runner. Its prints and faults call the domain's first column `corner`."""

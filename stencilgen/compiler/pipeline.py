@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from types import FunctionType
 
+from stencilgen.compiler.analysis.axes import absent_axes
 from stencilgen.compiler.analysis.cost import holds_expensive, holds_long_operation
 from stencilgen.compiler.analysis.extents import find_extents
 from stencilgen.compiler.analysis.initialisation import check_initialisation, doubtful_reads, warn_of_branches
@@ -27,6 +28,7 @@ from stencilgen.compiler.passes.flatten import flatten
 from stencilgen.compiler.passes.fold_constants import fold_constants
 from stencilgen.compiler.passes.guard import guard
 from stencilgen.compiler.passes.hoist_invariants import hoist_invariants
+from stencilgen.compiler.passes.lifting import lifted
 from stencilgen.compiler.passes.lower_limits import lower_limits
 from stencilgen.compiler.passes.merge_blocks import merge_blocks
 from stencilgen.compiler.passes.propagate_copies import propagate_copies
@@ -114,7 +116,11 @@ def lower(stencil: Stencil, target: Target, fused: Iterable[str] = ()) -> Lowere
     schedule = schedule_gpu if target.device is Device.GPU else schedule_cpu
     guarded = guard(lower_limits(stencil), fused, finds_nans=target.is_dry)
     running = dry_run(guarded.stencil) if target.is_dry else guarded.stencil
+    if absent := absent_axes(stencil):
+        running, target = lifted(running, absent), target.without_axes(absent)
     lowered = schedule_in_parts(optimise(running, target.strict, target.device), target, schedule)
+    if absent:
+        lowered = lowered.on_fields(stencil.arguments())
     kernels = (replace(each, faults=guarded.faults, fault_base=guarded.base) for each in lowered.kernels)
     lowered = replace(lowered, stencil=reports_as_temporaries(lowered.stencil), kernels=tuple(kernels))
     _check_footprint(lower_limits(stencil), lowered, target.domain[:2])

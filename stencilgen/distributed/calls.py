@@ -48,7 +48,9 @@ def check_on_grid(
 ) -> CheckedCall:
     """Checks a call with these arguments. Those in `names` are the grid's fields, shaped with the halo."""
     origins, halos = dict(origins_by_name(interface, origin)), [axis.halo for axis in grid.axes]
-    sizes = grid.shape if domain is None else check_domain(domain, may_be_empty=not validate)[:K]
+    sizes = (
+        grid.shape if domain is None else check_domain(domain, interface.axes, may_be_empty=not validate)[:K]
+    )
     for name in names:
         field, given = interface.fields[name], origins.get(name)
         if field.axes[:2] != (I, J):

@@ -5,6 +5,7 @@ from typing import Any
 
 import dace
 
+from stencilgen.compiler.analysis.axes import absent_axes
 from stencilgen.compiler.codegen import symbols
 from stencilgen.compiler.codegen.names import identifier
 from stencilgen.compiler.schedule.kernel import Buffer, Kernel
@@ -109,7 +110,8 @@ class _Builder:
         self.sdfg = dace.SDFG(identifier(lowered.stencil.name)[:60])
         self.names.reserve(map(str, symbols_in(known.values())))
         self.ports: dict[str, Port] = {}
-        self.domain = [self.value(name) for name in symbols.DOMAIN]
+        absent = absent_axes(lowered.stencil)
+        self.domain = [1 if axis in absent else self.value(name) for axis, name in enumerate(symbols.DOMAIN)]
 
     def value(self, name: str) -> Any:
         """What a symbol is known to be, or else the symbol itself."""

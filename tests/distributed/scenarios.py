@@ -20,6 +20,7 @@ from stencilgen.errors import ArgumentError, CheckError, RankError
 from stencilgen.gtscript import Field
 from tests.distributed.random_steps import blend, built, cross, skewed
 from tests.distributed.sums import SUMS_SHAPE, check_strict_sums
+from tests.language.test_fewer_axes import smooth
 from tests.programs.models import in_python
 from tests.random_programs.pauses import pausing
 
@@ -233,6 +234,24 @@ def i_and_j_count_from_the_whole_domain():
     _, a, b = torus("dace:cpu")
     stencilgen.program(steps)(stencil, a, b, 1)
     np.testing.assert_allclose(b.gather(None), expected, rtol=1e-14)
+
+
+def planes_are_shared_too():
+    grid, stencil = torus("dace:cpu")[0], built(smooth, "dace:cpu")
+    q, weight, out = grid.zeros(column=()), np.arange(24.0), grid.zeros(column=())
+    q[...] = VALUES[..., 0]
+    expected = np.zeros((20, 24))
+
+    def step(q, weight, out):
+        stencil(q, weight, out, origin={"weight": (2,)}, domain=SHAPE[:2])
+
+    for call in (step, stencilgen.program(step)):
+        call(q, weight, out)
+        built(smooth, "numpy")(
+            np.pad(VALUES[..., 0], 2, "wrap"), weight, expected, origin=2, domain=SHAPE[:2]
+        )
+        np.testing.assert_allclose(out.gather(None), expected[2:-2, 2:-2], atol=1e-12)
+    assert not in_python(call)
 
 
 def fails_a_check():

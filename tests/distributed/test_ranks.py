@@ -41,8 +41,8 @@ def test_refusals_reach_all_ranks():
     succeed(4, *SCENARIOS, *names)
 
 
-def test_i_and_j_count_from_the_whole_domain():
-    succeed(4, *SCENARIOS, "i_and_j_count_from_the_whole_domain")
+def test_point_indices_and_planes():
+    succeed(4, *SCENARIOS, "i_and_j_count_from_the_whole_domain", "planes_are_shared_too")
 
 
 def test_ranks_of_one_shape_share_a_build(tmp_path):

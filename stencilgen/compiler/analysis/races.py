@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from stencilgen.compiler.analysis.extents import find_extents, halo_reached, nested
 from stencilgen.compiler.analysis.footprint import all_uses
+from stencilgen.compiler.analysis.ranges import is_one_level
 from stencilgen.errors import GTScriptSyntaxError, IllegalStencilError
 from stencilgen.ir.boxes import NO_HALO
 from stencilgen.ir.nodes import Access, Assign, Block, Order, Stencil, Stmt, While, source_name
@@ -23,7 +24,7 @@ def check_races(stencil: Stencil) -> None:
         for stmt in statements(block.body):
             if isinstance(stmt, While):
                 _check_neighbours([stmt], written(stmt.body), "in the loop that writes it")
-        if block.order is Order.PARALLEL and not _is_one_level(block):
+        if block.order is Order.PARALLEL and not is_one_level(block.interval):
             _check_levels(block, targets)
         older |= targets
     _check_regions(stencil)
@@ -48,11 +49,6 @@ def _check_neighbours(body: Iterable[Stmt], names: set[str], where: str) -> None
             name = source_name(access.name)
             message = f"Illegal write and read with horizontal offset: `{name}` is read at an offset {where}"
             raise IllegalStencilError(message, access.span, _ELSEWHERE)
-
-
-def _is_one_level(block: Block) -> bool:
-    start, stop = block.interval.start, block.interval.stop
-    return bool(start and stop and start.from_end == stop.from_end and stop.offset - start.offset == 1)
 
 
 def _check_levels(block: Block, targets: set[str]) -> None:

@@ -76,3 +76,8 @@ def is_at_edge(limits: Range) -> bool:
 def edge_axes(boxes: Iterable[RegionBox]) -> frozenset[int]:
     """The axes along which nested regions keep to an edge: one for a side, and both for a corner."""
     return frozenset(axis for box in boxes for axis in (I, J) if is_at_edge(box[axis]))
+
+
+def is_one_level(interval: Range) -> bool:
+    start, stop = interval.start, interval.stop
+    return bool(start and stop and start.from_end == stop.from_end and stop.offset - start.offset == 1)

@@ -13,7 +13,7 @@ from stencilgen.compiler.frontend.tensors import Tensor
 from stencilgen.compiler.frontend.words import AXES, Axis, ShiftedAxis
 from stencilgen.errors import IllegalStencilError, counted
 from stencilgen.ir import build
-from stencilgen.ir.nodes import Access, Expr, Field, K, Literal, Scalar, source_name
+from stencilgen.ir.nodes import Access, Expr, Field, I, J, K, Literal, Scalar, source_name
 from stencilgen.ir.types import DType
 
 
@@ -57,6 +57,9 @@ class AccessReader:
         refuse_slices(node, self.scope)
         if any(self._names_axis(item) for item in items):
             return self._by_axis(field, access, items)
+        own_axes = self.scope.context.axes
+        if field.axes == (I, J, K) and len(items) == len(own_axes):  # a temporary of a 2D or a 1D stencil
+            field = replace(field, axes=own_axes)
         if len(items) != len(field.axes):
             axes = ", ".join("IJK"[axis] for axis in field.axes)
             message = f"`{name}` has the axes {axes}, but is given {counted(len(items), 'offset')}"
@@ -68,7 +71,13 @@ class AccessReader:
                 level = build.level_plus(self._integer(item, "a K offset"))
             else:
                 offset[axis] = constant_position(item, self.scope, f"an offset in {'IJK'[axis]}")
+                self._check_axis(axis, offset[axis], item)
         return Access(field.name, field.dtype, (offset[0], offset[1], offset[2]), level, span=access.span)
+
+    def _check_axis(self, axis: int, offset: int, node: ast.expr) -> None:
+        if offset and axis != K and axis not in self.scope.context.axes:
+            message = f"no field of this stencil has the axis {'IJ'[axis]}"
+            raise self.scope.error(node, message, "Shift only along the axes of its parameters.")
 
     def _mentions_axis(self, node: ast.expr) -> bool:
         return any(isinstance(self.scope.peek(part), Axis) for part in nodes_in(node))
@@ -96,6 +105,7 @@ class AccessReader:
                 message = f"`{source_name(field.name)}` has no {shifted.name} axis"
                 raise self.scope.error(item, message, "Shift only along the field's own axes.")
             offset[axis], previous = position(shifted.shift, item, self.scope, "an offset"), axis
+            self._check_axis(axis, offset[axis], item)
         return replace(access, offset=(offset[0], offset[1], offset[2]))
 
     def _absolute(self, field: Field, node: ast.Call) -> Access | Tensor:

@@ -96,16 +96,16 @@ class AssignmentReader:
 
     def _check_axes(self, field: Field, node: ast.expr) -> None:
         name, axes = source_name(field.name), "".join("IJK"[axis] for axis in field.axes)
-        if I not in field.axes or J not in field.axes:
-            reason = f"it has only the axes {axes}" if axes else "it is a table"
-            message = f"Cannot assign to `{name}`: {reason}"
-            raise self.scope.error(node, message, "A target needs the axes I and J.")
+        if not axes:
+            message = f"Cannot assign to `{name}`: it is a table"
+            raise self.scope.error(node, message, "A target is a field, such as one over I and J.")
+        if lacking := [axis for axis in self.context.axes if axis != K and axis not in field.axes]:
+            message = f"Cannot assign to `{name}`: it has only the axes {axes}"
+            hint = f"A target needs the axes I and J, unless no field of the stencil has {'IJ'[lacking[0]]}."
+            raise self.scope.error(node, message, hint)
         if K in field.axes and self.context.reduce:
             message = f"`{name}` has levels, and a reduction has one value for a column"
             raise self.scope.error(node, message, "Assign it to an IJ field, or to a new name.")
-        if K not in field.axes and self.context.order is Order.PARALLEL:
-            message = f"Cannot assign to the IJ field `{name}` in a PARALLEL computation"
-            raise self.scope.error(node, message, "Its levels would race. Use FORWARD or BACKWARD.")
 
     def _check_offset(self, target: Access, node: ast.expr) -> None:
         if target.is_sideways:

@@ -18,6 +18,7 @@ from stencilgen.ir.nodes import (
     Bound,
     Expr,
     Field,
+    I,
     K,
     Order,
     Range,
@@ -151,11 +152,15 @@ def read_regions(node: ast.Call, scope: Scope) -> list[RegionBox]:
     usage = "Write `horizontal(region[I[0], :], ...)`, with an I and a J entry in each region."
     if node.keywords or not node.args:
         raise scope.error(node, "`horizontal` takes one or more regions", usage)
+    horizontal = [axis for axis in scope.context.axes if axis != K]
     boxes = []
     for region in node.args:
         match region:
             case ast.Subscript(word, ast.Tuple([along_i, along_j])) if scope.word(word) == "region":
                 boxes.append((_entry(along_i, "I", scope), _entry(along_j, "J", scope)))
+            case ast.Subscript(word, entry) if scope.word(word) == "region" and len(horizontal) == 1:
+                limits = _entry(entry, "IJ"[horizontal[0]], scope)
+                boxes.append((limits, Range()) if horizontal == [I] else (Range(), limits))
             case _:
                 raise scope.error(region, "this is not a region", usage)
     return boxes

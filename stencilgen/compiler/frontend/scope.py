@@ -85,6 +85,8 @@ class Context:
     constants: dict[str, Any] = field(default_factory=dict)
     dependencies: Dependencies = field(default_factory=Dependencies)
     widening: Widening = field(default_factory=Widening)
+    axes: tuple[int, ...] = (I, J, K)
+    """Those that the stencil's parameters have."""
     order: Order = Order.PARALLEL
     output: list[Stmt] = field(default_factory=list)
     size: int = 0

@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from stencilgen.compiler.analysis.axes import axes_of
 from stencilgen.compiler.frontend.columns import ColumnReductions
 from stencilgen.compiler.frontend.definition import Definition
 from stencilgen.compiler.frontend.dependencies import OPAQUE, Dependencies, summary
@@ -18,6 +19,7 @@ from stencilgen.compiler.frontend.signature import read_parameters, read_tempora
 from stencilgen.compiler.frontend.size import least_statements
 from stencilgen.compiler.frontend.source import nodes_in
 from stencilgen.compiler.frontend.statements import StatementReader
+from stencilgen.compiler.frontend.surfaces import once_for_a_column
 from stencilgen.compiler.frontend.widening import Widening
 from stencilgen.errors import GTScriptSyntaxError
 from stencilgen.ir.nodes import ALL_LEVELS, Block, Field, I, J, K, Order, Print, Scalar, Stencil
@@ -80,7 +82,8 @@ def parse(function: FunctionType, signature: inspect.Signature, name: str, setti
 def _read(scope: Scope, parameters: Mapping[str, Field | Scalar], name: str) -> Parsed:
     source = scope.definition.source
     scope.names.update(parameters)
-    reader = _TopLevelReader(scope)
+    scope.context.axes = axes_of(parameters.values())
+    reader = _TopLevelReader(scope, {p.name: p for p in parameters.values() if isinstance(p, Field)})
     try:
         check_size(least_statements(scope.definition), scope.span(source.tree))
         for stmt in live_statements(source.tree.body, scope):
@@ -103,8 +106,9 @@ def _read(scope: Scope, parameters: Mapping[str, Field | Scalar], name: str) -> 
 class _TopLevelReader:
     """Turns the declarations and computations of a stencil's body into `blocks`."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, arguments: dict[str, Field]) -> None:
         self.scope = scope
+        self.arguments = arguments
         self.statements = StatementReader(scope)
         self.blocks: list[Block] = []
         self.min_levels = 0
@@ -145,7 +149,7 @@ class _TopLevelReader:
         order = scope.context.order = read_order(header["computation"], scope)
         self.columns = ColumnReductions(scope.context)
         first = len(self.blocks)
-        if "interval" in header:
+        if "interval" in header or self._needs_no_interval(stmt):
             intervals = [self._interval(order, header, stmt)]
         elif "horizontal" in header:
             raise scope.error(stmt, "`horizontal` needs an `interval` on its line", _USAGE)
@@ -175,15 +179,28 @@ class _TopLevelReader:
             raise self.scope.error(stmt, f"this `with` has no `{required}`", _USAGE)
         return header
 
+    def _needs_no_interval(self, computation: ast.With) -> bool:
+        """In a stencil without levels, statements may stand directly in their computation."""
+        calls = (node for stmt in computation.body for node in nodes_in(stmt))
+        has_intervals = (self.scope.is_call_of(node, "interval") for node in calls)
+        return K not in self.scope.context.axes and not any(has_intervals)
+
     def _interval(self, order: Order, header: dict[str, ast.Call], stmt: ast.With) -> ParsedInterval:
-        interval = read_interval(header["interval"], self.scope, self.statements.expressions.single)
-        span = self.scope.span(header["interval"])
+        context = self.scope.context
+        if "interval" in header:
+            interval = read_interval(header["interval"], self.scope, self.statements.expressions.single)
+        else:
+            interval = ParsedInterval(ALL_LEVELS, (None, None), header["computation"])
+        span = self.scope.span(interval.node)
         if "horizontal" in header:
-            with self.scope.context.collect(span) as regions:
+            with context.collect(span) as regions:
                 self.statements.regions(header["horizontal"], stmt.body)
             body = tuple(regions)
         else:
             body = self.statements.body(stmt.body, stmt, self.columns)
-        self.blocks.append(Block(order, interval.levels, body, interval.limits, span=span))
-        self.columns.end_interval(self.blocks[-1])
+        block = Block(order, interval.levels, body, interval.limits, span=span)
+        self.columns.end_interval(block)
+        if K in context.axes:
+            block = once_for_a_column(block, self.blocks, self.arguments, context.temporaries.fields)
+        self.blocks.append(block)
         return interval

@@ -50,7 +50,8 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
     march = next(axis for axis in order if axis != K)
     has_sweeps = any(block.order is not Order.PARALLEL for block in stencil.blocks)
     vector = K if order[-1] == K and not has_sweeps else 1 - march
-    is_scalar = target.planned_domain[vector] <= _FEW_LANES and not choices.vector_bytes
+    is_short = target.planned_domain[vector] <= _FEW_LANES
+    is_scalar = target.domain[vector] == 1 or (is_short and not choices.vector_bytes)
     # Where tiles are whole columns, a ring of rows is too large for the nearest cache.
     budget = 64 if has_ordered_levels(stencil) else 16
     fused = fuse(stencil, target, budget, choices.split_expensive)

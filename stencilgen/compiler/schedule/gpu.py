@@ -19,6 +19,8 @@ from stencilgen.ir.sizes import PartialDomain
 from stencilgen.ir.traversal import written
 
 _WARP = 32
+_ROW_THREADS = 128
+"""Of a block, where the domain is one row."""
 _USUAL_REGISTERS = 64
 _RECOMPUTE_BUDGET = 200
 _ENOUGH_THREADS = 96
@@ -147,13 +149,15 @@ class _Scheduler:
         fused, (ni, nj, nk) = self.fused, self.likely
         if self.edges or not fused.can_tile or sum(body_cost(x.body) for x in fused.loops) > _LONGEST_BODY:
             return 1
-        most = 16 if fused.reads_other_levels else 8
+        most = min(16 if fused.reads_other_levels else 8, self.depth)
         return min(most, max(1, ni * nj * nk // _running_threads(self.gpu))) if ni and nj and nk else most
 
     def _block_shape(self, on_chip: int) -> tuple[int, int]:
         """Threads along the faster horizontal axis, and across it."""
         if self.level_threads > 1 or (on_chip and not self.has_halo):
             return self.split_shape
+        if self.target.domain[self.slow] == 1 and not self.margins[self.slow] and not on_chip:
+            return (_WARP if self.target.domain[1 - self.slow] == 1 else _ROW_THREADS), 1
         if not self.has_halo and 1 - self.slow in self.edges:
             return 8, 8  # long rows would have only a few threads at work
         if not self.has_halo:
@@ -184,7 +188,8 @@ class _Scheduler:
         if min(tile) < 1 or 4 * math.prod(tile) < math.prod(plane):  # the halo would take most of the threads
             return replace(schedule, threads=(_WARP, 8, 1), tile=(_WARP, _WARP), owns_column=False)
         if schedule.levels and order[-1] == K and not self.stored and not self.has_halo:
-            threads = tuple({order[1]: 8, K: 16}.get(axis, 1) for axis in (I, J, K))
+            counts = {K: _ROW_THREADS} if self.target.domain[order[1]] == 1 else {order[1]: 8, K: 16}
+            threads = tuple(counts.get(axis, 1) for axis in (I, J, K))
             return replace(schedule, threads=threads, tile=threads[:K], levels=1)
         return replace(schedule, tile=tile, columns=columns)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from stencilgen.compiler.analysis.axes import axes_of
 from stencilgen.ir.nodes import Field, I, J, K
 
 _SHORT, _LONG = 3, 16
@@ -43,6 +44,8 @@ def find_layout(
             votes[ordered] += 2
         elif set(ordered) == {I, J}:
             votes[(K, *ordered) if ordered == (J, I) else (*ordered, K)] += not votes
+        elif len(ordered) == len(axes_of(arrays)) == 2:  # a vertical slice
+            votes[(I + J + K - sum(ordered), *ordered)] += 1
         if ordered:
             known += _inner_strides(field, shape, strides, ordered[-1])
         largest = [max(size, sizes.get(axis, 0)) for axis, size in enumerate(largest)]

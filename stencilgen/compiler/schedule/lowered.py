@@ -1,14 +1,15 @@
 """What a scheduler is given, and what it returns."""
 
 import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stencilgen.compiler.analysis.extents import find_extents
 from stencilgen.compiler.hardware.machine import Machine
 from stencilgen.compiler.schedule import choices
 from stencilgen.compiler.schedule.choices import Choices
-from stencilgen.compiler.schedule.kernel import Kernel
+from stencilgen.compiler.schedule.kernel import Kernel, Operand
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Domain, Field, I, J, K, Stencil
 from stencilgen.ir.sizes import OPEN_DOMAIN, PartialDomain, Size
@@ -56,6 +57,16 @@ class Target:
         """The same, for callers that check and start a stencil as one node or one launch."""
         return replace(self, choices=replace(self.choices, split_kernels=False))
 
+    def without_axes(self, absent: Collection[int]) -> "Target":
+        """The same, for a domain with one point along these axes. They count as the slowest."""
+
+        def flattened(sizes: Sequence[Size]) -> Any:
+            return tuple(1 if axis in absent else size for axis, size in enumerate(sizes))
+
+        order = tuple(sorted(self.order, key=lambda axis: axis not in absent))
+        likely = self.likely_domain and flattened(self.likely_domain)
+        return replace(self, order=order, domain=flattened(self.domain), likely_domain=likely)
+
     def off_chip(self) -> "Target":
         """The same, with no room for whole columns in a GPU's shared memory."""
         return replace(self, machine=replace(self.machine, block_shared_bytes=0))
@@ -88,6 +99,24 @@ class Lowered:
     """The temporaries that pass from one kernel to another. They cover the domain."""
     parts: tuple[Stencil, ...] = ()
     """What each kernel does of the stencil, if there are several."""
+
+    def on_fields(self, fields: Mapping[str, Field]) -> "Lowered":
+        """The same kernels, on arguments that lack some of the axes along which the domain has one point."""
+
+        def declared(stencil: Stencil) -> Stencil:
+            return replace(stencil, parameters=tuple(fields.get(p.name, p) for p in stencil.parameters))
+
+        def narrowed(operand: Operand) -> Operand:
+            own = fields.get(operand.field.name, operand.field)
+            kept = [operand.field.axes.index(axis) for axis in own.axes]
+            reads, writes = (
+                side and tuple(side[n] for n in kept) for side in (operand.reads, operand.writes)
+            )
+            return replace(operand, field=own, reads=reads, writes=writes)
+
+        kernels = tuple(replace(each, operands=tuple(map(narrowed, each.operands))) for each in self.kernels)
+        parts = tuple(map(declared, self.parts))
+        return replace(self, stencil=declared(self.stencil), kernels=kernels, parts=parts)
 
     def facts(self) -> dict[str, object]:
         """What the cache keeps beside the code."""

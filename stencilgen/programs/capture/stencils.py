@@ -135,10 +135,21 @@ def _call(
     operands = {name: trace.view(array, takes_fields=True) for name, array in fields.items()}
     located = {name: (view, call.fields[name].origin) for name, view in operands.items()}
     run = make_run(stencil.routine, call.domain, located, atoms, trace.span)
-    grids.emit(trace, _without_crossings(trace, interface, run, fields))
+    run = _without_crossings(trace, interface, run, fields)
+    grids.emit(trace, _in_three_dimensions(run, stencil.lifted_routine) if interface.absent_axes else run)
     trace.stencils.add(stencil.identity)
     trace.waits |= stencil.options.device_sync
     return call
+
+
+def _in_three_dimensions(run: Run, lifted: Routine) -> Run:
+    """The call of a 2D or a 1D stencil, as one of its lifted form. That fuses with array arithmetic too."""
+    fields, located = lifted.stencil.arguments(), {}
+    for field, view, origin, *_ in run.operands:
+        places = [field.axes.index(axis) if axis in field.axes else None for axis in fields[field.name].axes]
+        view = views.rearranged(view, [*places, *range(len(field.axes), len(view.shape))])
+        located[field.name] = view, tuple(0 if place is None else origin[place] for place in places)
+    return make_run(lifted, run.domain, located, dict(run.scalars), run.span)
 
 
 def _check(

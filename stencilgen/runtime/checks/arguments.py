@@ -58,7 +58,7 @@ def check_call(
     if domain is None:
         sizes = _largest_domain(interface, fields)
     else:
-        sizes = check_domain(domain, may_be_empty=not validate)
+        sizes = check_domain(domain, interface.axes, may_be_empty=not validate)
     if all(sizes):
         check_levels(interface, sizes, validate)
         for name, located in fields.items():
@@ -87,14 +87,29 @@ def whole_number(entry: Any) -> int:
     return operator.index(entry)
 
 
-def check_domain(domain: Any, may_be_empty: bool) -> Domain:
-    """The three sizes of a user's domain."""
-    sizes = integers(domain, "'domain' value", whole_number)
+def along_all_axes(entries: tuple[Any, ...], axes: tuple[int, ...], filler: int) -> tuple[Any, ...]:
+    """Entries for I, J and K, if those given are for just the `axes` of a 2D or a 1D stencil."""
+    if len(entries) != len(axes):
+        return entries
+    return tuple(entries[axes.index(axis)] if axis in axes else filler for axis in range(3))
+
+
+def check_domain(domain: Any, axes: tuple[int, ...], may_be_empty: bool) -> Domain:
+    """The three sizes of a user's domain, for a stencil with these axes."""
+    sizes = along_all_axes(integers(domain, "'domain' value", whole_number), axes, 1)
+    if len(sizes) != 3 and len(axes) < 3:
+        raise ArgumentError(f"Compute domain is invalid: {sizes}", hint=_give_entries(axes))
     if len(sizes) == 3 and min(sizes) == 0 and not may_be_empty:
         raise Refusal.EMPTY_DOMAIN.error(sizes)
     if len(sizes) != 3 or min(sizes) < 0 or max(sizes) > LARGEST_SIZE:
         raise Refusal.INVALID_DOMAIN.error(sizes)
     return sizes[0], sizes[1], sizes[2]
+
+
+def _give_entries(axes: tuple[int, ...]) -> str:
+    if len(axes) == 3:
+        return "Give three entries, for I, J and K."
+    return f"Give a tuple with an entry for {' and for '.join('IJK'[axis] for axis in axes)}."
 
 
 def origin_entries(name: str, origin: Any) -> tuple[int, ...]:
@@ -142,9 +157,10 @@ def origins_by_name(interface: Interface, origin: Any) -> Mapping[str, Any]:
     origins = {unicodedata.normalize("NFKC", str(name)): value for name, value in origins.items()}
     if (shared := shared_origin(origins or origin)) is None:
         return origins
+    shared = along_all_axes(shared, interface.axes, 0)
     highest = max((axis for field in interface.fields.values() for axis in field.axes), default=-1)
     if len(shared) <= highest or any(shared[3:]):
-        raise ArgumentError(f"Invalid 'origin' value: {shared}", hint="Give three entries, for I, J and K.")
+        raise ArgumentError(f"Invalid 'origin' value: {shared}", hint=_give_entries(interface.axes))
     reduced = {name: tuple(shared[axis] for axis in field.axes) for name, field in interface.fields.items()}
     return reduced | {name: value for name, value in origins.items() if value is not None}
 
@@ -235,12 +251,17 @@ def _largest_domain(interface: Interface, fields: Mapping[str, Located]) -> Doma
                 heights.append(size - origin)
     # The upper halo is negative if no interval reaches the top, and would let the domain outgrow all fields.
     sizes[K] = min(sizes[K], max(heights, default=1))
-    return check_domain([1 if size == math.inf else size for size in sizes], may_be_empty=False)
+    largest = [1 if size == math.inf else size for size in sizes]
+    return check_domain(largest, interface.axes, may_be_empty=False)
 
 
 def check_levels(interface: Interface, domain: Domain, validate: bool) -> None:
     """Refuses a domain on which the stencil has no meaning, whatever the arrays."""
     stencil = interface.stencil
+    for axis in interface.absent_axes:
+        if domain[axis] > 1:
+            message = f"Compute domain is invalid: no field has the axis {'IJK'[axis]}, so its size must be 1"
+            raise ArgumentError(message, hint=_give_entries(interface.axes))
     fewest = interface.domain_info.min_sequential_axis_size if validate else stencil.min_levels
     if domain[K] < fewest:
         raise Refusal.FEW_LEVELS.error(fewest, domain, domain[K])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stencilgen.compiler.analysis.axes import absent_axes, axes_of
 from stencilgen.compiler.analysis.footprint import (
     Footprint,
     find_boundaries,
@@ -48,6 +49,8 @@ class Interface:
 
     def __init__(self, stencil: Stencil, reduces: bool = False, demands: Demands | None = None) -> None:
         self.stencil = stencil
+        self.axes = axes_of(stencil.parameters)
+        self.absent_axes = absent_axes(stencil)
         self.has_regions = has_regions(stencil)
         self.without_limits = lower_limits(stencil)
         """The stencil with its run-time interval bounds turned into `if`s, as the analyses need it."""

@@ -4,9 +4,10 @@ import itertools
 from dataclasses import dataclass, field, replace
 
 from stencilgen.compiler.analysis import geometry
+from stencilgen.compiler.analysis.axes import axes_of
 from stencilgen.compiler.analysis.ranges import may_meet
 from stencilgen.compiler.schedule.kernel import CpuSchedule, Kernel, Loop, Stage, is_thin, loops_of
-from stencilgen.ir.nodes import ALL_LEVELS, Access, I, J, K, Level, Offset, Range
+from stencilgen.ir.nodes import ALL_LEVELS, Access, Field, I, J, K, Level, Offset, Range
 from stencilgen.ir.traversal import uses, walk
 
 _MANY_LEVELS = 32
@@ -27,11 +28,17 @@ def find_streamable(kernel: Kernel, schedule: CpuSchedule) -> list[str]:
                 writes.setdefault(access.name, []).append((stage, loop))
             else:
                 read.add(access.name)
-    fields = (operand.field for operand in kernel.operands)
-    plain = (field.name for field in fields if field.axes == (I, J, K) and not field.data_dims)
+    plain = (field.name for field in _largest_fields(kernel, schedule) if not field.data_dims)
     return [
         name for name in plain if name in writes and name not in read and _fill_rows(writes[name], schedule)
     ]
+
+
+def _largest_fields(kernel: Kernel, schedule: CpuSchedule) -> list[Field]:
+    """The operands that have all the kernel's axes. The others are reused, and so stay in cache."""
+    fields = [operand.field for operand in kernel.operands]
+    axes = {schedule.vector, *axes_of(fields)}
+    return [field for field in fields if axes == set(field.axes)]
 
 
 def _fill_rows(writes: list[tuple[Stage, Loop]], schedule: CpuSchedule) -> bool:
@@ -54,7 +61,7 @@ class _Stream:
 def find_first_touches(kernel: Kernel, schedule: CpuSchedule) -> dict[LoopKey, list[Access]]:
     """By loop, the accesses that bring a row into the nearest caches."""
     march, refetch = schedule.march, schedule.refetch
-    distant = {operand.field.name for operand in kernel.operands if operand.field.axes == (I, J, K)}
+    distant = {field.name for field in _largest_fields(kernel, schedule)}
     if refetch:
         distant |= {buffer.field.name for buffer in kernel.buffers if buffer.extents[K].size.from_end}
     streams: dict[object, _Stream] = {}
