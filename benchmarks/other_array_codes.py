@@ -74,7 +74,7 @@ def spectral_vorticity(zeta):
     kx = np.fft.fftfreq(n, 1.0 / n)[:, None]
     ky = np.fft.rfftfreq(n, 1.0 / n)[None, :]
     k2 = kx**2 + ky**2
-    inverse_k2 = np.divide(1.0, k2, out=np.zeros_like(k2), where=k2 > 0)
+    inverse_k2 = np.where(k2 > 0, 1.0 / np.maximum(k2, 1.0), 0.0)
     dealias = (np.abs(kx) < n / 3) & (np.abs(ky) < n / 3)
     dt, viscosity = 0.01, 1.0e-4
 
