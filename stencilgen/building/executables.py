@@ -20,6 +20,7 @@ from stencilgen.runtime.cpu import threads
 from stencilgen.runtime.machines import find_machine
 from stencilgen.runtime.plans.cpu_plan import CpuPlan, Workspace
 from stencilgen.runtime.plans.executable import Executable
+from stencilgen.runtime.plans.gpu_loops import indirect_specs, small_loops
 from stencilgen.runtime.plans.gpu_plan import GpuPlan
 
 Choose = Callable[[KernelSpec], Choices]
@@ -33,13 +34,15 @@ def start_executable(
     specs = sorted(plan.specs(), key=_rough_size, reverse=True)  # so that no long build runs alone at the end
     choose = choose or kernel_choices(device)
     toolchain, folder = native_toolchain(device), cache.cache_folder({})
-    sources = [SpecSource(spec, find_machine(device), choose(spec)) for spec in specs]
+    loops = small_loops(plan.program)
+    indirect = indirect_specs(loops)
+    sources = [SpecSource(spec, find_machine(device), choose(spec), spec in indirect) for spec in specs]
     building = build_service().start([KernelRequest(source, toolchain, folder) for source in sources])
 
     def finish() -> Executable:
         # The calling thread has nothing else to do, so it builds the runtime's own code meanwhile.
         if isinstance(toolchain, GpuToolchain):
-            helpers = load_gpu_helpers(cuda.current_gpu(), folder)
+            helpers = load_gpu_helpers(cuda.current_gpu(), folder, bool(loops))
             return GpuPlan(plan, dict(zip(specs, building.result(), strict=True)), helpers, waits)
         plan_machine = load_machine(toolchain.compiler, folder)
         kernels = dict(zip(specs, building.result(), strict=True))

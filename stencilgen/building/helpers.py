@@ -20,7 +20,7 @@ from stencilgen.compiler.hardware.machine import processor
 from stencilgen.errors import BuildError
 from stencilgen.runtime import cuda
 from stencilgen.runtime.cpu import replay, threads
-from stencilgen.runtime.plans import cpu_driver, cpu_plan, gpu_driver
+from stencilgen.runtime.plans import cpu_driver, cpu_plan, gpu_driver, gpu_loops
 from stencilgen.runtime.runners.gpu import GpuVariant
 
 Loaded = TypeVar("Loaded")
@@ -106,9 +106,10 @@ def load_machine(compiler: Compiler, folder: Path) -> ctypes.CDLL:
 
 
 @functools.cache
-def load_gpu_helpers(gpu: cuda.Gpu, folder: Path) -> GpuVariant:
-    """The kernels for a plan's copies and reductions."""
-    program = GpuProgram(gpu_driver.SOURCE.read_text(encoding="utf-8"), [])
+def load_gpu_helpers(gpu: cuda.Gpu, folder: Path, has_small_loops: bool) -> GpuVariant:
+    """The kernels for a plan's copies and reductions. Those for small loops take longer to build."""
+    source = gpu_loops.helper_source() if has_small_loops else gpu_driver.SOURCE.read_text(encoding="utf-8")
+    program = GpuProgram(source, [])
     toolchain = GpuToolchain(gpu.architecture, nvrtc_version())
     fill = functools.partial(toolchain.compile, program, True, {"in_place": []})
-    return cache.fetch(cache.entry_for(folder, "plan", toolchain), toolchain.load, fill)
+    return cache.fetch(cache.entry_for(folder, "plan", toolchain, has_small_loops), toolchain.load, fill)

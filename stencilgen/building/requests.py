@@ -11,6 +11,7 @@ from stencilgen.building import cache, graphs
 from stencilgen.building.graphs import Placement
 from stencilgen.building.toolchain.devices import Toolchain
 from stencilgen.compiler import pipeline
+from stencilgen.compiler.codegen.generated import GpuProgram
 from stencilgen.compiler.hardware.machine import Machine
 from stencilgen.compiler.schedule.choices import Choices
 from stencilgen.compiler.schedule.layout import Layout
@@ -62,6 +63,8 @@ class SpecSource:
     spec: KernelSpec
     machine: Machine
     choices: Choices | None
+    is_indirect: bool = False
+    """On a GPU, it can also take its arguments from device memory."""
 
     @property
     def name(self) -> str:
@@ -110,6 +113,9 @@ class KernelRequest:
                 sdfg = self.source.graph(lowered)
                 facts = self._describe(lowered, sdfg, draft)
                 program = self.toolchain.generate(sdfg)
+                if isinstance(self.source, SpecSource) and self.source.is_indirect:
+                    assert isinstance(program, GpuProgram)
+                    program = program.indirect()
         with timed("build_time", note_time):
             self._compile(program, not lowered.target.uses_fma, facts, draft)
 

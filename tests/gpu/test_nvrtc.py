@@ -1,21 +1,18 @@
 """NVRTC compiles the GPU code. It needs no GPU for that, so CI runs these tests."""
 
-from pathlib import Path
 
 import pytest
 from workloads import WORKLOADS
 
-import stencilgen
 from stencilgen import gtscript
 from stencilgen.building.toolchain.nvrtc import compile_cubin, nvrtc_version
 from stencilgen.errors import BuildError
+from stencilgen.runtime.plans.gpu_loops import helper_source
 from stencilgen.sdfg.generation import generate_gpu_program
 from tests.random_stencils.case import generate
 from tests.random_stencils.check import imported
 from tests.random_stencils.hooks import varied_schedule
 from tests.sdfg.test_cuda_source import program
-
-PACKAGE = Path(stencilgen.__file__).parent
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +43,9 @@ def test_a_random_stencil_compiles(seed):
         assert_compiles(generate_gpu_program(stencil.to_sdfg()))
 
 
-@pytest.mark.parametrize("path", sorted(PACKAGE.rglob("*.cu")), ids=lambda path: path.name)
-def test_the_packages_own_kernels_compile(path):
-    assert compile_cubin(path.read_text(encoding="utf-8"), "90", strict=True).startswith(b"\x7fELF")
+def test_the_plan_machines_kernels_compile():
+    assert b"sg_advance" in compile_cubin(helper_source(), "90", strict=True)
+
+
+def test_a_kernel_of_a_small_loop_compiles():
+    assert_compiles(program("rain").indirect())

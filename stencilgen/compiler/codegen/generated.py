@@ -1,10 +1,11 @@
 """Generated source, with what a launcher needs to know about it."""
 
 import math
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from stencilgen.compiler.codegen.symbols import MAILBOX, THREADS
+from stencilgen.compiler.codegen.symbols import MAILBOX, THREADS, WORDS
 from stencilgen.ir.faults import FAULT_STATUS, SITE_BITS
 
 
@@ -130,3 +131,27 @@ class GpuProgram:
 
     source: str
     launches: list[LaunchConfig]
+
+    def indirect(self) -> "GpuProgram":
+        """The same kernels, with a first parameter that may point to words which replace all the others.
+
+        The first word says whether to run at all. Both ways share one body, so they round alike.
+        """
+        address = EntryArgument(WORDS, "const int64_t *")
+        launches = [replace(each, arguments=[address, *each.arguments]) for each in self.launches]
+        source, count = _KERNEL_HEAD.subn(_indirect_head, self.source)
+        assert count == len(launches)
+        return GpuProgram(source, launches)
+
+
+_KERNEL_HEAD = re.compile(r'^(extern "C" __global__ .*\w)\((.*)\) \{$', re.MULTILINE)
+
+
+def _indirect_head(head: re.Match[str]) -> str:
+    start, parameters = head.groups()
+    # A pointer's `const` is that of its elements, and any other would keep the parameter from changing.
+    own = [each if "*" in each else each.replace("const ", "") for each in parameters.split(", ") if each]
+    own = [each.replace("__restrict__", "") for each in own]
+    names = [each.replace("*", " ").split()[-1] for each in own]
+    declared = ", ".join([f"const int64_t* {WORDS}", *own])
+    return f"{start}({declared}) {{\n    if (!sg::take_arguments({', '.join([WORDS, *names])})) return;"

@@ -9,6 +9,8 @@ DOMAIN = ("__domain_I", "__domain_J", "__domain_K")
 THREADS = "__threads"
 MAILBOX = "__mailbox"
 """The address of the word to which a kernel reports a fault."""
+WORDS = "__words"
+"""The address from which a GPU's kernel takes its arguments, or 0 if they are its parameters."""
 WINDOW = ("__own_thread", *(f"__{end}_{axis}" for axis in "IJK" for end in ("start", "stop")))
 """The thread that runs a windowed kernel, and its box of the domain."""
 

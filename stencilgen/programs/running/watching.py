@@ -59,9 +59,17 @@ class Watch:
         is_on_gpu = self._captured.program.device is Device.GPU
         return (is_on_gpu and self._count(pause)) or now() >= self.deadlines[pause.is_inner]
 
+    def trips_until_due(self, pause: Pause) -> int:
+        if now() >= self.deadlines[pause.is_inner]:
+            return 0
+        return self._trips.get(pause.exit, 1) - self._counts.get(pause.exit, 0)
+
+    def count_trips(self, pause: Pause, trips: int) -> None:
+        self._counts[pause.exit] = self._counts.get(pause.exit, 0) + trips
+
     def _count(self, pause: Pause) -> bool:
-        self._counts[pause.exit] = count = self._counts.get(pause.exit, 0) + 1
-        return count >= self._trips.get(pause.exit, 1)
+        self.count_trips(pause, 1)
+        return self._counts[pause.exit] >= self._trips.get(pause.exit, 1)
 
     def must_leave(self, pause: Pause, finish: Finish) -> bool:
         has_news, seconds = self._agreed(self._has_news(), now() - self._since)

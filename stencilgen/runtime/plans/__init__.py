@@ -6,5 +6,6 @@
 | CPU    | `machine.h`      | `cpu_driver.py`, `cpu_driver.cpp`  | `cpu_plan.py` |
 | GPU    | `interpreter.py` | `gpu_driver.py`, `gpu_driver.cu`   | `gpu_plan.py` |
 
-Only the interpreter stands twice, because running on a GPU must need no C++ compiler.
+Only the interpreter stands twice, because running on a GPU must need no C++ compiler. A small loop
+moves to the GPU, where `gpu_loops.py` and `gpu_loops.cu` run `machine.h` between its kernels.
 """

@@ -54,6 +54,7 @@ class ArgumentEncoder:
         assert isinstance(launch, Launch)
         words = {name: (self.registers.of(atom), 0) for name, atom in launch.scalars}
         words[symbols.MAILBOX] = Register.MAILBOX, 0
+        words[symbols.WORDS] = Register.ZERO, 0
         words[symbols.THREADS] = Register.THREADS, 0
         words |= dict.fromkeys(symbols.WINDOW, (Register.ZERO, 0))  # each time tile sets its own
         for (field, _, strides, _), operand in zip(launch.spec.arguments, launch.operands, strict=True):

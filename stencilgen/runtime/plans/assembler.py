@@ -30,6 +30,8 @@ class Assembly:
         self.communications: dict[int, program.Communication] = {}
         """By the place at which the machine goes on after each. So are the pauses."""
         self.pauses: dict[int, program.Pause] = {}
+        self.loops: dict[range, program.Repeat] = {}
+        """By the places of the instructions of one trip."""
         for variable in (*plan.program.inputs, *plan.program.outputs):
             self.registers.of(variable)
         self._assemble(plan.program.body, [])
@@ -93,6 +95,7 @@ class Assembly:
                 self.registers.of(variable)
         self._add(Opcode.REPEAT, deadline, head)
         self._jump_here(*leaves)
+        self.loops[range(head, len(self.code))] = loop
 
     def _compute(self, result: Scalar, value: Expr) -> None:
         op, operands = (value.op, value.args) if isinstance(value, Call) else (Op.CAST, (value,))

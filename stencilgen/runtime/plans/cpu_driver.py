@@ -8,12 +8,12 @@ from pathlib import Path
 
 from stencilgen.compiler.codegen.symbols import WINDOW
 from stencilgen.ir.launches import Copies, KernelSpec, Launch, Task
-from stencilgen.ir.operators import EXACT_FUNCTIONS, FUNCTIONS_OF_TWO, LIBRARY_FUNCTIONS
+from stencilgen.ir.operators import EXACT_FUNCTIONS, LIBRARY_FUNCTIONS
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import Reduce
 from stencilgen.runtime.plans.arguments import ArgumentEncoder, RegisterOffset, constants
 from stencilgen.runtime.plans.assembler import Assembly
-from stencilgen.runtime.plans.instructions import OPS, Instruction, Interrupt, Opcode, Register
+from stencilgen.runtime.plans.encoding import cpp_encoding, cpp_enum
 from stencilgen.runtime.plans.memory import ScratchArrays
 
 MACHINE_FLAGS = ("-ftree-vectorize", "-fno-strict-aliasing", "-fno-exceptions")
@@ -82,24 +82,9 @@ class CpuCode:
 
 def write_machine(folder: Path) -> Path:
     """Writes the native machine's sources, and returns the one to compile, with `MACHINE_FLAGS`."""
-    unary = (EXACT_FUNCTIONS | LIBRARY_FUNCTIONS) - FUNCTIONS_OF_TWO
-    functions = [op for op in OPS if op in unary]
-    lines = [
-        "// Written from instructions.py and the table of operators.",
-        _cpp_enum("opcode", {each: each.value for each in Opcode}),
-        _cpp_enum("interrupt", {each: each.value for each in Interrupt}),
-        _cpp_enum("register", {each: each.value for each in Register}),
-        _cpp_enum("task", {each: each.value for each in TaskKind}),
-        _cpp_enum("op", {op: number for number, op in enumerate(OPS)}),
-        f"struct Instruction {{ int64_t {', '.join(Instruction._fields)}; }};",
-        "#define SG_FLOAT_FUNCTIONS(X) " + " ".join(f"X(op_{f.name.lower()}, {f.value})" for f in functions),
-    ]
-    (folder / "encoding.h").write_text("\n".join(lines) + "\n", encoding="ascii")
+    tasks = cpp_enum("task", {each: each.value for each in TaskKind})
+    encoding = cpp_encoding(EXACT_FUNCTIONS | LIBRARY_FUNCTIONS)
+    (folder / "encoding.h").write_text(f"{encoding}{tasks}\n", encoding="ascii")
     for name in ("machine.h", "cpu_driver.cpp"):
         shutil.copyfile(Path(__file__).with_name(name), folder / name)
     return folder / "cpu_driver.cpp"
-
-
-def _cpp_enum(prefix: str, numbers: Mapping[enum.Enum, int]) -> str:
-    members = ", ".join(f"{prefix}_{member.name.lower()} = {number}" for member, number in numbers.items())
-    return f"enum : int64_t {{ {members} }};"

@@ -31,7 +31,7 @@ SG_INLINE Offsets find(const Spans& spans, int64_t element) {
   return {i * x.first + j * y.first + plane * z.first, i * x.second + j * y.second + plane * z.second};
 }
 
-extern "C" __global__ void __launch_bounds__(threads) sg_copy(const __grid_constant__ Copies batch) {
+SG_INLINE void copy_batch(const Copies& batch) {
   int number = 0;
 #pragma unroll 1
   while (blockIdx.x >= batch.end[number]) ++number;
@@ -52,6 +52,8 @@ extern "C" __global__ void __launch_bounds__(threads) sg_copy(const __grid_const
       if (start + n * threads < total) static_cast<T*>(copy.target)[at[n].first] = values[n];
   });
 }
+
+extern "C" __global__ void __launch_bounds__(threads) sg_copy(const __grid_constant__ Copies batch) { copy_batch(batch); }
 
 template <class W> SG_INLINE void reduce(Value* results, const Reduction& reduction, Value* parts) {
   const int64_t total = count(reduction.spans);
@@ -86,8 +88,12 @@ template <class W> SG_INLINE void reduce(Value* results, const Reduction& reduct
   if (threadIdx.x == 0) results[blockIdx.x] = put(result);
 }
 
+SG_INLINE void reduce_any(Value* results, const Reduction& reduction, Value* parts) {
+  reduction.type >= float32_type ? reduce<double>(results, reduction, parts) : reduce<int64_t>(results, reduction, parts);
+}
+
 // Each block leaves one value. A second launch, of one block, reduces those.
 extern "C" __global__ void __launch_bounds__(threads) sg_reduce(Value* results, const __grid_constant__ Reduction reduction) {
   __shared__ Value parts[threads];
-  reduction.type >= float32_type ? reduce<double>(results, reduction, parts) : reduce<int64_t>(results, reduction, parts);
+  reduce_any(results, reduction, parts);
 }

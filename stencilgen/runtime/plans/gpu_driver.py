@@ -25,9 +25,14 @@ from stencilgen.runtime.runners.gpu import GpuVariant
 
 SOURCE = Path(__file__).with_suffix(".cu")
 """The kernels for copies and reductions, which are the `helpers` below."""
-_THREADS, _ELEMENTS_PER_BLOCK = 256, 1024  # as in SOURCE
+HELPER_THREADS, _ELEMENTS_PER_BLOCK = 256, 1024  # as in SOURCE
 _MOST_INSTANCES = 8
 """Of one graph. Each serves one arrangement of the buffers, so that a swap changes nothing in it."""
+
+
+def partial_results(work: Reduce) -> int:
+    """The blocks of a reduction's first stage. Each leaves one value, and a last stage reduces those."""
+    return min(MOST_PARTIAL_RESULTS, math.ceil(work.source.size / _ELEMENTS_PER_BLOCK))
 
 
 class GraphCode(abc.ABC):
@@ -95,17 +100,21 @@ class GraphCode(abc.ABC):
     def _add_reduction(self, task: Task, work: Reduce, after: list[int]) -> list[int]:
         """Many blocks leave a partial result each in scratch, and one block reduces those."""
         function, record = self._helper("sg_reduce"), self._encoder.reduction(work)
-        blocks = min(MOST_PARTIAL_RESULTS, math.ceil(work.source.size / _ELEMENTS_PER_BLOCK))
-        if blocks > 1:
+        if (blocks := partial_results(work)) > 1:
             partials = self._encoder.in_block(self._encoder.layout.scratch_start(task))
             after = self._add(function, [[partials], record], after, blocks)
-            dtype = DType.FLOAT64 if work.result.dtype.is_float else DType.INT64
-            op, is_absolute, spans = record[1], False, Spans((0, 0), [(blocks, 1, 0)])
-            record = [partials, op, *constants([is_absolute, dtype, *spans.words()]), *NO_BAND]
+            record = self._last_stage(work, partials)
         register, start = self._first_result
         result = [(register, start + 8 * len(self.results))]
         self.results.append(self._encoder.registers.of(work.result))
         return self._add(function, [result, record], after, 1)
+
+    def _last_stage(self, work: Reduce, partials: RegisterOffset) -> list[RegisterOffset]:
+        """The record of the reduction of the partial results."""
+        dtype = DType.FLOAT64 if work.result.dtype.is_float else DType.INT64
+        op, is_absolute = self._encoder.reduction(work)[1], False
+        spans = Spans((0, 0), [(partial_results(work), 1, 0)])
+        return [partials, op, *constants([is_absolute, dtype, *spans.words()]), *NO_BAND]
 
     def _add(
         self,
@@ -113,7 +122,7 @@ class GraphCode(abc.ABC):
         arguments: Iterable[list[RegisterOffset]],
         after: list[int],
         blocks: int,
-        threads: int = _THREADS,
+        threads: int = HELPER_THREADS,
         shared_bytes: int = 0,
     ) -> list[int]:
         """Adds one kernel's node. An argument is one word, or those of a record."""
@@ -125,7 +134,23 @@ class GraphCode(abc.ABC):
         return [len(self.nodes) - 1]
 
 
-class GraphLauncher(GraphCode):
+class LoadedGraphCode(GraphCode):
+    """The nodes of a graph whose kernels Python has loaded."""
+
+    _kernels: Mapping[KernelSpec, GpuVariant]
+    _helpers: GpuVariant
+
+    def _functions(self, spec: KernelSpec) -> Iterable[tuple[int, LaunchConfig]]:
+        kernel = self._kernels[spec]
+        for number, launch in enumerate(kernel.launches):
+            kernel.prepare(number, spec.domain)
+            yield kernel.functions[number].ptr, launch
+
+    def _helper(self, name: str) -> int:
+        return int(self._helpers.function(name).ptr)
+
+
+class GraphLauncher(LoadedGraphCode):
     """Launches some tasks of a plan as one CUDA graph."""
 
     def __init__(
@@ -138,21 +163,12 @@ class GraphLauncher(GraphCode):
         self._kernels, self._helpers = kernels, helpers
         reductions = sum(isinstance(task.work, Reduce) for task in tasks)
         self._pinned: Any = cuda.cupy().cuda.alloc_pinned_memory(8 * reductions) if reductions else None
-        super().__init__(tasks, encoder, (Register.ZERO, self._pinned.ptr if reductions else 0))
+        super().__init__(tasks, encoder, (Register.ZERO, self._pinned.ptr if self._pinned is not None else 0))
         self._registers, self._constants = np.array(self.words, np.int64).reshape(-1, 2).T
         self._read_numbers = operator.itemgetter(Register.ZERO, *self.numbers)
         self._read_addresses = operator.itemgetter(Register.ZERO, *self.addresses)
         self._instances: dict[object, tuple[CudaGraph, object]] = {}
         """By their addresses, with the numbers that they have now. The last was launched last."""
-
-    def _functions(self, spec: KernelSpec) -> Iterable[tuple[int, LaunchConfig]]:
-        kernel = self._kernels[spec]
-        for number, launch in enumerate(kernel.launches):
-            kernel.prepare(number, spec.domain)
-            yield kernel.functions[number].ptr, launch
-
-    def _helper(self, name: str) -> int:
-        return int(self._helpers.function(name).ptr)
 
     def launch(self, words: Any, stream: Any) -> None:
         """Queues the graph. If it has reductions, waits for them, and sets their registers."""

@@ -1,6 +1,7 @@
 """Replays a launch plan on a GPU. Each graph is a CUDA graph, and the host does what lies between."""
 
 import functools
+import math
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from stencilgen.runtime.plans.arguments import ArgumentEncoder
 from stencilgen.runtime.plans.assembler import Assembly
 from stencilgen.runtime.plans.executable import Executable, Finish, Link, Watcher
 from stencilgen.runtime.plans.gpu_driver import GraphLauncher
+from stencilgen.runtime.plans.gpu_loops import PlanKernels, device_loops
 from stencilgen.runtime.plans.instructions import Interrupt, Register
 from stencilgen.runtime.plans.interpreter import Interpreter, LaunchGraph, Reals, Words
 from stencilgen.runtime.runners.gpu import GpuVariant
@@ -36,6 +38,8 @@ class GpuPlan(Executable):
         self._graphs = [self._whole(graph) for graph in assembly.graphs]
         super().__init__(assembly, encoder, threads=0)
         self._interpreter = Interpreter(assembly.code)
+        loaded = PlanKernels(kernels, helpers, encoder)
+        self._loops = {} if nvtx.is_watched() else device_loops(assembly, loaded)
         self._waits, self._lock, self._device = waits, threading.Lock(), cuda.current_gpu().number
         self._mailbox = None
         if any(kernel.reports_faults for kernel in kernels.values()):
@@ -74,8 +78,14 @@ class GpuPlan(Executable):
         is_profiled: bool = False,
         watcher: Watcher | None = None,
     ) -> Finish:
+        latest_place = 0
+
         def resume(words: Words, reals: Reals) -> int:
-            status = self._interpreter.resume(words, reals, launches, stream)
+            nonlocal latest_place
+            place, status = words[Register.PLACE], int(Interrupt.BETWEEN_TRIPS)
+            is_first, latest_place = place != latest_place, place
+            if is_profiled or not self._advance_on_gpu(words, is_first, watcher, stream):
+                status = self._interpreter.resume(words, reals, launches, stream)
             if self._mailbox and status == Interrupt.BETWEEN_TRIPS:
                 self._mailbox.check()  # or a loop that tests a faulty result might never end
             return status
@@ -94,6 +104,19 @@ class GpuPlan(Executable):
                 stream.synchronize()
                 check_earlier_calls()
         return finish
+
+    def _advance_on_gpu(self, words: Words, is_first: bool, watcher: Watcher | None, stream: Any) -> bool:
+        """After a trip of a small loop, lets the GPU do more. True if it has stopped between two trips."""
+        loop = self._loops.get(words[Register.PLACE])
+        if loop is None:
+            return False
+        loop.note_trip(is_first)
+        pause = self._assembly.pauses.get(words[Register.PLACE])
+        most = watcher.trips_until_due(pause) if watcher and pause else math.inf
+        trips, is_between_trips = loop.advance(words, most, stream)
+        if watcher and pause and trips:
+            watcher.count_trips(pause, trips - is_between_trips)
+        return is_between_trips
 
     def _paused_block(self, memory: Any) -> Any:
         if self._waits:  # so that the host is never far ahead

@@ -1,4 +1,4 @@
-"""The plan machine's instructions, registers and interrupts. cpu_driver.py writes them out for C++."""
+"""The plan machine's instructions, registers and interrupts. encoding.py writes them out for C++."""
 
 import enum
 import math

@@ -1,23 +1,32 @@
 // The plan machine: interprets a plan's instructions, and hands each graph to a device's driver.
 // instructions.py says what the instructions mean, and encoding.h is written from it.
 #pragma once
-#include <time.h>
-
 #include "stencilgen/spans.h"
 #include "encoding.h"
 
-namespace {
-using namespace sg;
+#ifdef __CUDACC__
+#define SG_MACHINE __device__
+#else
+#define SG_MACHINE
+#include <time.h>
+#endif
 
-// The clock of deadlines and profiles.
-double seconds() {
+namespace sg {  // so that its functions hide CUDA's
+namespace {
+
+// The clock of deadlines and profiles. A GPU has neither.
+SG_MACHINE double seconds() {
+#ifdef __CUDACC__
+  return 0;
+#else
   timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec + 1e-9 * now.tv_nsec;
+#endif
 }
 
 // The value of a `compute` instruction whose operands have type T.
-template <class T> Value evaluate(const Instruction& instruction, const Value* registers) {
+template <class T> SG_MACHINE Value evaluate(const Instruction& instruction, const Value* registers) {
   const Value first = registers[instruction.first], second = registers[instruction.second];
   const T a = get<T>(first), b = get<T>(second);
   switch (instruction.number) {
@@ -75,7 +84,7 @@ template <class T> Value evaluate(const Instruction& instruction, const Value* r
 
 // Goes on from `register_place` until the plan ends or needs its host. Returns an interrupt or an exit.
 // A driver has `run(graph)` and `settle()`, which return false if a kernel has failed, and `needs_host()`.
-template <class Driver> int64_t interpret(const Instruction* code, Value* registers, Driver& driver) {
+template <class Driver> SG_MACHINE int64_t interpret(const Instruction* code, Value* registers, Driver& driver) {
   for (int64_t& place = registers[register_place].integer;;) {
     const Instruction& instruction = code[place++];
     const int64_t number = instruction.number;
@@ -117,3 +126,6 @@ template <class Driver> int64_t interpret(const Instruction* code, Value* regist
 }
 
 }  // namespace
+}  // namespace sg
+
+using namespace sg;

@@ -29,6 +29,31 @@ template <class T, class V> SG_INLINE void stream(T& place, V value) { place = v
 template <class T> SG_INLINE T load_last(const T& place) { return place; }
 #endif
 
+// Sets an argument from a word, in which every float is a double.
+template <class T> SG_INLINE void take(T& argument, int64_t word) {
+  const union { int64_t integer; double real; } value{word};
+  argument = T(0.5) == 0.5 ? T(value.real) : T(word);
+}
+template <class T> SG_INLINE void take(T*& argument, int64_t word) { argument = reinterpret_cast<T*>(word); }
+
+template <class T> SG_INLINE void assume_global(T) {}
+template <class T> SG_INLINE void assume_global(T* address) {
+#ifdef __CUDA_ARCH__
+  __builtin_assume(__isGlobal(address));
+#endif
+}
+
+// With `words`, a kernel runs only if the first is not 0, and the others replace its arguments.
+template <class... T> SG_INLINE bool take_arguments(const int64_t* words, T&... arguments) {
+  bool runs = true;
+  if (words) {
+    runs = *words;
+    (take(arguments, *++words), ...);
+  }
+  (assume_global(arguments), ...);
+  return runs;
+}
+
 // Moves each level of a ring in registers one place back.
 template <int LevelSize, class T, int Size> SG_INLINE void age(T (&ring)[Size]) {
 #pragma unroll
