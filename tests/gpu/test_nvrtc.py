@@ -1,6 +1,5 @@
 """NVRTC compiles the GPU code. It needs no GPU for that, so CI runs these tests."""
 
-
 import pytest
 from workloads import WORKLOADS
 

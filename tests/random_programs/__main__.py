@@ -2,6 +2,7 @@
 
 python -m tests.random_programs --backend dace:cpu --count 1000 --seed 1 --jobs 16 --failures failures
 python -m tests.random_programs --backend dace:cpu --replay 1000042 --reduce 120
+python -m tests.random_programs --kind numpy --interpret --count 1000
 """
 
 import argparse
@@ -15,14 +16,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.random_programs.case import generate
+from tests.random_programs import case as stencil_case
+from tests.random_programs import numpy_case
 from tests.random_programs.check import check
 from tests.random_programs.reduce import reduce
 from tests.random_programs.scripts import as_script
 from tests.random_stencils.workers import Worker, run_all
 
 _SEEDS_PER_RUN = 1_000_000
-_REASONS_SHOWN = 15
+_REASONS_SHOWN = 25
+_GENERATORS = {"stencils": stencil_case.generate, "numpy": numpy_case.generate}
 
 
 def parse_arguments():
@@ -30,6 +33,10 @@ def parse_arguments():
         "python -m tests.random_programs", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--backend", default="dace:cpu")
+    parser.add_argument(
+        "--kind", choices=_GENERATORS, default="stencils", help="what the programs are made of"
+    )
+    parser.add_argument("--interpret", action="store_true", help="compile no kernel; for the kind numpy")
     parser.add_argument("--count", type=int, default=100, help="number of programs")
     parser.add_argument("--seed", type=int, default=0, help="its cases have the seeds from SEED * 1000000")
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")
@@ -48,7 +55,8 @@ def parse_arguments():
 
 
 def main(options):
-    checker = functools.partial(check, backend=options.backend)
+    checker = functools.partial(check, backend=options.backend, is_interpreted=options.interpret)
+    generate = _GENERATORS[options.kind]
     started, tally = time.monotonic(), collections.Counter(passed=0, failed=0)
     fully_captured, reasons, examples = 0, collections.Counter(), {}
     first = options.seed * _SEEDS_PER_RUN

@@ -151,6 +151,8 @@ class Case:
     shape: tuple
     layout: str
     exact: bool
+    tolerance: float = 1e-9
+    """Unless it is exact, as a part of an array's largest value."""
 
 
 def generate(seed, frameworks=True):

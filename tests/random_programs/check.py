@@ -11,16 +11,16 @@ import numpy as np
 
 import stencilgen
 from stencilgen.errors import CheckError
+from tests.random_programs.interpreted import interpreting
 from tests.random_programs.pauses import pausing
 from tests.random_programs.world import REFUSED, World
 from tests.random_stencils.check import Outcome
 from tests.random_stencils.hooks import varied_plan
 
-_TOLERANCE = 1e-9
 _SUMS = "scalar: self.total"
 
 
-def check(case, backend, wrap=None, mark_scratch=None):
+def check(case, backend, wrap=None, mark_scratch=None, is_interpreted=False):
     """`wrap` stands in for `stencilgen.program`. The message ends with the program's reports.
 
     A case is `undefined` if it is at fault itself, as a reduced one may be.
@@ -40,13 +40,29 @@ def check(case, backend, wrap=None, mark_scratch=None):
             return Outcome("undefined", _last_exception())
         for (want, _), (again, _) in zip(expected, repeated, strict=True):
             unwritten = {path: again[path] for path in want if path.startswith("scratch")}
-            if difference := _difference(want | unwritten, again, case.exact):
+            if difference := _difference(want | unwritten, again, case):
                 return Outcome("undefined", f"the case reads undefined values: {difference}")
         try:
-            with varied_plan(case.seed), _varied_pauses(case.seed):
+            with varied_plan(case.seed), _varied_pauses(case.seed), interpreting(is_interpreted):
                 return _compare(expected, World(case, backend, wrap, mark_scratch), path)
         except Exception:
             return Outcome("failed", _last_exception())
+
+
+def is_well_conditioned(case):
+    """Whether its values stay finite and modest, and changes as small as roundings do not show in them."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "case.py")).write_text(case.source)
+        try:
+            exact, jittered = (
+                _undecorated(World(case, "numpy", jitter=j), path) for j in (0, case.tolerance / 300)
+            )
+        except Exception:
+            return False
+    numbers = (each for facts, _ in exact for each in facts.values() if not isinstance(each, str))
+    if not all((abs(each) < 1e6).all() for each in numbers):
+        return False
+    return not any(_difference(want, got, case) for (want, _), (got, _) in zip(exact, jittered, strict=True))
 
 
 def _varied_pauses(seed):
@@ -80,7 +96,8 @@ def _run(world, path):
 def _undecorated(world, path):
     calls = [(facts, error) for facts, error, _ in _run(world, path)]
     for _, error in calls:
-        if isinstance(error, NameError | AttributeError | LookupError):
+        is_stray_index = isinstance(error, IndexError) and "out of bounds" in str(error)
+        if isinstance(error, NameError | AttributeError | LookupError | Warning) and not is_stray_index:
             raise error
     return calls
 
@@ -89,7 +106,7 @@ def _compare(expected, world, path):
     reports = {}
     with contextlib.closing(_run(world, path)) as calls:
         for number, ((want, _), (got, error, step)) in enumerate(zip(expected, calls, strict=True), 1):
-            difference = _difference(want, got, world.case.exact)
+            difference = _difference(want, got, world.case)
             report = step.report() if hasattr(step, "report") else ""
             if difference:
                 trace = "".join(traceback.format_exception(error)) if error else ""
@@ -98,7 +115,7 @@ def _compare(expected, world, path):
     return Outcome("passed", "\n".join(reports))
 
 
-def _difference(want, got, exact):
+def _difference(want, got, case):
     for path in want | got:
         a, b = want.get(path, "nothing"), got.get(path, "nothing")
         if b is REFUSED:
@@ -108,16 +125,15 @@ def _difference(want, got, exact):
                 return f"{path} is {b}, not {a}"
         elif (a.shape, a.dtype) != (b.shape, b.dtype):
             return f"{path} is {b.dtype}{list(b.shape)}, not {a.dtype}{list(a.shape)}"
-        elif (wrong := _disagreement(a, b, exact and path != _SUMS)).any():
+        elif (wrong := _disagreement(a, b, 0 if case.exact and path != _SUMS else case.tolerance)).any():
             at = tuple(np.argwhere(wrong)[0].tolist())
             where = f" at {at} and {wrong.sum() - 1} more points" if at else ""
             return f"{path} is {b[at]}, not {a[at]}{where}"
     return None
 
 
-def _disagreement(a, b, exact):
-    if a.dtype.kind != "f":
+def _disagreement(a, b, tolerance):
+    if a.dtype.kind not in "fc":
         return np.asarray(a != b)
-    tolerance = 0 if exact else _TOLERANCE
-    scale = 1 + np.abs(a, where=np.isfinite(a), out=np.zeros_like(a)).max(initial=0)
+    scale = 1 + np.abs(a[np.isfinite(a)]).max(initial=0)
     return ~np.isclose(b, a, rtol=0, atol=tolerance * scale, equal_nan=True)

@@ -12,7 +12,7 @@ sys.path.append({root!r})
 from tests.random_programs.case import Case
 from tests.random_programs.check import check
 
-CASE = Case({case.seed}, SOURCE, shape={case.shape}, layout={case.layout!r}, exact={case.exact})
+CASE = Case({case.seed}, SOURCE, {case.shape}, {case.layout!r}, {case.exact}, {case.tolerance})
 
 if __name__ == "__main__":
     outcome = check(CASE, sys.argv[1] if sys.argv[1:] else {backend!r})

@@ -43,13 +43,16 @@ class _PoisonedEmpty:
 
 
 class World:
-    """`poison` stands for undefined values. With `wrap=None`, the step runs undecorated."""
+    """`poison` stands for undefined values. With `wrap=None`, the step runs undecorated.
 
-    def __init__(self, case, backend, wrap=None, mark_scratch=None, poison=-77.25):
+    Each float is off by a random part of `jitter`, as if it had been rounded differently.
+    """
+
+    def __init__(self, case, backend, wrap=None, mark_scratch=None, poison=-77.25, jitter=0.0):
         self.case, self.backend, self.wrap, self.mark_scratch = case, backend, wrap, mark_scratch
         self.xp, self.poison = importlib.import_module("cupy" if "gpu" in backend else "numpy"), poison
         self.allocations, self.scratch_arrays, self.entries, self.stirs = {}, [], [], 0
-        self.exec_info = {}
+        self.exec_info, self.jitter = {}, jitter
         # Holding each object keeps its id unique, and shows a later call that writes to an old result.
         self.seen = {}
 
@@ -84,6 +87,18 @@ class World:
             whole = whole.transpose(*np.argsort(order).tolist())
             array = whole[(slice(1, -1),) * len(axes)]
         self.allocations[name] = whole
+        self.seen[id(array)] = name, array
+        self._randomise(name)
+        return array
+
+    def array(self, name, shape, dtype):
+        """An array of any rank and type. In a mixed layout it has guard values on every side."""
+        order, margin = list(range(len(shape)))[:: -1 if self.case.layout == "F" else 1], 0
+        if self.case.layout == "mixed":
+            order, margin = np.random.default_rng(zlib.crc32(name.encode())).permutation(order).tolist(), 1
+        whole = self.xp.empty([shape[axis] + 2 * margin for axis in order], dtype)
+        whole = self.allocations[name] = whole.transpose(*np.argsort(order).tolist())
+        array = whole[tuple(slice(margin, margin + size) for size in shape)]
         self.seen[id(array)] = name, array
         self._randomise(name)
         return array
@@ -141,7 +156,7 @@ class World:
 
     def _describe(self, path, value, facts):
         is_array = isinstance(value, self.xp.ndarray)
-        if isinstance(value, int | float | np.generic) or (is_array and value.ndim == 0):
+        if isinstance(value, int | float | complex | np.generic) or (is_array and value.ndim == 0):
             facts[f"type: {path}"], facts[f"scalar: {path}"] = type(value).__name__, self._on_host(value)
         elif value is None or isinstance(value, str):
             facts[f"type: {path}"] = repr(value)
@@ -175,6 +190,10 @@ class World:
     def _randomise(self, name):
         whole = self.allocations[name]
         rng = np.random.default_rng([self.case.seed, self.stirs, zlib.crc32(name.encode())])
-        is_float = whole.dtype.kind == "f"
-        values = rng.uniform(-1, 1, whole.shape) if is_float else rng.integers(-2, 3, whole.shape)
+        kind = whole.dtype.kind
+        values = rng.uniform(-1, 1, whole.shape) if kind in "fc" else rng.integers(-2, 3, whole.shape)
+        if kind in "bc":
+            values = values > 0 if kind == "b" else values + 1j * rng.uniform(-1, 1, whole.shape)
+        if self.jitter and kind in "fc":
+            values *= 1 + self.jitter * rng.uniform(-1, 1, whole.shape)
         whole[...] = self.xp.asarray(values)

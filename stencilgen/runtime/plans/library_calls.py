@@ -27,7 +27,7 @@ def call_library(step: LibraryCall, assembly: Assembly, words: Words, reals: Rea
     def value_of(operand: LibraryArray | Atom) -> Any:
         if isinstance(operand, LibraryArray):
             slot = operand.view.slot
-            return _array(operand, program.buffers[slot], words[slot_register(slot)], program.device)
+            return borrowed_array(operand, program.buffers[slot], words[slot_register(slot)], program.device)
         if isinstance(operand, Literal):
             return operand.value
         return (reals if operand.dtype.is_float else words)[registers[operand]]
@@ -48,7 +48,7 @@ def raise_latest_error() -> NoReturn:
     raise vars(_latest).pop("error")
 
 
-def _array(operand: LibraryArray, buffer: ProgramBuffer, start: int, device: Device) -> Any:
+def borrowed_array(operand: LibraryArray, buffer: ProgramBuffer, start: int, device: Device) -> Any:
     """An array that owns nothing, for a view of the buffer at the address `start`."""
     view, size = operand.view, buffer.dtype.size
     address = start + size * views.offset_of(view, buffer)

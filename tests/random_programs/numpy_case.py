@@ -1,0 +1,240 @@
+"""A random case in plain NumPy: arrays of any rank and type, with views, masks, gathers and library calls."""
+
+import itertools
+import random
+import warnings
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.random_programs.blocks import indented
+from tests.random_programs.case import Case
+from tests.random_programs.check import is_well_conditioned
+from tests.random_programs.numpy_expressions import Unfit, Writer, require
+from tests.random_programs.reduce import without_unused
+from tests.random_programs.world import World
+
+_MODULE = """\
+import numpy as np
+
+class Model:
+    def __init__(self):
+        self.time = 0.25
+        self.place = 1
+{arrays}
+
+    def step(self, amount, trips):
+{step}
+
+def calls(self):
+    step = program(self.step)
+{calls}
+"""
+_ATTEMPTS = 40
+
+
+def generate(seed):
+    """Draws cases until one's results do not hang on roundings."""
+    rng = random.Random(seed)
+    with warnings.catch_warnings(action="error"):
+        return next(case for _ in itertools.count() if is_well_conditioned(case := _draw(seed, rng)))
+
+
+def _draw(seed, rng):
+    has_complex, has_singles = rng.random() < 0.3, rng.random() < 0.15
+    arrays = _arrays(rng, has_complex, has_singles)
+    case = Case(seed, "", (), rng.choice(["C", "C", "F", "mixed"]), False, 2e-4 if has_singles else 1e-9)
+    model = SimpleNamespace(time=0.25, place=1)
+    names = {"self": model, "xp": np, "np": np, "world": World(case, "numpy"), "amount": 0.5, "trips": 2}
+    exec("\n".join(arrays), names)
+    writer = Writer(rng, names, [line.split()[0] for line in arrays], has_complex=has_complex)
+    body = _block(writer, rng.randint(2, 5), depth=0)
+    body.append(f"return {', '.join(rng.sample(writer.arrays[-3:] + writer.numbers, 3))}")
+    calls = []
+    for trips in (2, *rng.sample(range(6), 2)):
+        calls += [
+            f"yield step, ({rng.choice((0.5, 0.8))}, {trips})",
+            "world.stir()",
+            f"self.place = {rng.randrange(4)}",
+        ]
+    parts = {"arrays": indented(arrays), "step": indented(body), "calls": calls[:-2]}
+    source = _MODULE.format(**{name: "\n".join(indented(lines)) for name, lines in parts.items()})
+    return replace(case, source=without_unused(source))
+
+
+def _arrays(rng, has_complex, has_singles):
+    """The lines that make the model's arrays. Their shapes broadcast to each other, and some overlap."""
+    (rank,) = rng.choices([1, 2, 3, 4, 5], [2, 5, 4, 2, 1])
+    shape = tuple(rng.randint(3, 7 if rank < 4 else 4) for _ in range(rank))
+    if rng.random() < 0.15:  # enough for vectors, tiles, threads and sums in pieces
+        shape = tuple(rng.choice((n, 11 * n + 1)) for n in shape) if rank > 1 else (9001,)
+        shape = shape[:3]
+    wide = [("complex", shape), ("complex", shape)] * has_complex + [("np.float32", shape)] * has_singles
+    kinds = [
+        ("int", shape[-1:]),
+        (rng.choice(("int", "np.int32")), shape[:2]),
+        ("bool", shape),
+        ("float", shape[1:] or shape),
+    ]
+    kinds += [("float", shape), ("float", shape), *wide]
+    lines = [f"self.a{n} = world.array('a{n}', {size}, {kind})" for n, (kind, size) in enumerate(kinds)]
+    last = f"self.a{len(kinds) - 1}"
+    aliases = last, f"{last}[::-1]", f"{last}[..., 1:]", f"{last}.real"
+    return lines + [f"self.alias = {rng.choice(aliases)}"] * (rng.random() < 0.3)
+
+
+def _block(w, count, depth):
+    lines = []
+    for _ in range(count):
+        nested = {_loop: 5, _iteration: 1, _branch: 2} if depth < 2 else {}
+        lines += _statement(w, _SIMPLE | nested, depth)
+    return lines
+
+
+def _statement(w, weights, depth):
+    """Draws statements until one runs."""
+    for _ in range(_ATTEMPTS):
+        form = w.rng.choices(list(weights), list(weights.values()))[0]
+        try:
+            return form(w, depth) if form not in _SIMPLE else _run(w, form)
+        except Unfit:
+            pass
+    return ["pass"]
+
+
+def _run(w, form):
+    arrays, numbers = w.arrays.copy(), w.numbers.copy()
+    lines = form(w)
+    try:
+        exec("\n".join(lines), w.names)
+    except (ArithmeticError, IndexError, TypeError, ValueError, Warning):
+        w.arrays, w.numbers = arrays, numbers
+        raise Unfit from None
+    return lines
+
+
+def _new_name(w, stem):
+    return f"{stem}{len(w.names)}"
+
+
+def _stored(w, target):
+    """A value that a target can take."""
+    return w.beside(target.shape, {"b": "b", "i": "ib", "f": "fi", "c": "cf"}[target.kind], 2)
+
+
+def _update(w, target):
+    return w.pick(*{"b": ["=", "^="], "i": ["=", "+=", "&="]}.get(target.kind, ["=", "=", "+=", "-=", "*="]))
+
+
+def _new_array(w):
+    value = w.view() if w.chance(0.2) else w.array(depth=w.pick(1, 2, 2))
+    w.arrays.append(name := _new_name(w, "v"))
+    return [f"{name} = {value}"]
+
+
+def _new_number(w):
+    value, name = w.number(), w.pick("self.time", _new_name(w, "number"))
+    w.numbers.append(name)
+    return [f"{name} = 0.5 * {value} + 0.125"]
+
+
+def _rebind(w):
+    old = w.sample(w.pick(*w.arrays[-4:]))
+    require(old.kind in "fc" and old.shape)
+    return [f"{old} = 0.5 * ({old} - {_stored(w, old)})"]
+
+
+def _swap(w):
+    first, second = map(w.sample, w.rng.sample(w.arrays, 2))
+    require((first.shape, first.kind) == (second.shape, second.kind))
+    return [f"{first}, {second} = {second}, {first}"]
+
+
+def _store(w):
+    array = w.view()
+    target = w.sample(f"{array}[{w.pick('...', w.basic_key(array.shape))}]")
+    return [f"{target} {_update(w, target)} {_stored(w, target)}"]
+
+
+def _store_shifted(w):
+    """The source overlaps the target."""
+    x = w.view("ifc")
+    axis = w.rng.randrange(len(x.shape))
+    before, after = (
+        f"{x}[{':, ' * axis}{part}]" for part in w.pick((":-1", "1:"), ("1:", ":-1"), ("::-1", ":"))
+    )
+    rolled = f"{x}[...] {_update(w, x)} xp.roll({x}, {w.pick(1, -1, *w.counters)}, {axis})"
+    return [w.pick(f"{after} {_update(w, x)} {before}", f"{after} = {before} - {after}", rolled)]
+
+
+def _store_masked(w):
+    x = w.view("ifc")
+    (slices, mask), name = w.mask_for(x), _new_name(w, "mask")
+    other = w.array(x.kind, 1, lambda s: s.shape == x.shape)
+    named = slices + name
+    value = w.pick("1", f"{other}[{named}]", f"2 * {other}[{named}] - {x}[{named}]")
+    return [f"{name} = {mask}", *[f"{x}[0] = 1"] * w.chance(0.1), f"{x}[{named}] {_update(w, x)} {value}"]
+
+
+def _scatter(w):
+    x = w.view("ifc")
+    key = w.advanced_key(x.shape)
+    target = w.sample(f"{x}[{key}]")
+    value = _stored(w, target)
+    if w.chance(0.5):
+        return [f"xp.{w.pick('add', 'add', 'add', 'subtract', 'maximum')}.at({x}, np.s_[{key}], {value})"]
+    return [f"{target} {_update(w, target)} {value}"]
+
+
+def _with_out(w):
+    x = w.view("fc")
+    where = f", where={w.beside(x.shape, 'b', 1)}" * w.chance(0.4)
+    operand = w.array(x.kind, 1, lambda s: s.shape == x.shape)
+    return [f"xp.{w.pick('add', 'multiply', 'subtract')}({operand}, {_stored(w, x)}, out={x}{where})"]
+
+
+def _inner(w, **added):
+    """The writer of a block that may not run, so that what it defines ends with it."""
+    lists = {name: [*getattr(w, name), *added.get(name, ())] for name in ("arrays", "counters", "numbers")}
+    return replace(w, **lists)
+
+
+def _loop(w, depth):
+    counter = _new_name(w, "n")
+    size = min(w.view().shape[0], 12)
+    w.names[counter] = 1
+    bounds = w.pick("trips", "trips", "1, trips", "trips, 0, -1", str(size), "2", "10")
+    body = _block(_inner(w, counters=[counter] * 4), w.pick(1, 2, 3), depth + 1)
+    body += [f"if {w.number()} > 0.613:", "    break"] * w.chance(0.1)
+    return [f"for {counter} in range({bounds}):", *indented(body)]
+
+
+def _iteration(w, depth):
+    array, item, counter = w.view("f"), _new_name(w, "item"), _new_name(w, "n")
+    require(array.shape[0] < 80)
+    w.names |= {item: array.value[0], counter: 0}
+    inner = _inner(w, counters=[counter], **{"arrays" if array.shape[1:] else "numbers": [item] * 2})
+    return [
+        f"for {counter}, {item} in enumerate({array}):",
+        *indented(_block(inner, w.pick(1, 2), depth + 1)),
+    ]
+
+
+def _branch(w, depth):
+    test = w.pick(f"{w.number()} > 0.137", f"{w.pick(*w.counters)} % 2", f"{w.array('b', 1)}.all()")
+    arms = [indented(_block(_inner(w), w.pick(1, 2), depth + 1)) for _ in range(2)]
+    return [f"if {test}:", *arms[0], *["else:", *arms[1]] * w.chance(0.5)]
+
+
+_SIMPLE = {
+    _new_array: 7,
+    _new_number: 2,
+    _rebind: 2,
+    _swap: 2,
+    _store: 7,
+    _store_shifted: 2,
+    _store_masked: 3,
+    _scatter: 3,
+    _with_out: 1,
+}
