@@ -87,6 +87,19 @@ class TimeTiles(NamedTuple):
     levels: int
 
 
+class ChainLink(NamedTuple):
+    """A launch's place in a chain, which threads run level by level. `chains.h` describes it.
+
+    Its domain starts at the chain's level `first`. A thread takes up to `levels` at once. Where there are too
+    few levels for the threads, they share the launch's rows too, if it has a `row_axis`.
+    """
+
+    first: int
+    levels: int
+    row_axis: int | None
+    is_last: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Launch(Work):
     """One run of a kernel, with an operand for each of its arguments and an atom for each scalar."""
@@ -95,6 +108,7 @@ class Launch(Work):
     operands: tuple[RunOperand, ...]
     scalars: tuple[tuple[str, Atom], ...]
     tiles: TimeTiles | None = None
+    link: ChainLink | None = None
 
 
 MOST_COPIES = 16

@@ -106,6 +106,8 @@ def _task(task: Task, buffers: Sequence[ProgramBuffer]) -> Iterator[str]:
             widest = tiles.rows + 2 * tiles.reach * (tiles.steps - 1)
             axis = "IJK"[tiles.across]
             details.append(f"in time tiles of {2 * tiles.steps} kernels, {widest} wide along {axis}")
+        if link := work.link:
+            details.append(f"{'ends' if link.is_last else 'in'} a chain, by tiles of depth {link.levels}")
     elif isinstance(work, Copies):
         title, details = "copy", [f"{shown(copy.target)} = {shown(copy.source)}" for copy in work.copies]
     elif isinstance(work, Reduce):

@@ -101,6 +101,7 @@ def _plan_search(
         moves["time tiling"] = among("tile_steps", 8, 4, 16, 0, 12, 6, 2)
         moves["time tiles' width"] = among("tile_rows", 8, 16, 32, 2, 64)
         moves["time tiles' advance"] = among("tile_levels", 4, 1, 8, 2)
+        moves["chains' levels"] = among("chain_levels", 0, 1, 4)
     trials = plan_trials(job, lambda form: (form.plan, choose), seed)
     return BeamSearch(
         moves, clean, lambda form: plan_seconds(form.plan, lower, hardware), trials, seed, job_count()

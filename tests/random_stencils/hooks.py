@@ -49,7 +49,7 @@ def varied_schedule(seed: int, backend: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def varied_plan(seed: int) -> Iterator[None]:
-    """Surrounds the calls of a program. An odd seed fuses and splits at random, and has tiny time tiles."""
+    """Surrounds the calls of a program. An odd seed fuses at random, and has tiny time tiles and chains."""
     rng = random.Random(seed)
     calls = rng.sample(range(8), 4)
     varied = planner.PlanChoices(
@@ -58,6 +58,7 @@ def varied_plan(seed: int) -> Iterator[None]:
         tile_steps=rng.choice([1, 2, 2, 3, 8]),
         tile_rows=rng.choice([1, 1, 2, 5]),
         tile_levels=rng.choice([1, 2, 3]),
+        chain_levels=rng.choice([1, 1, 2]),
     )
     with mock.patch.object(planner, "DEFAULTS", varied if seed % 2 else planner.DEFAULTS):
         yield

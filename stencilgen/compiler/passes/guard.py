@@ -47,6 +47,7 @@ from stencilgen.ir.nodes import (
 )
 from stencilgen.ir.operators import CLASSIFIERS
 from stencilgen.ir.printer import format_stencil
+from stencilgen.ir.program import Routine
 from stencilgen.ir.span import Span
 from stencilgen.ir.traversal import (
     Temporaries,
@@ -75,6 +76,12 @@ class Guarded:
     stencil: Stencil
     faults: tuple[Fault, ...] = ()
     base: int = 0
+
+
+@functools.lru_cache(maxsize=1024)
+def may_fault(routine: Routine) -> bool:
+    """Whether a call may meet a stray index or an unset value."""
+    return bool(guard(routine.stencil).faults)
 
 
 def guard(stencil: Stencil, fused: Iterable[str] = (), finds_nans: bool = False) -> Guarded:

@@ -20,12 +20,16 @@ class PlanChoices:
     """The rows of a time tile where it is narrowest."""
     tile_levels: int | None = None
     """How far a time tile advances at once."""
+    chain_levels: int | None = None
+    """The most levels that a thread takes through a chain of kernels at once. With 0, there are no chains."""
 
     @staticmethod
     def allows(name: str, value: Any) -> bool:
         if name in ("fused", "split"):
             return isinstance(value, tuple) and all(is_count(n, 0, 2**31) for n in value)
-        return is_count(value, 0, 64) if name == "tile_steps" else value is None or is_count(value, 1, 2**16)
+        if name == "tile_steps":
+            return is_count(value, 0, 64)
+        return value is None or is_count(value, 0 if name == "chain_levels" else 1, 2**16)
 
 
 DEFAULTS = PlanChoices()

@@ -1,6 +1,5 @@
 """Captures calls of stencils. One that fails the checks of any call is left to Python, to raise there."""
 
-import functools
 import itertools
 from dataclasses import replace
 from typing import Any
@@ -9,7 +8,7 @@ from stencilgen.building.stencils import DefinedStencil
 from stencilgen.compiler.analysis.buffer_overlap import SOME_ADDRESS, overlap, phantom, sample_array
 from stencilgen.compiler.analysis.pieces import gathered
 from stencilgen.compiler.analysis.usage import make_run
-from stencilgen.compiler.passes.guard import guard
+from stencilgen.compiler.passes.guard import may_fault
 from stencilgen.errors import CheckError
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
@@ -71,7 +70,7 @@ def call_stencil(
             raise Unsupported("it raises ArgumentError")
         arguments_by_name = stencil.with_defaults(given)
         call = _call(trace, stencil, arguments_by_name, origin, domain, validate, reorder=not is_run)
-    if any(regions.enclosing(trace)) and _may_fault(stencil.routine):
+    if any(regions.enclosing(trace)) and may_fault(stencil.routine):
         regions.require_unnoticed(trace, (CheckError,), f"the stencil `{stencil.name}`")
 
     if exec_info is None:
@@ -86,12 +85,6 @@ def call_stencil(
         origins = Inferred.of(call).origins
         timed = TimedCall(origins if shared is None else {"_all_": shared} | origins, call.domain)
     note_call(trace, exec_info, timed, is_run)
-
-
-@functools.lru_cache(maxsize=1024)
-def _may_fault(routine: Routine) -> bool:
-    """Whether a call may meet a stray index or an unset value."""
-    return bool(guard(routine.stencil).faults)
 
 
 class _Described:

@@ -1,7 +1,7 @@
 """Cuts a program into graphs, and gives their tasks an order, streams and events."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from stencilgen.ir.launches import (
@@ -33,16 +33,20 @@ from stencilgen.programs.planning.hazards import find_hazards
 MOST_STREAMS = 8
 
 
-def make_plan(program: ProgramIR) -> LaunchPlan:
+Arrange = Callable[[Sequence[Step]], Sequence[Step]]
+"""Has the last word on the work of one graph."""
+
+
+def make_plan(program: ProgramIR, arrange: Arrange = tuple) -> LaunchPlan:
     def planned(body: Sequence[Step]) -> Iterator[Step]:
         for is_cut, run in itertools.groupby(body, lambda step: isinstance(step, Control | Communication)):
-            for step in run if is_cut else _cut(program.buffers, list(run)):
+            for step in run if is_cut else _cut(program.buffers, list(run), arrange):
                 yield map_bodies(step, planned)
 
     return LaunchPlan(replace(program, body=tuple(planned(program.body))))
 
 
-def _cut(buffers: Sequence[ProgramBuffer], straight: Sequence[Step]) -> Iterator[Step]:
+def _cut(buffers: Sequence[ProgramBuffer], straight: Sequence[Step], arrange: Arrange) -> Iterator[Step]:
     """Makes graphs, with arithmetic before them if it can be. One ends where a step needs its number."""
     work: list[Step] = []
     later: list[Step] = []
@@ -54,17 +58,22 @@ def _cut(buffers: Sequence[ProgramBuffer], straight: Sequence[Step]) -> Iterator
             yield step
             continue
         if not isinstance(step, Compute) and reads & pending:
-            yield make_graph(buffers, work)
+            yield make_graph(buffers, arrange(work))
             yield from later
             work, later, used, pending = [], [], set(), set()
         (later if isinstance(step, Compute) else work).append(step)
         used |= reads
         pending |= sets
-    yield from [make_graph(buffers, work), *later] if work else later
+    yield from [make_graph(buffers, arrange(work)), *later] if work else later
 
 
 def make_graph(buffers: Sequence[ProgramBuffer], work: Sequence[Step]) -> Graph:
-    batched = _batched(buffers, work)
+    batched: list[Launch | Copies | Reduce] = []
+    for is_chained, group in itertools.groupby(work, _is_chained):
+        run = list(group)
+        batched += (
+            (step for step in run if isinstance(step, Launch)) if is_chained else _batched(buffers, run)
+        )
     tasks, ancestors = list[Task](), list[int]()
     for number, (each, hazards) in enumerate(zip(batched, find_hazards(buffers, batched), strict=True)):
         after, implied = [], 0
@@ -77,8 +86,14 @@ def make_graph(buffers: Sequence[ProgramBuffer], work: Sequence[Step]) -> Graph:
         tasks.append(Task(number, each, reads, writes, tuple(sorted(after))))
     last = set(range(len(tasks))).difference(*(task.after for task in tasks))
     tasks.append(Task(len(tasks), None, (), (), tuple(sorted(last))))
-    issued = [tasks[number] for level in _by_depth(task.after for task in tasks) for number in level]
+    issued = tasks  # nothing may come between the launches of a chain
+    if not any(map(_is_chained, work)):
+        issued = [tasks[number] for level in _by_depth(task.after for task in tasks) for number in level]
     return Graph(_on_streams(issued, [*ancestors, (1 << len(ancestors)) - 1]))
+
+
+def _is_chained(step: Step) -> bool:
+    return isinstance(step, Launch) and step.link is not None
 
 
 def _batched(buffers: Sequence[ProgramBuffer], work: Sequence[Step]) -> list[Launch | Copies | Reduce]:

@@ -1,5 +1,7 @@
 """The whole planner, from a captured program to its launch plan, read top to bottom."""
 
+import functools
+
 from stencilgen.compiler.hardware import machine
 from stencilgen.compiler.pipeline import without_collection
 from stencilgen.compiler.schedule import plan_choices as planner
@@ -7,6 +9,7 @@ from stencilgen.compiler.schedule.plan_choices import PlanChoices
 from stencilgen.ir.modes import Device
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import ProgramIR
+from stencilgen.programs.planning.chain_levels import chain_levels
 from stencilgen.programs.planning.forward_copies import forward_copies
 from stencilgen.programs.planning.fuse_calls import fuse_calls
 from stencilgen.programs.planning.graphs import make_plan
@@ -27,6 +30,9 @@ def plan_program(program: ProgramIR, chosen: PlanChoices = planner.DEFAULTS) -> 
     program = fuse_calls(tidy_program(program), chosen)
     program = share_memory(program)
     if program.device is Device.CPU:
-        program = tile_loops(program, chosen, machine.thread_count())
-    validate(plan := make_plan(expand_exchanges(program)))
+        program = expand_exchanges(tile_loops(program, chosen, machine.thread_count()))
+        plan = make_plan(program, functools.partial(chain_levels, program.buffers, chosen))
+    else:
+        plan = make_plan(expand_exchanges(program))
+    validate(plan)
     return plan

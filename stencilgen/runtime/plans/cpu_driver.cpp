@@ -1,5 +1,6 @@
 // The plan machine's driver for the CPU: runs the launches, copies and reductions that cpu_driver.py encodes.
 #include "machine.h"
+#include "stencilgen/chains.h"
 #include "stencilgen/threads.h"
 #include "stencilgen/time_tiles.h"
 
@@ -119,7 +120,7 @@ struct Event {
   double start, end;
 };
 
-// Runs the tasks of a graph in turn. Launches in time tiles are put off, to run together.
+// Runs the tasks of a graph in turn. Launches in time tiles or in a chain are put off, to run together.
 class CpuDriver {
  public:
   CpuDriver(const int64_t* tasks, Value* registers) : tasks(tasks), registers(registers) {}
@@ -132,6 +133,7 @@ class CpuDriver {
       if (!run_task(tasks[place], tasks[place + 1], tasks + place + 2)) return false;
       if (log) *log++ = {place, start, seconds()};
       has_deferred = is_deferred;
+      if (is_chain_complete && !run_chain()) return false;
     }
     return true;
   }
@@ -152,6 +154,11 @@ class CpuDriver {
     int64_t words[size];
     for (int64_t n = 0; n < size; ++n) words[n] = registers[encoded[2 * n]].integer + encoded[2 * n + 1];
     if (kind == task_defer) return pending.add(*reinterpret_cast<const Stage*>(words));
+    if (kind == task_link) {
+      const auto& link = *reinterpret_cast<const ChainLink*>(words);
+      is_chain_complete = link.is_last;
+      return chain.add(link);
+    }
     if (kind == task_launch) return !reinterpret_cast<int (*)(int64_t, const int64_t*)>(words[0])(words[1], words + 2);
     if (kind == task_copy) {
       run_copies(reinterpret_cast<const Copy*>(words + 1), words[0], threads);
@@ -163,12 +170,34 @@ class CpuDriver {
     return true;
   }
 
+  bool run_chain() {
+    const double start = log ? seconds() : 0;
+    const bool is_whole = chain.run(log ? +[] { return int64_t(seconds() * 1e9); } : nullptr);
+    if (log) share_out_time(start, seconds());
+    chain.clear();
+    is_chain_complete = false;
+    return is_whole;
+  }
+
+  // Divides a chain's time among the events of its launches, as the threads have spent it.
+  void share_out_time(double start, double end) {
+    double ticks = 1;
+    Event* event = log;
+    chain.for_each_link([&](const ChainLink& link) { ticks += link.ticks, --event; });
+    const double tick = (end - start) / ticks;
+    chain.for_each_link([&](const ChainLink& link) {
+      event->start = start;
+      event++->end = start += link.ticks * tick;
+    });
+  }
+
   const int64_t* const tasks;
   Value* const registers;
   const int64_t threads = registers[register_threads].integer;
   Event*& log = reinterpret_cast<Event*&>(registers[register_log]);
   Pending pending{threads};
-  bool has_deferred = false;
+  Chain chain{threads};
+  bool has_deferred = false, is_chain_complete = false;
 };
 
 }  // namespace

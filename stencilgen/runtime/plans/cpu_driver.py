@@ -26,6 +26,7 @@ class TaskKind(enum.IntEnum):
     DEFER = 1  # a launch in time tiles: a `Stage` of time_tiles.h, and its arguments
     COPY = 2  # the number of copies, and their records
     REDUCE = 3  # the result's register, and the record
+    LINK = 4  # a launch in a chain: a `ChainLink` of chains.h, and its arguments
 
 
 class CpuCode:
@@ -72,12 +73,19 @@ class CpuCode:
         names = self._arguments[work.spec]
         kernel = [(register, 0) for register in self.kernels[work.spec]]
         arguments = self.encoder.launch(task, names)
-        if not work.tiles:
+        if not work.spec.is_windowed:
             return TaskKind.LAUNCH, kernel + arguments
-        tiles = [-1 if number is None else number for number in work.tiles]
         window = [names.index(name) if name in names else -1 for name in WINDOW]
-        stage = constants([*tiles, *work.spec.domain, *window]) + kernel + constants([len(names)])
-        return TaskKind.DEFER, stage + arguments
+        call = constants([*work.spec.domain, *window]) + kernel + constants([len(names)]) + arguments
+        if work.tiles:
+            return TaskKind.DEFER, _record(work.tiles) + call
+        assert work.link
+        ticks = 0
+        return TaskKind.LINK, _record([*work.link, ticks]) + call
+
+
+def _record(numbers: Sequence[int | None]) -> list[RegisterOffset]:
+    return constants([-1 if number is None else int(number) for number in numbers])
 
 
 def write_machine(folder: Path) -> Path:

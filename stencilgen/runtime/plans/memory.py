@@ -61,8 +61,8 @@ class BlockLayout:
         self.locals = {slot: self._starts[each.memory].fixed + each.offset for slot, each in buffers.items()}
 
     def _area(self, task: Task) -> Hashable:
-        """Names a task's scratch. A stream's tasks share theirs, except in time tiles, which run at once."""
-        if isinstance(task.work, Launch) and task.work.tiles:
+        """Names a task's scratch. A stream's tasks share theirs, except windowed ones, which run at once."""
+        if isinstance(task.work, Launch) and task.work.spec.is_windowed:
             return task.work.spec
         return "stream", task.stream if self._has_streams else 0
 

@@ -8,37 +8,20 @@
 //           3    1   \_____/   1
 //           0     / \   0   / \        and so on
 #pragma once
-#include <stddef.h>
-
-#include "scalar.h"
 #include "threads.h"
+#include "windows.h"
 
 namespace sg {
 
-// As planning.work.TimeTiles. `along` is -1 where there is no second axis.
+// As ir.launches.TimeTiles. `along` is -1 where there is no second axis.
 struct TimeTiles {
   int64_t steps, across, reach, rows, along, lag, levels;
 };
 
-// A kernel's call, followed by its `size` arguments. `places` says which of them are the thread and the window.
+// A kernel's call in a loop that is tiled.
 struct Stage {
   TimeTiles tiles;
-  int64_t domain[3], places[7];
-  int (*run)(void** idle, const int64_t* words);
-  void** idle;  // 8 for each thread
-  int64_t size;
-
-  bool run_on(int64_t thread, int64_t row0, int64_t row1, int64_t level0, int64_t level1) const {
-    int64_t window[7] = {thread, 0, domain[0], 0, domain[1], 0, domain[2]};
-    auto cut = [&](int64_t axis, int64_t start, int64_t stop) {
-      return (window[1 + 2 * axis] = greater<int64_t>(start, 0)) < (window[2 + 2 * axis] = lesser(stop, domain[axis]));
-    };
-    if (!cut(tiles.across, row0, row1) || (tiles.along >= 0 && !cut(tiles.along, level0, level1))) return true;
-    int64_t words[size + 1];
-    __builtin_memcpy(words, this + 1, size * sizeof(int64_t));
-    for (int n = 0; n < 7; ++n) words[places[n] < 0 ? size : places[n]] = window[n];
-    return run(idle + 8 * thread, words) == 0;
-  }
+  WindowedCall call;
 };
 
 // Calls of one loop that wait to be run together. Its functions return false if memory has run out.
@@ -49,7 +32,7 @@ class Pending {
 
   bool add(const Stage& stage) {
     if (count == most && !finish()) return false;
-    const size_t bytes = sizeof stage + stage.size * sizeof(int64_t);
+    const size_t bytes = sizeof stage + stage.call.size * sizeof(int64_t);
     if (!(stages[count] = static_cast<Stage*>(__builtin_malloc(bytes)))) return false;
     __builtin_memcpy(stages[count++], &stage, bytes);
     return true;
@@ -78,7 +61,7 @@ class Pending {
 
   int64_t extent(int64_t axis) const {
     int64_t size = 1;
-    for (int64_t n = 0; axis >= 0 && n < count; ++n) size = greater(size, stages[n]->domain[axis]);
+    for (int64_t n = 0; axis >= 0 && n < count; ++n) size = greater(size, stages[n]->call.domain[axis]);
     return size;
   }
 
@@ -96,7 +79,8 @@ class Pending {
         for (int64_t n = first; n < last; ++n) {
           const int64_t grown = tiles.reach * lesser(n - born, born + 2 * tiles.steps - 1 - n);
           const int64_t row = centre - tiles.rows / 2, level = front - tiles.lag * (n - first);
-          is_whole &= stages[n]->run_on(thread, row - grown, row + tiles.rows + grown, level, level + tiles.levels);
+          const Cut rows = {tiles.across, row - grown, row + tiles.rows + grown};
+          is_whole &= stages[n]->call.run_on(thread, rows, {tiles.along, level, level + tiles.levels});
         }
     }
     return is_whole;
