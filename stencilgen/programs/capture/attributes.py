@@ -11,6 +11,7 @@ import numpy as np
 
 from stencilgen.building.stencils import StencilHandle
 from stencilgen.programs.capture import heap
+from stencilgen.programs.capture.source import definition_of, is_library_code, returned_path
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (
     BoundFunction,
@@ -69,8 +70,6 @@ def _accessor(trace: Trace, owner: Object, name: str, member: property, which: s
 
 def get_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> Value:
     owner = _as_object(trace, owner)
-    if known := trace.attribute_places.get((owner, name)):
-        return heap.load(trace, known)
     found, kind, guards = owner.value, type(owner.value), trace.guards
     if isinstance(found, _CONSTANTS) and not _is_set(trace, owner, name):
         is_stored = not isinstance(found, enum.Enum) or name in ("name", "value") or name in vars(found)
@@ -86,12 +85,7 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> Value:
     if isinstance(found, type) and member is ABSENT:
         member = lookup(found.__mro__, name)
     elif type(member) is property:
-        try:
-            return call(_accessor(trace, owner, name, member, "fget"), [owner])
-        except Raised as raised:
-            if _has_fallback(found):  # which Python may ask next
-                raised.kind = None
-            raise
+        return _get_property(trace, owner, name, member, call)
     _require_no_property(trace, owner, name)
     place = _place(trace, owner, name, member)
     if place is not None and place.kind is Kind.ITEM and name in place.owner.value:
@@ -111,6 +105,34 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> Value:
     if member is ABSENT and _has_fallback(found) and not is_lazy_import:
         raise Unsupported(f"`{name}` comes from `__getattr__`")
     return _read(trace, owner, name)
+
+
+def read_again(trace: Trace, owner: Value, name: str) -> Value:
+    """The value of an attribute whose guards are all there already, or else `ABSENT`."""
+    if type(owner) is not Object:
+        return ABSENT
+    if place := trace.attribute_places.get((owner, name)):
+        return heap.load(trace, place)
+    if (path := trace.property_paths.get((owner, name))) is None:
+        return ABSENT
+    for step in path:
+        owner = read_again(trace, owner, step)
+    return owner
+
+
+def _get_property(trace: Trace, owner: Object, name: str, member: property, call: Invoke) -> Value:
+    getter = _accessor(trace, owner, name, member, "fget")
+    try:
+        value = call(getter, [owner])
+    except Raised as raised:
+        if _has_fallback(owner.value):  # which Python may ask next
+            raised.kind = None
+        raise
+    if isinstance(getter.value, types.FunctionType) and not is_library_code(getter.value):
+        definition = definition_of(getter.value)
+        if not isinstance(definition, str) and (path := returned_path(definition)):
+            trace.property_paths[owner, name] = path
+    return value
 
 
 def _has_fallback(found: Any) -> bool:

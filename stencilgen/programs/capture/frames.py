@@ -33,6 +33,7 @@ class Frame:
         self.loaded = trace.loaded
         self.calling: Calling | None = None
         self.rests: dict[ast.stmt, Rest] = {}
+        self._spans: dict[ast.AST, Span] = {}
 
     def begin(self, stmt: ast.stmt) -> None:
         self.statement = stmt
@@ -88,9 +89,11 @@ class Frame:
                 self.trace.store[place] = LOST
 
     def span(self, node: ast.AST) -> Span:
-        if self.caller and is_boundary_fill(self.function.value):
-            return self.caller  # reports name the user's line
-        return self.definition.source.span(node, self.caller)
+        if node not in self._spans:
+            source, caller = self.definition.source, self.caller
+            is_ours = caller and is_boundary_fill(self.function.value)  # reports name the user's line
+            self._spans[node] = caller if caller and is_ours else source.span(node, caller)
+        return self._spans[node]
 
     def bind(
         self, arguments: list[Value], keywords: dict[str, Value], default: Callable[[str], Value]

@@ -18,6 +18,7 @@ _WITHOUT_IDENTITY = (
     StencilHandle,
 )
 """Nothing is stored in these, so it does not matter whether two of them are one."""
+_LONGEST_NAME = 40
 
 
 class _Line(NamedTuple):
@@ -222,10 +223,17 @@ def _is_like(new: Any, old: Any) -> bool:
 
 
 def path(owner: Value, key: object) -> str:
-    """A name for what is in an attribute or an item: `self.now.u` is `now_u`."""
+    """A name for what is in an attribute or an item: `self.now.u` is `now_u`.
+
+    A long one loses the words in its middle, since the first say whose it is, and the last what.
+    """
     outer = owner.name if isinstance(owner, Object) and owner.name not in ("self", "value") else ""
-    is_hidden = key == "cell_contents" or str(key).startswith("__")
-    return outer if is_hidden else f"{outer}_{key}".lstrip("_")[-40:]
+    if key == "cell_contents" or str(key).startswith("__"):
+        return outer
+    words = f"{outer}_{key}".lstrip("_").split("_")
+    while len(words) > 2 and len("_".join(words)) > _LONGEST_NAME:
+        del words[1]
+    return "_".join(words)[:_LONGEST_NAME]
 
 
 def _has_attributes(value: Any) -> bool:

@@ -30,7 +30,7 @@ from stencilgen.programs.capture.values import (
     Unsupported,
     Value,
 )
-from stencilgen.programs.capture.variables import in_scope, names_read
+from stencilgen.programs.capture.variables import has_break, in_scope, names_read
 
 _SHORT = 8
 """A loop over so few constants is unrolled, so that its trips can fuse."""
@@ -79,8 +79,7 @@ class LoopCapture:
         self.is_exhausted = Location(Kind.LOCAL, object(), "exhausted")
         """For a loop with `else`, holds false once `break` has run."""
         self.breaks: list[tuple[Placeholder, Store]] = []
-        has_break = any(isinstance(node, ast.Break) for node in in_scope(stmt.body))
-        self.can_break = has_break or isinstance(stmt, ast.While)
+        self.can_break = isinstance(stmt, ast.While) or has_break(stmt)
 
     def capture(self) -> Outcome:
         """Tries one form of the loop after another, from the one that takes any number of trips."""
@@ -92,7 +91,7 @@ class LoopCapture:
         key = self.stmt, getattr(self.source, "stop", None), self.frame.caller
         forms = list(self._forms())
         for form in forms[min(trace.loop_forms.get(key, 0), len(forms) - 1) :]:
-            trace.store, self.breaks = dict(before), []
+            trace.store, self.breaks = before if form is forms[-1] else dict(before), []
             try:
                 outcome = self._capture_as(form)
                 trace.loop_forms[key] = forms.index(form)

@@ -7,6 +7,8 @@ from stencilgen.programs.capture.values import Array, BoundFunction, Instance, R
 
 
 def get_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> Value:
+    if (known := attributes.read_again(trace, owner, name)) is not attributes.ABSENT:
+        return known
     if isinstance(owner, Instance):
         return instances.get_attribute(trace, owner, name, call)
     if library.has_methods(owner):

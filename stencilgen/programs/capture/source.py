@@ -12,7 +12,7 @@ from types import CodeType, FunctionType
 
 from stencilgen.compiler.frontend.files import NoSource, code_objects, find_tree
 from stencilgen.compiler.frontend.source import Source
-from stencilgen.programs.capture.variables import Liveness, Outline, outline_of
+from stencilgen.programs.capture.variables import Liveness, Outline, outline_of, parameters
 
 _SUSPENDING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _INTROSPECTION = frozenset({"locals", "eval", "exec", "dir", "_getframe", "currentframe", "breakpoint"})
@@ -94,6 +94,19 @@ def is_relay(function: FunctionType) -> bool:
         case [ast.Expr(ast.YieldFrom(ast.Name(name))), ast.Return(None)]:
             return name == code.co_varnames[0]
     return False
+
+
+@functools.lru_cache(maxsize=4096)
+def returned_path(definition: FunctionSource) -> tuple[str, ...] | None:
+    """The attributes in a function that is only `return self.a.b`, as most properties are."""
+    tree, names = definition.source.tree, list[str]()
+    first = next(stmt for stmt in tree.body if not is_docstring(stmt))
+    node = first.value if isinstance(first, ast.Return) else None
+    while isinstance(node, ast.Attribute):
+        names.insert(0, node.attr)
+        node = node.value
+    is_of_self = isinstance(node, ast.Name) and [node.id] == parameters(tree.args)
+    return tuple(names) if is_of_self and tree.args.args else None
 
 
 def is_docstring(stmt: ast.stmt) -> bool:

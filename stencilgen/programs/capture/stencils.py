@@ -220,9 +220,9 @@ def _without_crossings(trace: Trace, interface: Interface, run: Run, fields: dic
     for output in outputs:
         arrays.writable(trace, replace(fields[output.field.name], view=output.view))
     crossed = {}
+    parts = {id(operand): views.part_of(operand.view) for operand in run.operands}
     for output, other in itertools.product(outputs, run.operands):
-        parts = views.part_of(output.view), views.part_of(other.view)
-        if other is output or not overlap(trace.buffers, *parts):
+        if other is output or not overlap(trace.buffers, parts[id(output)], parts[id(other)]):
             continue
         key = run.routine, run.domain, other, output
         if key not in trace.calls:

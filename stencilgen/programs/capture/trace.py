@@ -98,6 +98,8 @@ class Trace:
         """What the places outside hold at the start, as far as they have been read."""
         self.attribute_places: dict[tuple[Object, str], Location] = {}
         """Where the attributes are that have been found in a `__dict__`."""
+        self.property_paths: dict[tuple[Object, str], tuple[str, ...]] = {}
+        """For the properties that have been read and only pass on an attribute, the path to that."""
         self.origin_dicts: dict[Object, dict[str, Any]] = {}
         """The copies with which the guards compare the origins of calls."""
         self.loop_forms: dict[object, int] = {}

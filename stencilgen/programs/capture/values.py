@@ -246,6 +246,9 @@ class Kind(enum.Enum):
     __hash__ = object.__hash__  # an enum's own is written in Python, and each `Location` asks for it
 
 
+_OUTSIDE = Kind.ITEM, Kind.ATTRIBUTE
+
+
 class Location(NamedTuple):
     """Where a value can be kept. Items and attributes exist outside the program too."""
 
@@ -255,7 +258,7 @@ class Location(NamedTuple):
 
     @property
     def is_outside(self) -> bool:
-        return self.kind in (Kind.ITEM, Kind.ATTRIBUTE)
+        return self.kind in _OUTSIDE
 
 
 Store = dict[Location, Value]

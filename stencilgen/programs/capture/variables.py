@@ -1,6 +1,7 @@
 """A Python function's own variables, and where each may still be read."""
 
 import ast
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,11 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
         yield (node := pending.pop())
         if not isinstance(node, SCOPES):
             pending += ast.iter_child_nodes(node)
+
+
+@functools.lru_cache(maxsize=4096)
+def has_break(loop: ast.For) -> bool:
+    return any(isinstance(node, ast.Break) for node in in_scope(loop.body))
 
 
 def positional_parameters(arguments: ast.arguments) -> list[str]:
