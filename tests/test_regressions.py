@@ -6,6 +6,7 @@ import pytest
 
 from stencilgen import gtscript, storage
 from stencilgen.compiler.schedule import choices
+from stencilgen.errors import CheckError
 from stencilgen.gtscript import Field
 from stencilgen.ir.faults import is_report, report_name
 from stencilgen.ir.traversal import Temporaries
@@ -243,3 +244,28 @@ def test_a_copy_of_a_report_is_not_named_as_an_invariant():
     name = Temporaries().fresh_name(report_name(0))
     assert not name.startswith("#")
     assert not is_report(name)
+
+
+@pytest.mark.parametrize("is_read_afterwards", [False, True])
+def test_a_stray_value_is_noticed_in_an_output_that_a_region_reads_at_an_offset(
+    backend, run, is_read_afterwards
+):
+    @gtscript.stencil(backend, externals={"AFTERWARDS": is_read_afterwards})
+    def stencil(q: Field[float], edge: Field[float], out: Field[float], n: int):
+        from __externals__ import AFTERWARDS
+
+        if __INLINED(AFTERWARDS):
+            with computation(PARALLEL), interval(...), horizontal(region[I[0] + 1, :]):
+                out = q[0, 0, n]
+        with computation(PARALLEL), interval(...), horizontal(region[I[0], :]):
+            edge = out[1, 0, 0]
+        with computation(PARALLEL), interval(...):
+            out = 0.0 if AFTERWARDS else q[0, 0, n]
+        with computation(PARALLEL), interval(...):
+            out += 1.0
+
+    q, edge, out = np.ones((3, 4, 2, 2))
+    run(stencil, q, edge, out, 0)
+    assert (out == 2 - is_read_afterwards).all()
+    with pytest.raises(CheckError, match="outside the array of `q`"):
+        run(stencil, q, edge, out, 1)

@@ -1,5 +1,6 @@
 """The decorator's keywords, checked."""
 
+import numbers
 import os
 import unicodedata
 import warnings
@@ -15,6 +16,8 @@ PEER_OPTIONS = frozenset(
 )
 """Accepted, so that GT4Py's callers run, and without effect."""
 _BACKEND_OPTIONS = frozenset({"device_sync", "ignore_np_errstate"})
+LARGEST_REACH = 16
+"""The analyses see a read of each point within reach, so their time grows with its square."""
 TIMINGS = ("parse_time", "module_time", "codegen_time", "build_time", "load_time")
 
 
@@ -50,6 +53,7 @@ class Options:
     dtypes: Mapping[Any, Any] = field(default_factory=dict)
     literal_int_precision: int = field(default_factory=lambda: DEFAULT_PRECISIONS["INT"])
     literal_float_precision: int = field(default_factory=lambda: DEFAULT_PRECISIONS["FLOAT"])
+    reach: tuple[int, int] = (0, 0)
     strict: bool = False
     check: bool = field(default_factory=checks_everything)
     rebuild: bool = False
@@ -92,7 +96,9 @@ def check_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of `Options` that the decorator's keywords set. Dicts are copied as they are now."""
     checked: dict[str, Any] = {"backend_opts": {}}
     for key, value in keywords.items():
-        if key not in _KINDS:
+        if key == "reach":
+            checked[key] = _checked_reach(0 if value is None else value)
+        elif key not in _KINDS:
             if key not in PEER_OPTIONS | _BACKEND_OPTIONS and not key.startswith("_"):
                 warnings.warn(f"Unknown option {key!r}: it has no effect", RuntimeWarning, stacklevel=3)
             checked["backend_opts"][key] = value
@@ -108,6 +114,17 @@ def check_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(path := checked["cache_settings"][key], str | os.PathLike):
             raise ArgumentError(f"`cache_settings[{key!r}]` must be a path, not {shown(path)}")
     return checked
+
+
+def _checked_reach(reach: Any) -> tuple[int, int]:
+    """How far run-time offsets may go along I and J."""
+    pair = tuple(reach) if isinstance(reach, tuple | list) else (reach, reach)
+    if len(pair) != 2 or not all(
+        isinstance(n, numbers.Integral) and 0 <= int(n) <= LARGEST_REACH for n in pair
+    ):
+        message = f"`reach` must be an integer from 0 to {LARGEST_REACH}, or one for I and one for J"
+        raise ArgumentError(f"{message}, not {shown(reach)}")
+    return int(pair[0]), int(pair[1])
 
 
 def _as_identifier(key: object) -> object:

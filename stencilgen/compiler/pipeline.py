@@ -26,8 +26,10 @@ from stencilgen.compiler.passes.confine import confine
 from stencilgen.compiler.passes.dry_run import dry_run
 from stencilgen.compiler.passes.flatten import flatten
 from stencilgen.compiler.passes.fold_constants import fold_constants
+from stencilgen.compiler.passes.form_gathers import form_gathers
 from stencilgen.compiler.passes.guard import guard
 from stencilgen.compiler.passes.hoist_invariants import hoist_invariants
+from stencilgen.compiler.passes.level_offsets import resolve_level_offsets
 from stencilgen.compiler.passes.lifting import lifted
 from stencilgen.compiler.passes.lower_limits import lower_limits
 from stencilgen.compiler.passes.merge_blocks import merge_blocks
@@ -75,9 +77,8 @@ def define(function: FunctionType, signature: inspect.Signature, options: Option
     """Source to checked IR. Every mistake in a stencil is found here."""
     int_type = DType.INT32 if options.literal_int_precision == 32 else DType.INT64
     float_type = DType.FLOAT32 if options.literal_float_precision == 32 else DType.FLOAT64
-    parsed = parse(
-        function, signature, options.name, Settings(options.externals, options.dtypes, int_type, float_type)
-    )
+    settings = Settings(options.externals, options.dtypes, int_type, float_type, options.reach)
+    parsed = parse(function, signature, options.name, settings)
     stencil, doubtful = _checked(parsed)
     warn_of_branches(doubtful)
     return replace(parsed, stencil=stencil, constants=dict(parsed.constants))
@@ -85,11 +86,12 @@ def define(function: FunctionType, signature: inspect.Signature, options: Option
 
 @functools.lru_cache(maxsize=1024)
 def _checked(parsed: Parsed) -> tuple[Stencil, list[Access]]:
-    stencil = prune_regions(parsed.stencil)
+    as_written = prune_regions(parsed.stencil)
+    stencil = resolve_level_offsets(as_written)
     check_races(stencil)
     check_output_halos(lower_limits(stencil))
     check_initialisation(stencil)
-    return stencil, doubtful_reads(stencil)
+    return stencil, doubtful_reads(as_written)
 
 
 def optimise(stencil: Stencil, strict: bool, device: Device = Device.CPU) -> Stencil:
@@ -115,7 +117,7 @@ def lower(stencil: Stencil, target: Target, fused: Iterable[str] = ()) -> Lowere
     """
     schedule = schedule_gpu if target.device is Device.GPU else schedule_cpu
     guarded = guard(lower_limits(stencil), fused, finds_nans=target.is_dry)
-    running = dry_run(guarded.stencil) if target.is_dry else guarded.stencil
+    running = form_gathers(dry_run(guarded.stencil) if target.is_dry else guarded.stencil)
     if absent := absent_axes(stencil):
         running, target = lifted(running, absent), target.without_axes(absent)
     lowered = schedule_in_parts(optimise(running, target.strict, target.device), target, schedule)

@@ -138,6 +138,8 @@ OPERATORS: dict[Op, Operator] = {
     Op.CAST: Operator(Family.SPECIAL),
     Op.SELECT: Operator(Family.SPECIAL, compute=_select),
     Op.STRAYS: Operator(Family.SPECIAL),
+    Op.WITHIN_REACH: Operator(Family.SPECIAL, compute=lambda offset, _: offset),
+    Op.NEARBY: Operator(Family.SPECIAL, cost=4),
     Op.SQRT: Operator(Family.EXACT, np.sqrt, math.sqrt, cost=10),
     Op.FLOOR: Operator(Family.EXACT, np.floor),
     Op.CEIL: Operator(Family.EXACT, np.ceil),
@@ -207,7 +209,7 @@ def function_of(op: Op, dtype: DType) -> Callable[..., Any]:
         return _integer_power
     row = OPERATORS[op]
     function = row.compute or row.ufunc
-    assert function is not None, "STRAYS depends on the array, and not on values"
+    assert function is not None, "STRAYS and NEARBY depend on the array, and not on values"
     return function
 
 

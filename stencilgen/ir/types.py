@@ -133,3 +133,7 @@ class Op(enum.Enum):
     BIT_XOR = "bit_xor"
     LEFT_SHIFT = "left_shift"
     RIGHT_SHIFT = "right_shift"
+    WITHIN_REACH = "within_reach"
+    """Takes a run-time offset in I or J and a constant, and gives the offset. It strays if it is larger."""
+    NEARBY = "nearby"
+    """A gather at such offsets, which `nearby.py` describes."""

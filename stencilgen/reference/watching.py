@@ -205,12 +205,23 @@ class _Checker(_Printer):
         outside = self._raised(~is_inside & (inherited == _CLEAN), access, points, describe, *values)
         return _lasting(_earliest(inherited, outside))
 
+    def _beyond_reach(self, check: Call, values: Any, is_sound: Any, points: Points) -> Any:
+        offset, reach = values
+
+        def describe(found: Any) -> str:
+            return f"it reads at the offset {found}, and the reach is {reach}"
+
+        is_beyond = (offset < -reach) | (offset > reach)
+        return _lasting(self._raised(is_beyond & is_sound, check, points, describe, offset))
+
     def _operation(self, call: Call, points: Points) -> tuple[Any, Any]:
         values, taints = zip(*(self._traced(arg, points) for arg in call.args), strict=True)
         result = evaluate(call.op, list(values), call.dtype)
         if call.op is Op.SELECT:
             return result, _earliest(taints[0], np.where(values[0], taints[1], taints[2]))
         taint = _earliest(*taints)
+        if call.op is Op.WITHIN_REACH:
+            return result, _earliest(taint, self._beyond_reach(call, values, taint == _CLEAN, points))
         if call.op in (Op.AND, Op.OR):
             settles = (
                 (value == (call.op is Op.OR)) & (own == _CLEAN)

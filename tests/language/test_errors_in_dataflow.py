@@ -55,7 +55,7 @@ ILLEGAL = {
         "wider halo",
     ),
     "levels of an output": (f"{ALL}\n out = «out[0, 0, 1]»", LEVELS.format("out", "k-offsets"), "FORWARD"),
-    "levels of a temporary": (f"{ALL}\n t = a\n out = «t[K + 1]»", LEVELS.format("t", "k-offsets"), "second"),
+    "levels of a temporary": (f"{ALL}\n t = a\n t = «t[K + 1]»", LEVELS.format("t", "k-offsets"), "second"),
     "variable level": (f"{ALL}\n out = «out[0, 0, n]»", LEVELS.format("out", VARIABLE), "FORWARD"),
     "absolute level": (f"{ALL}\n out = «out.at(K=0)»", LEVELS.format("out", VARIABLE), "FORWARD"),
     "below the bottom": (

@@ -80,7 +80,12 @@ OFFSETS = [
     ("«HALF[0, 0, 0]»", Syntax, "`HALF` is not a field", "Drop the subscript"),
     ("«(a + a)[1, 0, 0]»", Syntax, "only a field takes a subscript", "temporary"),
     ("a[«n», 0, 0]", Syntax, "an offset in I must be known at compile time, and `n` is not", "a literal"),
-    ("a[0, «seven()», 0]", Syntax, "an offset in J must be known at compile time", "Use literals"),
+    (
+        "a[0, «seven()», 0]",
+        Syntax,
+        "an offset in J must be known at compile time, and `seven()` is not",
+        "reach",
+    ),
     ("a[«HALF», 0, 0]", Syntax, "an offset in I must be an integer, not 0.5", "whole number"),
     ("a[0, 0, «True»]", Syntax, "an offset in K must be an integer, not True", "whole number"),
     ("a[«HUGE», 0, 0]", Syntax, "an offset in I is too large", "16,777,216"),

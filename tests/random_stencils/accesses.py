@@ -7,6 +7,7 @@ from stencilgen.ir.types import DType
 from tests.random_stencils.model import INT_LIMIT, Draft, Place, Role, Value, Variable, shift
 
 INPUT_LIMIT = 6
+REACH = (2, 1)
 INDEX_FIELD = "pick"
 """GT4Py leaves reads in subscripts out of a field's boundary, so in portable stencils only this one is."""
 
@@ -90,7 +91,7 @@ class Accesses:
         index = self._data_index(variable, place)
         if level == "0" and not index and (place.calls or draft.chance(0.9)):
             return variable.name, True
-        offsets = ", ".join(level if axis == "K" else "0" for axis in variable.axes)
+        offsets = ", ".join(level if axis == "K" else "0" for axis in draft.spelled_axes(variable))
         return f"{variable.name}[{offsets}]" + f"[{index}]" * bool(index), level == "0" and not index
 
     def level(self) -> Value:
@@ -114,6 +115,7 @@ class Accesses:
             variable.role in (Role.INPUT, Role.COUNTER, Role.CONSTANT)
             or (self.draft.portable and variable.role is Role.PARAMETER)
             or variable.box
+            or variable.is_elastic
             or (self.draft.portable and name in scope.block.sideways)
             or (not place.direction and ("K" not in variable.axes or name in scope.block.vertical))
             or (name in scope.older and name in scope.block.sideways)
@@ -137,7 +139,10 @@ class Accesses:
         """The constant K offsets at which the variable holds values."""
         if "K" not in variable.axes:
             return [0] if variable.is_argument or place.levels <= variable.levels else []
-        offsets = [0] if self._levels_race(variable, place) else [0, -1, 1, -2, 2]
+        if variable.is_elastic and variable.name not in self.draft.scope.older and not place.looping:
+            return [0, -1, 1, -2]
+        is_fixed = self._levels_race(variable, place) or "K" not in self.draft.axes
+        offsets = [0] if is_fixed else [0, -1, 1, -2, 2]
         if variable.is_argument or (place.limited and variable.settled >= self.draft.all_levels):
             return offsets
         held = [
@@ -152,20 +157,29 @@ class Accesses:
     def _levels_race(self, variable: Variable, place: Place) -> bool:
         return not place.direction and variable.name in self.draft.scope.block.written
 
-    def _sideways(self, variable: Variable, place: Place) -> tuple[int, int]:
+    def _sideways(self, variable: Variable, place: Place) -> tuple[int | str, int | str]:
         draft, offset = self.draft, (0, 0)
+        axes = set(variable.axes) & set(draft.axes)
         if self.may_shift(variable, place) and draft.chance(
             0.3 if variable.is_argument else 0.55, "sideways"
         ):
             reach = 1 if variable.box else draft.pick(1, 1, 1, 1, 1, 1, 2, 2, 3)
             step, other = draft.pick(-reach, reach), draft.pick(0, 0, 0, -1, 1)
             i, j = draft.pick((step, other), (other, step))
-            offset = (i * ("I" in variable.axes), j * ("J" in variable.axes))
+            if not variable.box and not place.indexing and draft.chance(0.3, "nearby"):
+                along_i, along_j = (self._run_time_shift(place, most) for most in REACH)
+                i, j = draft.pick((along_i, along_j), (along_i, along_j), (along_i, j), (i, along_j))
+            offset = (i, j)
         elif variable.role is Role.OUTPUT and place.regions and draft.chance(0.7):
             offset = self._inward(variable, place)
-        if any(offset):
+        i, j = (n if axis in axes else 0 for axis, n in zip("IJ", offset, strict=True))
+        if i or j:
             draft.scope.note(variable.name, "sideways", "widened")
-        return offset
+        return i, j
+
+    def _run_time_shift(self, place: Place, reach: int) -> str:
+        shift = self._run_time_integer(place)
+        return shift if self._strays() else f"min(max({shift}, {-reach}), {reach})"
 
     def _inward(self, output: Variable, place: Place) -> tuple[int, int]:
         """A region on an edge may read an output further in, as long as only later intervals write it."""
@@ -177,7 +191,7 @@ class Accesses:
         )
         return i, j
 
-    def _vertical(self, variable: Variable, place: Place, i: int, j: int, index: str) -> str:
+    def _vertical(self, variable: Variable, place: Place, i: int | str, j: int | str, index: str) -> str:
         draft, name = self.draft, variable.name
         offsets = self._shifts(variable, place)
         has_levels = "K" in variable.axes and not self._levels_race(variable, place)
@@ -197,13 +211,14 @@ class Accesses:
             earlier, here = (self._spell(variable, i, j, k, index) for k in (back, 0))
             return draft.choice(place.past_first_level, earlier, here, variable.dtype)
         k = 0
-        if 0 not in offsets or draft.chance(0.25 if variable.is_argument else 0.5, "vertical"):
+        is_moved = variable.is_elastic or draft.chance(0.25 if variable.is_argument else 0.5, "vertical")
+        if 0 not in offsets or is_moved:
             k = draft.weighted({n: 6 if n and n == back else 1 if abs(n) == 2 else 3 for n in offsets})
         if k:
             draft.scope.note(name, "vertical", "carried")
         return self._spell(variable, i, j, k, index)
 
-    def _gather(self, variable: Variable, place: Place, i: int, j: int, index: str) -> str:
+    def _gather(self, variable: Variable, place: Place, i: int | str, j: int | str, index: str) -> str:
         """A read at a run-time offset. Some stray where their value is discarded."""
         draft = self.draft
         if draft.portable or "top" not in draft.scope.variables or draft.chance(0.6):
@@ -212,12 +227,13 @@ class Accesses:
         moved, here = (self._spell(variable, i, j, k, index) for k in (offset, 0))
         return draft.choice(f"({offset} + K >= 0 and {offset} + K <= top)", moved, here, variable.dtype)
 
-    def _spell(self, variable: Variable, i: int, j: int, k: int | str, index: str) -> str:
-        offsets = {axis: n for axis, n in zip("IJK", (i, j, k), strict=True) if axis in variable.axes}
+    def _spell(self, variable: Variable, i: int | str, j: int | str, k: int | str, index: str) -> str:
+        axes = self.draft.spelled_axes(variable)
+        offsets = {axis: n for axis, n in zip("IJK", (i, j, k), strict=True) if axis in axes}
         if not any(offsets.values()) and self.draft.chance(0.3 if index else 0.9):
             return variable.name + f".A[{index}]" * bool(index)
         items = list(map(str, offsets.values()))
-        if isinstance(k, int) and any(offsets.values()) and self.draft.chance(0.15):
+        if all(isinstance(n, int) for n in (i, j, k)) and any(offsets.values()) and self.draft.chance(0.15):
             items = [f"{axis} {'-' if n < 0 else '+'} {abs(n)}" for axis, n in offsets.items() if n]
         return f"{variable.name}[{', '.join(items)}]" + f"[{index}]" * bool(index)
 

@@ -1,7 +1,7 @@
 """A stencil with the calls to make on it, as plain data that a seed decides."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from tests.random_stencils.stencils import write_program
@@ -56,7 +56,13 @@ def generate(seed: int, *, portable: bool = False) -> Case:
     if random.random() < 0.4:
         kind = random.choice(("small", "thin", "medium", "medium"))
         calls.append(Call(_domain(random, kind, program.fewest_levels), random.getrandbits(32), "program"))
+    calls = [replace(call, domain=_along(call.domain, program.axes)) for call in calls]
     return Case(seed, program.source, program.strict, program.exact, layout, tuple(calls))
+
+
+def _along(domain: Domain, axes: str) -> Domain:
+    """The domain of a stencil that has only these axes."""
+    return tuple(size if axis in axes else min(size, 1) for axis, size in zip("IJK", domain, strict=True))
 
 
 def _domain(random: Random, kind: str, fewest_levels: int) -> Domain:

@@ -13,6 +13,7 @@ LIBRARY_CALLS = (
     *(f"{name}({{0}})" for name in ("sin", "cos", "atan", "tanh", "asinh", "erf", "erfc")),
     *(f"{name}(0.9 * sin({{0}}))" for name in ("tan", "asin", "acos", "atanh", "sinh", "cosh")),
     *(f"{name}(abs({{0}}) + 1.25)" for name in ("log", "log10", "cbrt", "acosh")),
+    "atan2({0}, 1.5)",
     "exp(-abs({0}))",
     "exp(min({0}, 1.5))",
     "gamma(2.0 + cos({0}))",
@@ -78,6 +79,8 @@ class Expressions:
         if draft.chance(0.05, "functions") and (called := self.call(DType.INT64, place)):
             return called
         form = draft.pick("+", "+", "-", "*", "%", "**", "min", "max", "abs", "-x", "if", "cast", "bool")
+        if not draft.portable and draft.chance(0.1):
+            form = draft.pick("//", "sign")
         if form == "cast":
             name = draft.pick("int32", "int64", "int")
             dtype = draft.literal_int if name == "int" else DType[name.upper()]
@@ -86,6 +89,8 @@ class Expressions:
         wider = max(a.dtype, draft.literal_int)
         if form in ("abs", "-x"):
             return replace(a, text=f"abs({a.text})" if form == "abs" else f"(-{a.text})")
+        if form == "sign":
+            return Value(f"sign({a.text})", a.dtype, 1)
         if form == "**":
             power = draft.pick(0, 1, 2, 2, 3)
             return Value(f"(({a.text}) ** {power})", wider, max(a.limit, 1) ** power)
@@ -93,6 +98,8 @@ class Expressions:
             return Value(f"({a.text} + {self.condition(place, 0).text})", a.dtype, a.limit + 1)
         b = self.reduced(self.integer(place, depth - 1))
         dtype, limit = max(a.dtype, b.dtype), max(a.limit, b.limit)
+        if form == "//":
+            return Value(f"({a.text} // {b.text})", dtype, a.limit)
         if form == "%":
             sign = "" if draft.portable else draft.pick("", "-")
             divisor = draft.pick(f"{sign}3", f"{sign}4", f"{sign}(abs({b.text}) + 1)")
@@ -134,6 +141,8 @@ class Expressions:
     def coefficient(self) -> Value:
         draft = self.draft
         names = [name for name, value in draft.constants.items() if isinstance(value, float | np.floating)]
+        if not draft.portable and draft.chance(0.03):
+            return Value(draft.pick("TAPS[0]", "TAPS[1][0]", "TAPS[len(TAPS) - 1][-1]"), draft.literal_float)
         if names and draft.chance(0.2):
             name = draft.pick(*names)
             value = draft.constants[name]
@@ -194,6 +203,9 @@ class Expressions:
         return self._combine(pattern, *self._pair(place, depth), has_literal=True)
 
     def _extreme(self, place: Place, depth: int) -> Value:
+        if not self.draft.portable and self.draft.chance(0.1):
+            pattern = self.draft.pick("min({}, {}, {})", "max({}, {}, {})")
+            return self._combine(pattern, *self._pair(place, depth), self.real(place, 0))
         pattern = self.draft.pick("min({}, {})", "max({}, {})", "abs({})", "(-{})", "(+{})")
         operands = self._pair(place, depth) if "," in pattern else [self.real(place, depth)]
         return self._combine(pattern, *operands)
@@ -223,8 +235,10 @@ class Expressions:
     def _step(self, place: Place, depth: int) -> Value:
         draft = self.draft
         if draft.chance(0.6):
-            return self._combine(f"{draft.pick(*ROUNDINGS)}({{}})", self.real(place, depth))
-        signed = () if draft.portable else ("({} % (abs({}) + 0.5))", "mod({}, -0.75 - abs({}))")
+            name = draft.pick(*ROUNDINGS, *["sign"] * (not draft.portable))
+            return self._combine(f"{name}({{}})", self.real(place, depth))
+        signed = ("({} % (abs({}) + 0.5))", "mod({}, -0.75 - abs({}))", "({} // (abs({}) + 0.5))")
+        signed = () if draft.portable else signed
         pattern = draft.pick("mod(abs({}), abs({}) + 0.5)", *signed)
         return self._combine(pattern, *self._pair(place, depth), has_literal=True)
 

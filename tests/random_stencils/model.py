@@ -49,6 +49,8 @@ class Variable:
     """False if only the points that take the current branch hold values."""
     box: Box | None = None
     """It holds values only in this region and one point round it."""
+    is_elastic: bool = False
+    """Only this interval assigns it, from inputs alone, so it can be read at any K offset there."""
     is_carried: bool = False
     """The sweep being written assigns it on every level, so it can be read one level back."""
 
@@ -78,6 +80,8 @@ class Place:
     """It may be computed in the halo, so it cannot depend on an output."""
     masked: bool = False
     looping: bool = False
+    may_jump: bool = False
+    """A `break` or a `continue` here would not keep its loop from ending."""
     limited: bool = False
     """The interval has run-time bounds."""
     regions: tuple[Box, ...] = ()
@@ -184,6 +188,8 @@ class Draft:
     literal_int: DType
     all_levels: Levels
     features: frozenset[str]
+    axes: str = "IJK"
+    """Those that the stencil's fields have."""
     constants: dict[str, Any] = field(default_factory=dict)
     functions: list[Function] = field(default_factory=list)
     scope: Scope = field(default_factory=lambda: Scope({}))
@@ -194,6 +200,10 @@ class Draft:
     def may_widen(self) -> bool:
         """GT4Py's `debug` backend runs statements with different halos as separate sweeps, which is wrong."""
         return not (self.portable and "sweeps" in self.features)
+
+    def spelled_axes(self, variable: Variable) -> str:
+        """The axes that its annotation and its offsets name."""
+        return self.axes if variable.axes == "IJK" else variable.axes
 
     def chance(self, probability: float, feature: str | None = None) -> bool:
         return (feature is None or feature in self.features) and self.random.random() < probability

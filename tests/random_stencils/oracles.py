@@ -15,6 +15,7 @@ from stencilgen.compiler.passes.guard import guard
 from stencilgen.errors import CheckError
 from stencilgen.ir import nodes
 from stencilgen.ir.faults import reports_of
+from stencilgen.ir.nearby import is_reach_check
 from stencilgen.ir.nodes import Access, Expr
 from stencilgen.ir.operators import evaluate
 from stencilgen.reference import watching
@@ -69,6 +70,9 @@ class _GarbageMachine(NumpyExecutor):
         return lambda value, *where: store(np.where(np.isnan(value), np.nan, value), *where)
 
     def bind(self, expr: Expr, columns: Columns) -> LevelValues:
+        if is_reach_check(expr):
+            offset, reach = self.bind(expr.args[0], columns), expr.args[1].value
+            return lambda levels: np.where(abs(offset(levels)) > reach, self.garbage, offset(levels))
         if not isinstance(expr, nodes.Call) or expr.dtype.is_float or not expr.args[-1].dtype.is_float:
             return super().bind(expr, columns)
         args, garbage = [self.bind(arg, columns) for arg in expr.args], expr.dtype.numpy.type(self.garbage)

@@ -17,13 +17,13 @@ class Statements:
         self.expressions = Expressions(draft, self.functions.call_in_expression)
         self.accesses = self.expressions.accesses
 
-    def top_level(self, place: Place) -> list[str]:
+    def top_level(self, place: Place, is_wide: bool = False) -> list[str]:
         """One statement, which either feeds the halo or may depend on outputs."""
         draft = self.draft
         before = draft.scope.snapshot()
         for _ in range(5):
             draft.scope.statements.append(Uses())
-            lines = self.statement(replace(place, wide=draft.chance(0.65, "sideways")))
+            lines = self.statement(replace(place, wide=is_wide or draft.chance(0.65, "sideways")))
             if not (place.direction and draft.scope.halo_grows_without_end()):
                 return lines
             draft.scope = before.snapshot()
@@ -45,6 +45,7 @@ class Statements:
                 self._region: 2.5 * (may_nest and "regions" in features and may_hold_region),
                 self._region_temporary: 1.5 * ("regions" in features and place.wide and not place.is_partial),
                 self._partly_set: 2 * (may_nest and "unset" in features),
+                self._jump: 3 * (place.may_jump and "jumps" in features),
                 self._inlined: 0.2 * (may_nest and not place.regions),
             }
         )
@@ -72,7 +73,11 @@ class Statements:
         draft = self.draft
         if draft.portable or {value.dtype, *draft.floats} != {draft.literal_float}:
             return []
-        starts = ["0", "1 - 2", *["never", "0.5 * never[1, 0, 0]"] * (not place.calls)]
+        starts = [
+            "0",
+            "1 - 2",
+            *["never", "0.5 * never[1, 0, 0]"] * (not place.calls and draft.axes == "IJK"),
+        ]
         pick = zlib.crc32(value.text.encode()) % 12
         return [f"{name} = {starts[pick]}{IDLE}"] if pick < len(starts) else []
 
@@ -314,6 +319,9 @@ class Statements:
         test = f"{counter} < {draft.pick(2, 3, 4)}"
         if draft.chance(0.6):
             test += f" and {self.expressions.condition(inner, 1).text}"
+        if draft.chance(0.6, "jumps"):  # it counts first, so that `continue` cannot skip that
+            body = self.body(replace(inner, may_jump=True), draft.pick(2, 3))
+            return [*lines, f"while {test}:", *indent([f"{counter} += 1", *body])]
         return [
             *lines,
             f"while {test}:",
@@ -334,7 +342,7 @@ class Statements:
             )
             role = Role.COUNTER
         bounds = draft.pick(f"{high}", f"{low}, {high}", f"{low}, {high}, 2", f"{high}, {low}, -1")
-        inner = self._enter_loop(place)
+        inner = replace(self._enter_loop(place), may_jump=role is Role.COUNTER)
         draft.scope.variables[counter] = Variable(
             counter, dtype, role, "", levels=place.levels, wide=place.wide
         )
@@ -346,7 +354,15 @@ class Statements:
     def _enter_loop(self, place: Place) -> Place:
         if not place.looping:
             self.draft.scope.loop = Uses()
-        return replace(place, looping=True, directly_in_region=False)
+        return replace(place, looping=True, directly_in_region=False, may_jump=False)
+
+    def _jump(self, place: Place) -> list[str]:
+        if place.regions:
+            return []
+        return [
+            f"if {self.expressions.condition(place, 1).text}:",
+            f"    {self.draft.pick('break', 'continue')}",
+        ]
 
     def _region(self, place: Place) -> list[str]:
         draft = self.draft

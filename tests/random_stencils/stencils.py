@@ -8,7 +8,7 @@ import numpy as np
 
 from stencilgen.ir.types import DType
 from tests.random_stencils import regions
-from tests.random_stencils.accesses import INDEX_FIELD
+from tests.random_stencils.accesses import INDEX_FIELD, REACH
 from tests.random_stencils.columns import Columns
 from tests.random_stencils.functions import imports_for
 from tests.random_stencils.model import IDLE, Bound, Draft, Levels, Place, Role, Uses, Variable, indent, shift
@@ -32,6 +32,9 @@ FEATURES = {
     "columns": 0.3,
     "strays": 0.2,
     "unset": 0.25,
+    "nearby": 0.25,
+    "elastic": 0.3,
+    "jumps": 0.5,
 }
 """The share of stencils that may use each. Leaving some out lets the others reach the fast paths."""
 _ORDERS = {0: "PARALLEL", 1: "FORWARD", -1: "BACKWARD"}
@@ -43,6 +46,7 @@ from stencilgen import gtscript
 from stencilgen.gtscript import IJ, IJK, IK, JK, Field, GlobalTable, I, J, K
 
 GRAVITY = 0.981
+TAPS = (0.25, (-0.5, 0.75))
 """
 
 
@@ -54,6 +58,7 @@ class Program:
     strict: bool
     exact: bool
     fewest_levels: int
+    axes: str
 
 
 def write_program(random: Random, portable: bool) -> Program:
@@ -64,11 +69,19 @@ class _Writer:
     def __init__(self, random: Random, portable: bool) -> None:
         features = frozenset(name for name, share in FEATURES.items() if random.random() < share)
         if portable:
-            features -= {"for", "columns", "strays", "unset"} | (
+            features -= {"for", "columns", "strays", "unset", "nearby", "elastic", "jumps"} | (
                 {"sweeps"} if random.random() < 0.3 else set()
             )
+        axes = (
+            "IJK"
+            if portable or random.random() < 0.8
+            else random.choice(("IJ", "IJ", "IJ", "I", "J", "K", "IK", "JK"))
+        )
+        if "K" not in axes:
+            features -= {"vertical", "intervals", "gather", "scatter", "limits", "elastic"}
         self.bottom, self.top = (random.choice((0, 1, 1, 1, 2, 3)) * ("intervals" in features) for _ in "bt")
         self.fewest = max(1, self.bottom + self.top + portable)
+        depths = range(self.fewest, self.fewest + 7) if "K" in axes else [1]
         double, single = DType.FLOAT64, DType.FLOAT32
         floats, literal = random.choice(
             [((double,), double)] * 5
@@ -82,8 +95,9 @@ class _Writer:
             floats=floats,
             literal_float=literal,
             literal_int=random.choice((DType.INT32, DType.INT64, DType.INT64)),
-            all_levels=frozenset((nk, k) for nk in range(self.fewest, self.fewest + 7) for k in range(nk)),
+            all_levels=frozenset((nk, k) for nk in depths for k in range(nk)),
             features=features,
+            axes=axes,
             constants={"GRAVITY": 0.981, "WEIGHT": 0.35, "SINGLE": np.float32(0.45)},
         )
         self.statements = Statements(self.draft)
@@ -104,17 +118,19 @@ class _Writer:
             "literal_float_precision": 8 * draft.literal_float.size,
             "literal_int_precision": 8 * draft.literal_int.size,
         }
+        if "nearby" in draft.features:
+            options["reach"] = REACH
         externals = (
             '{"COUNT": 2, "WEIGHT": 0.35, "SINGLE": np.float32(0.45), '
             '"i_start": I[0], "i_end": I[-1], "j_start": J[0], "j_end": J[-1]}'
         )
-        signature = [f"{v.name}: {_annotation(v)}," for v in parameters]
+        signature = [f"{v.name}: {_annotation(v, draft.spelled_axes(v))}," for v in parameters]
         signature += [f"{INDEX_FIELD}: Field[np.int32],"] * draft.portable
         definition = ["def definition(", *indent(signature), "):", *indent(imports_for(lines) + lines)]
         parts = [f"{_HEADER}OPTIONS = {options}\nOPTIONS['externals'] = {externals}"]
         parts += [function.source for function in draft.functions] + ["\n".join(definition)]
         strict = not draft.smooth or draft.chance(0.3)
-        return Program("\n\n\n".join(parts) + "\n", strict, not draft.smooth, self.fewest)
+        return Program("\n\n\n".join(parts) + "\n", strict, not draft.smooth, self.fewest, draft.axes)
 
     def _parameters(self) -> list[Variable]:
         draft, parameters = self.draft, []
@@ -123,6 +139,8 @@ class _Writer:
             name: str, role: Role, dtype: DType | None = None, axes: str = "IJK", dims: tuple = ()
         ) -> None:
             dtype = draft.pick(*draft.floats) if dtype is None else dtype
+            if axes != "IJK" and not set(axes) < set(draft.axes):
+                axes = "IJK"  # which stands for all the stencil's axes
             parameters.append(Variable(name, dtype, role, axes, dims, wide=role is Role.INPUT))
 
         for name in "abc"[: draft.pick(1, 2, 2, 3)]:
@@ -136,7 +154,7 @@ class _Writer:
                 add(f"on_{axes.lower()}", Role.INPUT, draft.pick(None, None, None, DType.INT32), axes)
         if draft.chance(0.4):
             add("flag", Role.INPUT, DType.BOOL, draft.pick("", "IJ", "IJK"))
-        if "limits" in draft.features:
+        if "limits" in draft.features and draft.axes == "IJK":
             add("depth", Role.INPUT, draft.pick(*_INTEGERS), "IJ")
         for number in range(draft.pick(1, 2, 2, 3)):
             add(f"out{number}", Role.OUTPUT)
@@ -172,7 +190,7 @@ class _Writer:
         if draft.chance(0.3, "limits"):
             interval, *body = self._limited_block(direction)
             return [f"{header}, {interval}", *body]
-        if draft.chance(0.15, "unset"):
+        if "K" in draft.axes and draft.chance(0.15, "unset"):
             return self._some_levels(header, direction)
         cuts = [cut for cut in self._cuts()[1:-1] if draft.chance(0.55)]
         spans = list(itertools.pairwise([(False, 0), *cuts, (True, 0)]))[:: direction or 1]
@@ -246,17 +264,33 @@ class _Writer:
             self._promise(name, place)
         steps = [None] * size + continued
         draft.random.shuffle(steps)
+        if not direction and draft.chance(0.6, "elastic"):
+            lines += self._elastic(place)
         for name in steps:
             lines += self._continue(name, place) if name else self.statements.top_level(place)
         if not shared:
             fresh = [v for v in draft.scope.variables.values() if v.name not in draft.scope.older]
-            shared += [v.name for v in fresh if v.role is Role.TEMPORARY and not v.box][-3:]
+            shared += [v.name for v in fresh if v.role is Role.TEMPORARY and not (v.box or v.is_elastic)][-3:]
         while draft.chance(0.4, "columns"):
             lines += self.columns.reduction(place)
         if not lines or draft.chance(0.4):
             lines += self._to_output(place)
         self._end_block(levels)
         return [f"{header}:", *indent(lines)]
+
+    def _elastic(self, place: Place) -> list[str]:
+        """Temporaries made of inputs and of each other, which the interval then reads at other levels."""
+        draft, lines = self.draft, []
+        outer = draft.scope.variables
+        draft.scope.variables = {name: v for name, v in outer.items() if v.role is Role.INPUT}
+        for _ in range(draft.pick(1, 2, 3)):
+            draft.scope.statements.append(Uses())
+            lines += self.statements.top_level(place, is_wide=True)
+            for name, variable in draft.scope.variables.items():
+                if variable.role is Role.TEMPORARY and not variable.box:
+                    draft.scope.variables[name] = replace(variable, is_elastic=True)
+        draft.scope.variables = outer | draft.scope.variables
+        return lines
 
     def _promise(self, name: str, place: Place) -> None:
         """The block will assign `name` on each level, so it may read the levels that it has done."""
@@ -295,7 +329,7 @@ class _Writer:
         draft = self.draft
         draft.scope.start_block()
         place = Place(draft.all_levels, direction, wide=draft.chance(0.5), limited=True)
-        names = ["m", "depth", "depth"] + [
+        names = ["m", *["depth"] * 2 * (draft.axes == "IJK")] + [
             v.name
             for v in draft.scope.variables.values()
             if v.axes == "IJ"
@@ -346,9 +380,9 @@ class _Writer:
         return ["with computation(PARALLEL):", *indent(lines)] if lines else []
 
 
-def _annotation(variable: Variable) -> str:
+def _annotation(variable: Variable, axes: str) -> str:
     dtype = f"np.{variable.dtype}" if variable.dtype is not DType.BOOL else "bool"
     element = f"({dtype}, {variable.data_dims})" if variable.data_dims else dtype
     if not variable.axes:
         return f"GlobalTable[{element}]" if variable.data_dims else dtype
-    return f"Field[{element}]" if variable.axes == "IJK" else f"Field[{variable.axes}, {element}]"
+    return f"Field[{element}]" if axes == "IJK" else f"Field[{axes}, {element}]"

@@ -9,12 +9,14 @@ from stencilgen.compiler.frontend import tensors
 from stencilgen.compiler.frontend.constants import constant, constant_position, is_constant, position
 from stencilgen.compiler.frontend.scope import MAX_STATEMENTS, Scope
 from stencilgen.compiler.frontend.source import nodes_in
-from stencilgen.compiler.frontend.tensors import Tensor
+from stencilgen.compiler.frontend.tensors import ExprOrTensor, Tensor
 from stencilgen.compiler.frontend.words import AXES, Axis, ShiftedAxis
 from stencilgen.errors import IllegalStencilError, counted
 from stencilgen.ir import build
-from stencilgen.ir.nodes import Access, Expr, Field, I, J, K, Literal, Scalar, source_name
-from stencilgen.ir.types import DType
+from stencilgen.ir.nearby import NO_SHIFT, as_selects, nearby
+from stencilgen.ir.nodes import Access, Call, Expr, Field, I, J, K, Literal, Scalar, source_name, unnamed
+from stencilgen.ir.traversal import map_subscripts
+from stencilgen.ir.types import DType, Op
 
 
 class AccessReader:
@@ -24,7 +26,7 @@ class AccessReader:
         self.scope = scope
         self.expression = expression
 
-    def read(self, node: ast.expr) -> Access | Scalar | Tensor | None:
+    def read(self, node: ast.expr) -> ExprOrTensor | None:
         """The IR for a use of a field or a scalar, or None if `node` is something else."""
         scope = self.scope
         match node:
@@ -32,9 +34,11 @@ class AccessReader:
                 if isinstance(variable, Scalar):
                     refuse_slices(node, scope)
                     return replace(variable, span=scope.span(node))
-                return self._whole(variable, self._place(variable, node), node)
+                access, shifts = self._place(variable, node)
+                return self._shifted(self._whole(variable, access, node), shifts, node)
             case ast.Subscript(ast.Subscript(ast.Name()) as place, key) if field := self._field(place.value):
-                return self._element(field, self._place(field, place), items_of(key), node)
+                access, shifts = self._place(field, place)
+                return self._shifted(self._element(field, access, items_of(key), node), shifts, node)
             case ast.Subscript(ast.Attribute(base, "A"), key) if field := self._field(base):
                 return self._element(field, Access(field.name, field.dtype), items_of(key), node)
             case ast.Call(ast.Attribute(base, "at")) if field := self._field(base):
@@ -45,18 +49,19 @@ class AccessReader:
         variable = self.scope.variable(node)
         return variable if isinstance(variable, Field) else None
 
-    def _place(self, field: Field, node: ast.expr) -> Access:
+    def _place(self, field: Field, node: ast.expr) -> tuple[Access, dict[int, Expr]]:
+        """The point that a field's offsets name, and those along I and J that are left to run time."""
         access = Access(field.name, field.dtype, span=self.scope.span(node))
         name = source_name(field.name)
         if not field.axes:
             message = f"`{name}` is a table, and has no offsets"
             raise self.scope.error(node, message, f"Read it as `{name}.A[n]`.")
         if not isinstance(node, ast.Subscript):
-            return access
+            return access, {}
         items = items_of(node.slice)
         refuse_slices(node, self.scope)
         if any(self._names_axis(item) for item in items):
-            return self._by_axis(field, access, items)
+            return self._by_axis(field, access, items), {}
         own_axes = self.scope.context.axes
         if field.axes == (I, J, K) and len(items) == len(own_axes):  # a temporary of a 2D or a 1D stencil
             field = replace(field, axes=own_axes)
@@ -65,14 +70,45 @@ class AccessReader:
             message = f"`{name}` has the axes {axes}, but is given {counted(len(items), 'offset')}"
             element = f" An element is `{name}{[0] * len(field.axes)}[n]`." if field.data_dims else ""
             raise self.scope.error(node, message, f"Give one offset for each axis.{element}")
-        offset, level = [0, 0, 0], None
+        offset, level, shifts = [0, 0, 0], None, {}
         for axis, item in zip(field.axes, items, strict=True):
-            if axis == K and (not is_constant(item, self.scope) or self._mentions_axis(item)):
-                level = build.level_plus(self._integer(item, "a K offset"))
-            else:
+            if is_constant(item, self.scope) and not self._mentions_axis(item):
                 offset[axis] = constant_position(item, self.scope, f"an offset in {'IJK'[axis]}")
                 self._check_axis(axis, offset[axis], item)
-        return Access(field.name, field.dtype, (offset[0], offset[1], offset[2]), level, span=access.span)
+            elif axis == K:
+                level = build.level_plus(self._integer(item, "a K offset"))
+            else:
+                shifts[axis] = self._run_time_shift(axis, item)
+        return replace(access, offset=(offset[I], offset[J], offset[K]), level=level), shifts
+
+    def _run_time_shift(self, axis: int, node: ast.expr) -> Expr:
+        context, span = self.scope.context, self.scope.span(node)
+        purpose, reach = f"an offset in {'IJ'[axis]}", context.settings.reach[axis]
+        if not reach:
+            message = f"{purpose} must be known at compile time, and `{self.scope.spelling(node)}` is not"
+            hint = "Use a literal or a constant, or say how far it may go, as in `@stencil(reach=2)`."
+            raise self.scope.error(node, message, hint)
+        self._check_axis(axis, reach, node)
+        shift = self._integer(node, purpose)
+        checked = Call(Op.WITHIN_REACH, (shift, Literal(reach, DType.INT64)), DType.INT64, span=span)
+        return context.store(unnamed("offset"), checked, span)
+
+    def _shifted(self, value: Access | Tensor, shifts: dict[int, Expr], node: ast.expr) -> ExprOrTensor:
+        """What a read gives at run-time offsets along I and J."""
+        if not shifts:
+            return value
+        context, span = self.scope.context, self.scope.span(node)
+        offsets = [shifts.get(axis, NO_SHIFT) for axis in (I, J)]
+        reach = [context.settings.reach[axis] * (axis in shifts) for axis in (I, J)]
+
+        def kept(subscript: Expr) -> Expr:  # since every neighbour repeats it
+            return context.store(unnamed("index"), subscript, span)
+
+        def read(centre: list[Expr]) -> Expr:
+            assert isinstance(centre[0], Access)
+            return as_selects(nearby(map_subscripts(centre[0], kept), offsets, reach))
+
+        return tensors.elementwise(read, [value], span)
 
     def _check_axis(self, axis: int, offset: int, node: ast.expr) -> None:
         if offset and axis != K and axis not in self.scope.context.axes:

@@ -89,9 +89,10 @@ class AssignmentReader:
             raise scope.error(node, f"`{base.id}` is {kind}, and cannot be assigned", "Assign to a new name.")
         self._check_axes(field, node)
         target = self.expressions.accesses.read(node)
-        if not isinstance(target, Access | Tensor):
+        if target is None:
             raise scope.error(node, "the target has too many subscripts", "Write `q[0, 0, 0][n, m]`.")
-        self._check_offset(_accesses(target)[0], node)
+        self._check_offset(tensors.elements_of(target)[0], node)
+        assert isinstance(target, Access | Tensor)
         return target
 
     def _check_axes(self, field: Field, node: ast.expr) -> None:
@@ -107,8 +108,8 @@ class AssignmentReader:
             message = f"`{name}` has levels, and a reduction has one value for a column"
             raise self.scope.error(node, message, "Assign it to an IJ field, or to a new name.")
 
-    def _check_offset(self, target: Access, node: ast.expr) -> None:
-        if target.is_sideways:
+    def _check_offset(self, target: Expr, node: ast.expr) -> None:
+        if not isinstance(target, Access) or target.is_sideways:
             message = "a target cannot have an offset in I or J"
             raise self.scope.error(node, message, "Shift what is read the other way instead.")
         if target.is_vertical and self.context.order is Order.PARALLEL:

@@ -61,6 +61,7 @@ class Settings:
     dtypes: Mapping[Any, Any] = field(default_factory=dict)
     int_type: DType = DType.INT64
     float_type: DType = DType.FLOAT64
+    reach: tuple[int, int] = (0, 0)
 
     def literal_type(self, kind: type[int] | type[float]) -> DType:
         if (chosen := DType.of(self.dtypes.get(kind))) is not None:

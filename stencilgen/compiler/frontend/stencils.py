@@ -59,7 +59,8 @@ def parse(function: FunctionType, signature: inspect.Signature, name: str, setti
     definition = Definition(function)
     parameters = read_parameters(Scope(Context(settings), definition), signature)
     dtypes = {key: summary(value) for key, value in settings.dtypes.items()}
-    given = definition.source.file, name, parameters, dtypes, settings.int_type, settings.float_type
+    literal_types = settings.int_type, settings.float_type
+    given = definition.source.file, name, parameters, dtypes, literal_types, settings.reach
     readings = _READINGS.setdefault(definition.source.tree, [])
     for reading in readings:
         if reading.given == given and reading.dependencies.hold(definition, settings.externals):

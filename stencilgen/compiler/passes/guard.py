@@ -22,6 +22,7 @@ from stencilgen.compiler.analysis.ranges import may_leave_domain, may_meet
 from stencilgen.ir import build
 from stencilgen.ir.boxes import NO_HALO
 from stencilgen.ir.faults import SHADOW, SITE_BITS, Fault, report_name
+from stencilgen.ir.nearby import as_nearby, is_reach_check, parts_of
 from stencilgen.ir.nodes import (
     ALL_LEVELS,
     FIRST_LEVEL,
@@ -53,6 +54,7 @@ from stencilgen.ir.traversal import (
     Temporaries,
     blocks_over,
     elements,
+    expressions,
     fields_used,
     in_regions,
     operands,
@@ -66,6 +68,7 @@ Taint = Expr | None
 _ACTUAL, _LATENT = range(2)
 
 _STRAY_HINT = "Keep the index in range, or use the value only where it is."
+_REACH_HINT = "Keep the offset in range, or give the decorator a larger `reach`."
 _UNSET_HINT = "Assign it first, in every branch, level and region where it is used."
 
 
@@ -94,7 +97,9 @@ def guard(stencil: Stencil, fused: Iterable[str] = (), finds_nans: bool = False)
     """
     fused = set(fused)
     unset = {name: read for name, read in find_maybe_unset(stencil).items() if name not in fused}
+    nodes = (node for block in stencil.blocks for node in expressions(block.body))
     is_static = all(use.access.is_static for block in stencil.blocks for use in uses(block.body))
+    is_static = is_static and not any(map(is_reach_check, nodes))
     if is_static and not unset and not finds_nans:
         return Guarded(stencil)
     shadowed: set[tuple[str, int]] = set()
@@ -141,10 +146,15 @@ class _Writer:
         accesses = [list(uses(block.body)) for block in source.blocks]
         assigned = {name for block in source.blocks for name in written(block.body)}
         self.outputs = assigned & source.arguments().keys()
+        self.inputs = source.arguments().keys() - assigned
         targets = [use.access for each in accesses for use in each if use.is_write]
         self.scattered = {target.name for target in targets if target.is_vertical}
         self.final = {name for name in self.outputs - self.scattered if self._is_written_once(name)}
-        self.unshadowed_reads = {access.name for access, _ in outputs_in_halo(source, None)}
+        # A shadow has no values in other tiles' columns, nor on the levels beyond the domain.
+        in_halo = list(outputs_in_halo(source, None))
+        self.unshadowed_reads = {id(access) for access, _ in in_halo}
+        passed_sideways = {access.name for access, is_changed in in_halo if is_changed} - self.final
+        self.reported_at_once = self.outputs & (self.scattered | passed_sideways)
         counts = Counter(name for each in accesses for name in {use.access.name for use in each})
         vertical = {use.access.name for each in accesses for use in each if use.access.is_vertical}
         self.local = {name for name, count in counts.items() if count == 1 and K in self.fields[name].axes}
@@ -172,7 +182,7 @@ class _Writer:
         return K in self.fields[name].axes and not is_overwritten
 
     def stencil(self) -> Stencil:
-        lasting = sorted(self.outputs - self.scattered - self.final)
+        lasting = sorted(self.outputs - self.reported_at_once - self.final)
         early = [name for name in self.unset if name not in self.local] + lasting
         blocks = [*self._round(early, self._start), *map(self._block, self.source.blocks)]
         clearing = tuple(Assign(Access(f.name, self.dtype), self.zero) for f in self.column_shadows.values())
@@ -251,7 +261,7 @@ class _Writer:
         at_once = self._stray(target, "writes")
         if name in self.outputs and self.finds_nans:
             taints[_LATENT] = self._not_finite(stmt.value)
-        if name in self.outputs and name in self.scattered:  # its shadow would lack the levels beyond
+        if name in self.reported_at_once:
             at_once, taints = self._any([at_once, *taints]), [None, None]
         if at_once is not None and name in self.in_halo:
             at_once = self._kept(at_once)
@@ -308,7 +318,7 @@ class _Writer:
             return []
         marks = self._noted(taint) if self.finds_nans else []  # a checked call reports any faulty branch
         for target, boxes in dict.fromkeys((use.access, use.boxes) for use in uses([stmt]) if use.is_write):
-            if target.is_static and not (target.name in self.outputs and target.name in self.scattered):
+            if target.is_static and target.name not in self.reported_at_once:
                 stores = list(self._shadow_stores(target, [taint]))
             else:
                 stores = [*self._noted(taint), *self._spoiled(target, taint)]
@@ -325,7 +335,13 @@ class _Writer:
             )
         if not isinstance(expr, Call) or (kind == _LATENT and not expr.dtype.is_float):
             return None
+        if read := as_nearby(expr):
+            centre, shifts, _ = parts_of(read)
+            if centre.name in self.inputs:  # whose points all have the same faults
+                return self._any([self._taint(part, kind) for part in (centre, *shifts)])
         taints = [self._taint(arg, kind) for arg in expr.args]
+        if expr.op is Op.WITHIN_REACH:
+            return self._beyond_reach(expr, taints[0])
         if expr.op is Op.SELECT:
             then, otherwise = (taint or self.zero for taint in taints[1:])
             chosen = build.select(expr.args[0], then, otherwise) if any(taints[1:]) else None
@@ -388,7 +404,7 @@ class _Writer:
         if name not in self.outputs:
             return read
         is_reported = name in self.final and (name not in self.targets or access.is_vertical)
-        if is_reported or name in self.unshadowed_reads or kind == _LATENT:
+        if is_reported or id(access) in self.unshadowed_reads or kind == _LATENT:
             return None
         if access.level is None and not may_leave_domain(self.block.interval, access.offset[K]):
             return read
@@ -408,6 +424,19 @@ class _Writer:
             message += ", and the result depends on it"
         own = build.select(build.strays(access), self._number(message, _STRAY_HINT, access.span), self.zero)
         inherited = self._any([self._taint(subscript, _ACTUAL) for subscript in operands(access)])
+        return self._unless_inherited(own, inherited)
+
+    def _beyond_reach(self, check: Call, inherited: Taint) -> Taint:
+        """The taint of a run-time offset in I or J that is too large, or is faulty."""
+        offset, reach = check.args
+        assert isinstance(reach, Literal)
+        message = f"a run-time offset goes beyond the reach of {reach.value}, and the result depends on it"
+        is_low = build.binary(Op.LT, offset, build.literal(-reach.value, reach.dtype))
+        is_beyond = build.binary(Op.OR, is_low, build.binary(Op.GT, offset, reach))
+        own = build.select(is_beyond, self._number(message, _REACH_HINT, check.span), self.zero)
+        return self._unless_inherited(own, inherited)
+
+    def _unless_inherited(self, own: Expr, inherited: Taint) -> Taint:
         if inherited is None:
             return own
         if not (isinstance(inherited, Access) and inherited.is_plain):

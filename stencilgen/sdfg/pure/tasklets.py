@@ -13,6 +13,7 @@ from stencilgen.compiler.codegen.names import Names
 from stencilgen.compiler.schedule.kernel import Kernel
 from stencilgen.ir import build
 from stencilgen.ir.faults import is_report
+from stencilgen.ir.nearby import as_selects
 from stencilgen.ir.nodes import (
     Access,
     Assign,
@@ -29,7 +30,7 @@ from stencilgen.ir.nodes import (
     While,
     source_name,
 )
-from stencilgen.ir.traversal import uses
+from stencilgen.ir.traversal import bottom_up, map_expressions, uses
 from stencilgen.ir.types import Op
 from stencilgen.sdfg.pure.containers import Container
 from stencilgen.sdfg.pure.operators import Spelling, cast
@@ -77,7 +78,8 @@ class _Touched(NamedTuple):
 
 def write_tasklet(body: Sequence[Stmt], point: Sequence[Any], data: KernelData) -> PythonTasklet:
     """The tasklet that runs `body` at one point, whose coordinates are the symbols in `point`."""
-    return _TaskletWriter(body, point, data).write()
+    with_exact_reads = [map_expressions(stmt, bottom_up(as_selects)) for stmt in body]
+    return _TaskletWriter(with_exact_reads, point, data).write()
 
 
 class _TaskletWriter:

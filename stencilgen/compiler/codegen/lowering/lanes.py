@@ -6,7 +6,7 @@ been loaded or assigned is simply remembered.
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stencilgen.compiler.analysis.cost import holds_expensive, is_expensive
@@ -46,7 +46,22 @@ from stencilgen.compiler.codegen.lowering.points import (
 )
 from stencilgen.compiler.codegen.lowering.uniformity import carried_values, is_uniform, uniform_names
 from stencilgen.ir.faults import is_report
-from stencilgen.ir.nodes import Access, Assign, Call, Expr, If, K, Level, Region, Stmt, While, source_name
+from stencilgen.ir.nearby import parts_of
+from stencilgen.ir.nodes import (
+    Access,
+    Assign,
+    Call,
+    Expr,
+    I,
+    If,
+    J,
+    K,
+    Level,
+    Region,
+    Stmt,
+    While,
+    source_name,
+)
 from stencilgen.ir.span import Span
 from stencilgen.ir.traversal import reads, written
 from stencilgen.ir.types import DType, Op
@@ -160,6 +175,8 @@ class LaneLowering:
         match expr:
             case Call(Op.STRAYS, (Access() as access,)):
                 return self.strays(access, needed)
+            case Call(Op.NEARBY):
+                return self._nearby(expr, needed)
             case Call(Op.SELECT):
                 return self._select(expr, needed)
             case Call():
@@ -291,8 +308,17 @@ class LaneLowering:
         self.out.add(Define(variable, value, span=span))
         return variable
 
-    def _place(self, access: Access, needed: Mask) -> LoopExpr:
-        """The elements of an access, or the one element that all lanes share."""
+    def _nearby(self, read: Call, needed: Mask) -> LoopExpr:
+        centre, shifts, reach = parts_of(read)
+        moves = [
+            (axis, self.subscript(shifts[axis], (Constant(-reach[axis]), Constant(reach[axis])), needed))
+            for axis in (I, J)
+            if reach[axis]
+        ]
+        return self.bind(source_name(centre.name), self._place(centre, needed, moves))
+
+    def _place(self, access: Access, needed: Mask, moves: Iterable[tuple[int, Subscript]] = ()) -> LoopExpr:
+        """The elements of an access, or the one that all lanes share. `moves` are offsets along I and J."""
         uniform: dict[int, LoopExpr] = {}
         varying: list[tuple[LoopExpr, LoopExpr]] = []
         for n, index in run_time_subscripts(access).items():
@@ -300,6 +326,11 @@ class LaneLowering:
             if value:
                 varying.append((value, Convert(self.parameters.stride(access, n), type=DType.INT64)))
         first = self.row.memory.element(access, uniform)
+        for axis, (shared, value) in moves:
+            step = self.parameters.stride(access, axis)
+            first = replace(first, offset=first.offset + shared * step)
+            if value:
+                varying.append((value, Convert(step, type=DType.INT64)))
         stride = ZERO if self.row.axis in uniform else self.parameters.stride(access, self.row.axis)
         if len(varying) > 1:
             varying = [(sum((index * step for index, step in varying), ZERO), ONE)]

@@ -26,7 +26,23 @@ from stencilgen.compiler.codegen.lowering.division import by_reciprocal
 from stencilgen.compiler.codegen.lowering.parameters import FIRST_DATA_DIMENSION, MAILBOX, Parameters
 from stencilgen.ir import build
 from stencilgen.ir.faults import is_report
-from stencilgen.ir.nodes import Access, Assign, Call, Expr, If, K, Level, Literal, Region, Scalar, Stmt, While
+from stencilgen.ir.nearby import parts_of
+from stencilgen.ir.nodes import (
+    Access,
+    Assign,
+    Call,
+    Expr,
+    I,
+    If,
+    J,
+    K,
+    Level,
+    Literal,
+    Region,
+    Scalar,
+    Stmt,
+    While,
+)
 from stencilgen.ir.traversal import uses
 from stencilgen.ir.types import DType, Op
 
@@ -117,6 +133,8 @@ class PointLowering:
                 return any_of(
                     strays(self.expression(at), self.parameters.limits(access, n)) for n, at in subscripts
                 )
+            case Call(Op.NEARBY):
+                return self._nearby(expr)
             case Call(op, args, dtype):
                 operands = [self.expression(arg) for arg in args]
                 quotient = None if self.strict else by_reciprocal(expr, operands[0])
@@ -132,6 +150,15 @@ class PointLowering:
             for n, index in run_time_subscripts(access).items()
         }
         return self.memory.element(access, subscripts)
+
+    def _nearby(self, read: Call) -> Element:
+        centre, shifts, reach = parts_of(read)
+        element = self._load(centre)
+        for axis in (axis for axis in (I, J) if reach[axis]):
+            limits = Constant(-reach[axis]), Constant(reach[axis])
+            shift = Convert(intrinsic("clamp", self.expression(shifts[axis]), *limits))
+            element = replace(element, offset=element.offset + shift * self.parameters.stride(centre, axis))
+        return element
 
     def _statements(self, body: Iterable[Stmt]) -> None:
         for stmt in body:
