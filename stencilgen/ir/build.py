@@ -70,8 +70,8 @@ def strays(access: Access) -> Call:
 
 
 def neutral(op: Op, dtype: DType) -> Literal:
-    """The sum, minimum or maximum of nothing."""
+    """The sum, product, minimum or maximum of nothing."""
     low, high = (-math.inf, math.inf) if dtype.is_float else (False, True)
     if dtype.is_int:
         low, high = np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max
-    return literal({Op.ADD: 0, Op.MIN: high, Op.MAX: low}[op], dtype)
+    return literal({Op.ADD: 0, Op.MUL: 1, Op.MIN: high, Op.MAX: low}[op], dtype)

@@ -85,13 +85,17 @@ class Level(Node):
 
 @dataclass(frozen=True, slots=True)
 class Access(Node):
-    """One element of a field. `level`, if given, is a run-time k that takes the place of k + offset[K]."""
+    """One element of a field. `level`, if given, is a run-time k that takes the place of k + offset[K].
+
+    With `is_inside`, whoever made it has seen to it that no run-time subscript strays.
+    """
 
     name: str
     dtype: DType
     offset: Offset = CENTRE
     level: "Expr | None" = None
     index: tuple["Expr", ...] = ()
+    is_inside: bool = field(default=False, kw_only=True)
 
     @property
     def is_sideways(self) -> bool:
@@ -105,6 +109,10 @@ class Access(Node):
     def is_static(self) -> bool:
         """No subscript is left to run time. Literal data indices are always in bounds."""
         return self.level is None and all(isinstance(index, Literal) for index in self.index)
+
+    @property
+    def may_stray(self) -> bool:
+        return not (self.is_static or self.is_inside)
 
     @property
     def is_plain(self) -> bool:

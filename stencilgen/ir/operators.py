@@ -140,6 +140,7 @@ OPERATORS: dict[Op, Operator] = {
     Op.STRAYS: Operator(Family.SPECIAL),
     Op.WITHIN_REACH: Operator(Family.SPECIAL, compute=lambda offset, _: offset),
     Op.NEARBY: Operator(Family.SPECIAL, cost=4),
+    Op.ATOMIC_ADD: Operator(Family.SPECIAL, compute=operator.add),
     Op.SQRT: Operator(Family.EXACT, np.sqrt, math.sqrt, cost=10),
     Op.FLOOR: Operator(Family.EXACT, np.floor),
     Op.CEIL: Operator(Family.EXACT, np.ceil),

@@ -43,7 +43,8 @@ def format_expr(expr: Expr, nested: bool = False) -> str:
         case Access(name, _, offset, level, index):
             vertical = str(offset[K]) if level is None else f"at {format_expr(level)}"
             place = "" if offset == CENTRE and level is None else f"[{offset[I]}, {offset[J]}, {vertical}]"
-            return name + place + (f".A[{', '.join(map(format_expr, index))}]" if index else "")
+            subscripts = f"[{', '.join(map(format_expr, index))}]"
+            return name + place + (f".{'inside' if expr.is_inside else 'A'}{subscripts}" if index else "")
         case Call(op, args, dtype):
             if op not in _INFIX:
                 return f"{dtype if op is Op.CAST else op.value}({', '.join(map(format_expr, args))})"

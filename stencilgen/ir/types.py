@@ -137,3 +137,5 @@ class Op(enum.Enum):
     """Takes a run-time offset in I or J and a constant, and gives the offset. It strays if it is larger."""
     NEARBY = "nearby"
     """A gather at such offsets, which `nearby.py` describes."""
+    ATOMIC_ADD = "atomic_add"
+    """`x = atomic_add(x, y)` counts each of the points that have the same `x`, though they run at once."""

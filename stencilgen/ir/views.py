@@ -103,6 +103,12 @@ def broadcast(view: View, shape: tuple[int, ...]) -> View:
     return rearranged(view, axes)._replace(shape=shape)
 
 
+def repeats(view: View) -> bool:
+    """Whether several of its points have the same element."""
+    followed = {dim.axis for dim in view.dims}
+    return any(size > 1 and axis not in followed for axis, size in enumerate(view.shape))
+
+
 def part_of(view: View) -> BufferPart:
     """The elements of its buffer that a view has."""
 

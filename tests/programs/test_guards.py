@@ -102,7 +102,7 @@ def test_a_read_only_array_raises_and_stays(cpu):
 def test_what_changes_at_every_call_is_left_to_python(cpu):
     def step(m):
         m.b[0] = m.dt
-        m.history[m.steps] = m.dt
+        m.history[: m.steps] = m.dt
         m.steps += 1
 
     program = cpu.agree(

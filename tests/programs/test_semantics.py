@@ -258,7 +258,7 @@ def test_keys_are_added_in_the_order_of_the_arm_that_ran():
     assert list(found) == ["y", "x"]
 
 
-def test_a_loop_over_elements_is_left_to_python():
+def test_a_loop_over_elements_stays_a_loop():
     def step(a, b):
         for i in range(40):
             for j in range(40):
@@ -266,7 +266,7 @@ def test_a_loop_over_elements_is_left_to_python():
 
     (compiled := stencilgen.program(step))(a := np.zeros((40, 40)), np.ones((40, 40)))
     assert (np.arange(1, 41) == a.T).all()
-    assert "too many pieces" in compiled.report()
+    assert str(compiled.plan()).count("repeat 40 times") == 2
 
 
 def test_nested_early_returns_do_not_double_the_capture(tmp_path):

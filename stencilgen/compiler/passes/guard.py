@@ -98,7 +98,7 @@ def guard(stencil: Stencil, fused: Iterable[str] = (), finds_nans: bool = False)
     fused = set(fused)
     unset = {name: read for name, read in find_maybe_unset(stencil).items() if name not in fused}
     nodes = (node for block in stencil.blocks for node in expressions(block.body))
-    is_static = all(use.access.is_static for block in stencil.blocks for use in uses(block.body))
+    is_static = not any(use.access.may_stray for block in stencil.blocks for use in uses(block.body))
     is_static = is_static and not any(map(is_reach_check, nodes))
     if is_static and not unset and not finds_nans:
         return Guarded(stencil)
@@ -148,7 +148,7 @@ class _Writer:
         self.outputs = assigned & source.arguments().keys()
         self.inputs = source.arguments().keys() - assigned
         targets = [use.access for each in accesses for use in each if use.is_write]
-        self.scattered = {target.name for target in targets if target.is_vertical}
+        self.scattered = {target.name for target in targets if target.is_vertical or target.is_inside}
         self.final = {name for name in self.outputs - self.scattered if self._is_written_once(name)}
         # A shadow has no values in other tiles' columns, nor on the levels beyond the domain.
         in_halo = list(outputs_in_halo(source, None))
@@ -417,8 +417,8 @@ class _Writer:
 
     def _stray(self, access: Access, verb: str) -> Taint:
         """The taint of an access whose run-time subscripts are outside the array, or are faulty."""
-        if access.is_static:
-            return None
+        if not access.may_stray:
+            return self._any([self._taint(subscript, _ACTUAL) for subscript in operands(access)])
         message = f"a run-time index {verb} outside the array of `{source_name(access.name)}`"
         if verb == "reads":
             message += ", and the result depends on it"

@@ -40,7 +40,9 @@ def find_layout(
         sizes = dict(zip(field.axes, shape, strict=False))
         steps = {axis: abs(stride) for axis, stride in zip(field.axes, strides, strict=False)}
         ordered = _axis_order(sizes, steps, usual)
-        if len(ordered) == 3:
+        if field.data_dims and any(sizes[axis] > 1 and not step for axis, step in steps.items()):
+            pass  # its run-time indices go along that axis
+        elif len(ordered) == 3:
             votes[ordered] += 2
         elif set(ordered) == {I, J}:
             votes[(K, *ordered) if ordered == (J, I) else (*ordered, K)] += not votes

@@ -1,5 +1,6 @@
-"""Handlers for NumPy's functions and methods, and for those of `storage`. CuPy's go by the same names."""
+"""Handlers for the functions that make, fill and copy arrays. CuPy's go by the same names as NumPy's."""
 
+import math
 import operator
 from functools import partial
 from typing import Any
@@ -7,25 +8,10 @@ from typing import Any
 import numpy as np
 
 from stencilgen import storage
-from stencilgen.ir import views
 from stencilgen.ir.modes import Device
-from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture import arrays, elementwise, heap, scalars
+from stencilgen.programs.capture import arrays, elementwise, heap, scalars, selections
 from stencilgen.programs.capture.trace import Origin, Trace
-from stencilgen.programs.capture.values import Array, Handler, Number, Unsupported, Value
-
-
-def _array(value: Value) -> Array:
-    if not isinstance(value, Array):
-        raise Unsupported(f"{heap.described(value)} stands for an array")
-    return value
-
-
-def _dtype(trace: Trace, value: Value) -> DType:
-    dtype = DType.of(heap.constant_call(np.dtype, heap.plain(trace, value)))
-    if dtype is None:
-        raise Unsupported("it makes an array of a type that stencils lack")
-    return dtype
+from stencilgen.programs.capture.values import Array, Flavour, Handler, Number, Unsupported, Value
 
 
 def _order(trace: Trace, order: Value, rank: int, like: Array | None) -> tuple[int, ...]:
@@ -49,7 +35,7 @@ def _new(
     sizes = heap.constant_call(np.broadcast_shapes, heap.plain(trace, shape))
     if len(sizes) > heap.MOST_DIMENSIONS:
         raise Unsupported("the array has too many dimensions")
-    kind, axes = _dtype(trace, dtype), _order(trace, order, len(sizes), None)
+    kind, axes = arrays.named_dtype(trace, dtype), _order(trace, order, len(sizes), None)
     return _filled(trace, arrays.allocate(trace, "work", kind, sizes, axes, device), fill)
 
 
@@ -61,8 +47,8 @@ def _full(
 
 
 def _like(fill: Value, trace: Trace, like: Value, /, dtype: Value = None, order: Value = "K") -> Array:
-    shape, device = _array(like).view.shape, arrays.device_of(trace, like)
-    kind = arrays.dtype_of(trace, like) if dtype is None else _dtype(trace, dtype)
+    shape, device = arrays.required(like).view.shape, arrays.device_of(trace, like)
+    kind = arrays.dtype_of(trace, like) if dtype is None else arrays.named_dtype(trace, dtype)
     name = f"{trace.buffers[like.view.slot].name}_like"
     axes = _order(trace, order, len(shape), like)
     return _filled(trace, arrays.allocate(trace, name, kind, shape, axes, device), fill)
@@ -75,7 +61,7 @@ def _full_like(trace: Trace, like: Value, /, fill_value: Value, dtype: Value = N
 
 def _storage(fill: Value, trace: Trace, shape: Value, dtype: Value = np.float64, **layout: Value) -> Array:
     settings = {name: heap.plain(trace, each) for name, each in layout.items()}
-    kind = _dtype(trace, dtype)
+    kind = arrays.named_dtype(trace, dtype)
     sample = heap.constant_call(storage.empty, heap.plain(trace, shape), kind.numpy, **settings)
     if sample.ndim > heap.MOST_DIMENSIONS:
         raise Unsupported("the array has too many dimensions")
@@ -94,14 +80,14 @@ def _storage_full(
 
 
 def _copy(default: str, trace: Trace, array: Value, /, order: Value = None) -> Array:
-    rank = len(_array(array).view.shape)
+    rank = len(arrays.required(array).view.shape)
     return arrays.copy_of(trace, array, _order(trace, default if order is None else order, rank, array))
 
 
 def _copy_to(trace: Trace, dst: Value, src: Value) -> None:
     if isinstance(src, Array):
         elementwise.store(trace, dst, src)
-    elif arrays.dtype_of(trace, _array(dst)).is_float:
+    elif arrays.dtype_of(trace, arrays.required(dst)).is_float:
         arrays.assign(trace, dst, src)
     else:
         raise Unsupported("it may raise TypeError")
@@ -112,33 +98,20 @@ def _fill(trace: Trace, array: Array, value: Value, /) -> None:
     arrays.assign(trace, array, value)
 
 
-def transpose(trace: Trace, array: Value, /, *axes: Value) -> Array:
-    rank = len(_array(array).view.shape)
-    probe = np.empty(range(1, rank + 1))  # whose sizes show where each axis goes
-    probe = heap.constant_call(probe.transpose, *(heap.plain(trace, each) for each in axes))
-    order = [size - 1 for size in probe.shape]
-    return Array(views.rearranged(array.view, order), array.version, is_whole=False)
+def _where(trace: Trace, *operands: Value) -> Value:
+    return selections.nonzero(trace, *operands) if len(operands) == 1 else elementwise.where(trace, *operands)
 
 
-def _reduce(op: Op, trace: Trace, array: Value, /) -> Number:
-    return arrays.reduce(trace, op, _array(array))
-
-
-def _test(op: Op, trace: Trace, array: Value, /) -> Number:
-    is_truth = arrays.dtype_of(trace, _array(array)) is DType.BOOL
-    return arrays.reduce(trace, op, array if is_truth else elementwise.convert(trace, array, DType.BOOL))
-
-
-def _mean(trace: Trace, array: Value, /) -> Value:
-    if not arrays.dtype_of(trace, _array(array)).is_float:
-        raise Unsupported("`mean` is captured only for floats")
-    return scalars.apply(trace, operator.truediv, [arrays.reduce(trace, Op.ADD, array), array.view.size])
-
-
-def _as_array(trace: Trace, device: Device, array: Value, /) -> Array:
-    if arrays.device_of(trace, given := _array(array)) is not device:
-        raise Unsupported("it moves an array between devices")
-    return given
+def _unravel_index(trace: Trace, indices: Value, shape: Value) -> tuple[Value, ...]:
+    sizes = heap.constant_call(np.broadcast_shapes, heap.plain(trace, shape))
+    if not isinstance(indices, Number) or not indices.dtype.is_int or Flavour.PYTHON in indices.flavours:
+        raise Unsupported("`unravel_index` is captured for the result of `argmin` or `argmax`")
+    scalars.require_range(trace, indices, (0, math.prod(sizes) - 1))
+    rest, places = scalars.apply(trace, operator.add, [indices, np.int64(0)]), []
+    for size in reversed(sizes):
+        places.append(scalars.apply(trace, operator.mod, [rest, size]))
+        rest = scalars.apply(trace, operator.floordiv, [rest, size])
+    return tuple(reversed(places))
 
 
 def item(trace: Trace, value: Value, /) -> Value:
@@ -148,36 +121,29 @@ def item(trace: Trace, value: Value, /) -> Value:
 
 
 _FILLS = {"empty": None, "zeros": 0, "ones": 1}
-_EITHER: dict[str, Handler] = {
-    "sum": partial(_reduce, Op.ADD),
-    "min": partial(_reduce, Op.MIN),
-    "max": partial(_reduce, Op.MAX),
-    "all": partial(_test, Op.MIN),
-    "any": partial(_test, Op.MAX),
-    "mean": _mean,
-    "transpose": transpose,
-}
 MAKERS: dict[Any, Handler] = {
     **{getattr(np, name): partial(_new, fill) for name, fill in _FILLS.items()},
     np.full: _full,
-    np.asarray: _as_array,
+    np.ndarray: lambda trace, device, shape, dtype=None, *, order="C": _new(
+        None, trace, device, shape, dtype, order
+    ),
 }
 """These are also told whose function it is, by its device."""
 FUNCTIONS: dict[Any, Handler] = {
-    **{getattr(np, name): handler for name, handler in _EITHER.items()},
     **{getattr(np, f"{name}_like"): partial(_like, fill) for name, fill in _FILLS.items()},
     **{getattr(storage, name): partial(_storage, fill) for name, fill in _FILLS.items()},
-    np.amin: _EITHER["min"],
-    np.amax: _EITHER["max"],
     np.full_like: _full_like,
     storage.full: _storage_full,
     np.copy: partial(_copy, "K"),
     np.copyto: _copy_to,
-    np.where: elementwise.where,
+    np.where: _where,
+    np.nonzero: selections.nonzero,
+    np.unravel_index: _unravel_index,
 }
-METHODS: dict[str, Handler] = _EITHER | {
+METHODS: dict[str, Handler] = {
     "copy": partial(_copy, "C"),
     "fill": _fill,
+    "nonzero": selections.nonzero,
     "item": item,
-    "astype": lambda trace, array, dtype: elementwise.convert(trace, array, _dtype(trace, dtype)),
+    "astype": lambda trace, array, dtype: elementwise.convert(trace, array, arrays.named_dtype(trace, dtype)),
 }

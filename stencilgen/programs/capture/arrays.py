@@ -1,25 +1,50 @@
 """Captures new arrays, views, copies and reductions."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from stencilgen.compiler.analysis.buffer_overlap import overlap
-from stencilgen.compiler.analysis.usage import make_run
-from stencilgen.ir import views
-from stencilgen.ir.elementwise import RESULT, assignment
+from stencilgen.compiler.analysis.buffer_overlap import any_overlap, overlap
+from stencilgen.ir import build, views
 from stencilgen.ir.modes import Device
-from stencilgen.ir.nodes import Field, I, J, K
-from stencilgen.ir.program import Copy, Reduce, View
+from stencilgen.ir.nodes import Call, Expr
+from stencilgen.ir.program import Copy, Dim, Reduce, View
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture import grids, heap, scalars
-from stencilgen.programs.capture.trace import Origin, Trace, is_current
-from stencilgen.programs.capture.values import Array, Flavour, Number, Unsupported, Value
+from stencilgen.programs.arrays import expressions
+from stencilgen.programs.arrays.expressions import Read, Shape, Subscript
+from stencilgen.programs.capture import facts, grids, heap, reading, scalars
+from stencilgen.programs.capture.trace import Definition, IndirectView, Origin, Trace, is_current
+from stencilgen.programs.capture.values import Array, Flavour, NotStatic, Number, Unsupported, Value
 from stencilgen.runtime.checks.overlap import overlaps_itself
-from stencilgen.runtime.checks.refusals import LARGEST_SIZE
 
 _MOST_PARTS = 300
+
+
+def required(value: Value) -> Array:
+    if not isinstance(value, Array):
+        raise Unsupported(f"{heap.described(value)} stands for an array")
+    return value
+
+
+def named_dtype(trace: Trace, value: Value) -> DType:
+    """The type that an argument such as `dtype=float` names."""
+    dtype = DType.of(heap.constant_call(np.dtype, heap.plain(trace, value)))
+    if dtype is None:
+        raise Unsupported("it makes an array of a type that stencils lack")
+    return dtype
+
+
+def axis_of(trace: Trace, axis: Value, rank: int) -> int:
+    return int(heap.constant_call(normalize_axis_index, heap.plain(trace, axis), rank))
+
+
+def axes_of(trace: Trace, axis: Value, rank: int) -> tuple[int, ...]:
+    """The axes that an `axis` argument names: one, several, or with None all."""
+    given = heap.plain(trace, axis)
+    return tuple(range(rank) if given is None else heap.constant_call(normalize_axis_tuple, given, rank))
 
 
 def dtype_of(trace: Trace, array: Array) -> DType:
@@ -36,6 +61,12 @@ def order_of(trace: Trace, view: View) -> tuple[int, ...]:
     return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
+def is_contiguous(trace: Trace, array: Array) -> bool:
+    """Whether its elements lie without gaps in C's order."""
+    shape, strides = array.view.shape, views.strides_of(array.view, trace.buffers[array.view.slot])
+    return all(size == 1 or strides[axis] == math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape))
+
+
 def allocate(
     trace: Trace, like: str, dtype: DType, shape: tuple[int, ...], order: Sequence[int], device: Device
 ) -> Array:
@@ -44,11 +75,61 @@ def allocate(
     return array
 
 
+def computed(
+    trace: Trace, name: str, value: Expr, shape: Shape, device: Device, order: Sequence[int] | None = None
+) -> Array:
+    """A new array that holds an expression. Reports call the operation by `name`."""
+    made = allocate(trace, "value", value.dtype, shape, order or range(len(shape)), device)
+    if made.view.size:
+        trace.emit(*reading.operation(trace, name, shape).assign(reading.expression_of(trace, made), value))
+        trace.origins[made.view.slot].definition = Definition(value, trace.moment())
+        if value.dtype.is_int:
+            reading.note_bounds(trace, made, reading.bounds_of_expression(trace, value, shape))
+    return made
+
+
+def snapshot(trace: Trace, array: Array) -> Array:
+    """A copy that can fuse with what reads it."""
+    value = reading.expression_of(trace, array, inlines=True)
+    return computed(
+        trace, "copy", value, array.view.shape, device_of(trace, array), order_of(trace, array.view)
+    )
+
+
+def direct(trace: Trace, array: Array) -> Array:
+    """The array, or a copy if it is an indirect view, for a step that only reads it."""
+    return snapshot(trace, array) if reading.is_indirect(trace, array) else array
+
+
+def view_by(
+    trace: Trace,
+    base: Array,
+    shape: Shape,
+    subscripts: Sequence[Subscript],
+    function: Callable[..., Any],
+    arguments: tuple[Value, ...],
+    is_read_only: bool = False,
+) -> Array:
+    """The view with these subscripts, which Python makes by `function(base, *arguments)`."""
+    slot, dtype = base.view.slot, dtype_of(trace, base)
+    if all(isinstance(each, Dim) for each in subscripts) and not is_read_only:
+        moved = expressions.reindexed(expressions.read(base.view, dtype), shape, subscripts)
+        assert isinstance(moved, Read)
+        return Array(moved.view, base.version, is_whole=False)
+    trace.view(root := reading.root_of(trace, base))
+    trace.origins[root.view.slot].keeps_layout = True
+    old = views.strides_of(base.view, trace.buffers[slot])
+    strides = tuple(expressions.stride_along(axis, subscripts, old) for axis in range(len(shape)))
+    indirect = IndirectView(base, tuple(subscripts), function, arguments, is_read_only)
+    made = trace.add_buffer("view", dtype, shape, strides, Origin(device_of(trace, base), indirect=indirect))
+    return Array(made.view, is_whole=False)
+
+
 def copy_of(
     trace: Trace, array: Array, order: Sequence[int] | None = None, parts: Sequence[tuple[slice, ...]] = ((),)
 ) -> Array:
     """A new array like this one, into which its `parts` are copied."""
-    view = trace.view(array)
+    view = trace.view(direct(trace, array))
     name = f"{trace.buffers[view.slot].name}_copy"
     order = order_of(trace, view) if order is None else order
     made = allocate(trace, name, dtype_of(trace, array), view.shape, order, device_of(trace, array))
@@ -66,10 +147,10 @@ def index(trace: Trace, array: Array, key: Value) -> tuple[Array, bool]:
 
 def get_item(trace: Trace, array: Array, key: Value) -> Value:
     found, is_element = index(trace, array, key)
-    return element(trace, found) if is_element and _gives_numbers(trace, array) else found
+    return element(trace, found) if is_element and gives_numbers(trace, array) else found
 
 
-def _gives_numbers(trace: Trace, array: Array) -> bool:
+def gives_numbers(trace: Trace, array: Array) -> bool:
     """Whether an element of it is a number. CuPy gives arrays without dimensions."""
     return device_of(trace, array) is Device.CPU or grids.is_field(trace, array)
 
@@ -95,20 +176,20 @@ def element(trace: Trace, array: Array) -> Value:
 
 
 def reduce(trace: Trace, op: Op, array: Array) -> Number:
-    view, dtype, absolute = trace.view(array, takes_fields=True), dtype_of(trace, array), False
-    if not view.size:
+    """Has the plan machine reduce a whole array, as it lies in memory."""
+    if not array.view.size:
         raise Unsupported("it reduces an empty array")
-    run = trace.origins[view.slot].formula
-    if run and trace.steps and trace.steps[-1] is run and run.routine.stencil.name in ("absolute", "fabs"):
-        source = run.operands[0]
-        if dtype.is_float and source.field.dtype is dtype and run.operands[-1].writes == views.part_of(view):
+    dtype, absolute = dtype_of(trace, array), False
+    view = trace.view(direct(trace, array), takes_fields=True)
+    match None if grids.is_field(trace, array) else reading.expression_of(trace, array, inlines=True):
+        case Call(Op.ABS, (Read(index=()) as source,)) if dtype.is_float:
             view, absolute = source.view, True
     if op is Op.ADD and dtype.is_float and trace.device is Device.CPU:
         trace.require_quiet()
     name = {Op.ADD: "total", Op.MIN: "least", Op.MAX: "greatest"}[op]
     total = trace.variable(name, max(dtype, DType.INT64) if op is Op.ADD else dtype)
     grids.emit(trace, Reduce(total, op, view, absolute, span=trace.span))
-    return scalars.number(total, Flavour.NUMPY if _gives_numbers(trace, array) else Flavour.CUPY)
+    return scalars.number(total, Flavour.NUMPY if gives_numbers(trace, array) else Flavour.CUPY)
 
 
 def writable(trace: Trace, array: Array) -> View:
@@ -120,7 +201,19 @@ def writable(trace: Trace, array: Array) -> View:
     if len(parts) > _MOST_PARTS:
         raise Unsupported("it writes an array in too many pieces")
     trace.changes += 1
+    facts.forget(trace, views.part_of(view))
     return view
+
+
+def note_write(trace: Trace, array: Array) -> None:
+    """Notes a write to an array that may be an indirect view."""
+    indirect = trace.origins[array.view.slot].indirect
+    if indirect and indirect.is_read_only:
+        raise NotStatic("the array is read-only")
+    if indirect:
+        note_write(trace, indirect.base)
+    else:
+        writable(trace, array)
 
 
 def require_writable(trace: Trace, slot: int) -> None:
@@ -134,54 +227,80 @@ def require_writable(trace: Trace, slot: int) -> None:
         raise Unsupported("elements of the array share memory")
 
 
+def given(trace: Trace, number: Value, dtype: DType) -> Expr:
+    """A number in an array expression, converted as NumPy would store it."""
+    if scalars.is_cupy_number(number) and trace.device is Device.CPU:
+        raise Unsupported("it copies from the GPU")
+    return expressions.given(scalars.converted(trace, number, dtype))
+
+
+def reads_from(trace: Trace, array: Array, value: Expr) -> bool:
+    """Whether an expression may read any of an array."""
+    own = views.part_of(reading.root_of(trace, array).view)
+    return any_overlap(trace.buffers, expressions.parts_read(value), [own])
+
+
+def source_for(
+    trace: Trace, target: Array | None, value: Value, shape: Shape, dtype: DType, inlines: bool = False
+) -> Expr:
+    """What is stored in `dtype`, over `shape`. If it may overlap the target, it is copied first."""
+    if not isinstance(value, Array):
+        return given(trace, value, dtype)
+    if not views.can_broadcast(value.view.shape, shape):
+        raise Unsupported("the shapes do not fit")
+    if dtype_of(trace, value) > dtype and trace.device is Device.CPU:
+        trace.require_quiet()
+    for is_inlined in dict.fromkeys((inlines, False)):
+        source = reading.over(trace, value, shape, is_inlined)
+        if not (target and reads_from(trace, target, source)):
+            return build.cast(source, dtype)
+    return build.cast(reading.over(trace, snapshot(trace, value), shape), dtype)
+
+
 def assign(trace: Trace, target: Array, value: Value) -> None:
     """`target[...] = value`"""
-    view, dtype = writable(trace, target), dtype_of(trace, target)
-    if not isinstance(value, Array):
-        if scalars.is_cupy_number(value) and trace.device is Device.CPU:
-            raise Unsupported("it copies from the GPU")
-        atom = scalars.converted(trace, value, dtype)
-        if view.size:
-            grids.emit(trace, Copy(view, atom, span=trace.span))
+    shape, dtype = target.view.shape, dtype_of(trace, target)
+    if _is_plain_copy(trace, target, value):
+        _copy(trace, target, value)
         return
-    source, own = trace.view(value, takes_fields=True), dtype_of(trace, value)
+    if grids.is_field(trace, target) or grids.is_field(trace, value):
+        raise Unsupported("it converts the values of a grid's field")
+    # As a stencil, the assignment can fuse with what computes its value.
+    place = reading.expression_of(trace, target)
+    stays_alone = isinstance(place, Read) and expressions.scatters(place)
+    source = source_for(trace, target, value, shape, dtype, inlines=stays_alone)
+    bounds = reading.bounds_of_expression(trace, source, shape) if dtype.is_int else None
+    note_write(trace, target)
+    if all(shape):
+        trace.emit(*reading.operation(trace, "copy", shape).assign(place, source))
+    if bounds:
+        reading.note_bounds(trace, target, bounds)
+
+
+def _is_plain_copy(trace: Trace, target: Array, value: Value) -> bool:
+    if reading.is_indirect(trace, target) or reading.is_indirect(trace, value):
+        return False
+    if not isinstance(value, Array):
+        return True
     is_on_grid = grids.is_field(trace, target) or grids.is_field(trace, value)
-    if heap.constant_call(np.broadcast_shapes, source.shape, view.shape) != view.shape:
+    is_computed = trace.origins[value.view.slot].definition is not None and value.view != target.view
+    return dtype_of(trace, value) is dtype_of(trace, target) and (is_on_grid or not is_computed)
+
+
+def _copy(trace: Trace, target: Array, value: Value) -> None:
+    view = writable(trace, target)
+    if not isinstance(value, Array):
+        fill = given(trace, value, dtype_of(trace, target))
+        assert isinstance(fill, expressions.Given)
+        if view.size:
+            grids.emit(trace, Copy(view, fill.atom, span=trace.span))
+        return
+    source = trace.view(value, takes_fields=True)
+    is_on_grid = grids.is_field(trace, target) or grids.is_field(trace, value)
+    if not views.can_broadcast(source.shape, view.shape):
         raise Unsupported("the shapes do not fit")
     if (source == view and not is_on_grid) or not view.size:
         return
     if overlap(trace.buffers, views.part_of(source), views.part_of(view)):
         source = copy_of(trace, value).view
-    if own is dtype and (is_on_grid or not (trace.origins[source.slot].formula and can_be_field(view.shape))):
-        grids.emit(trace, Copy(view, views.broadcast(source, view.shape), span=trace.span))
-        return
-    if is_on_grid:
-        raise Unsupported("it converts the values of a grid's field")
-    if own > dtype and trace.device is Device.CPU:
-        trace.require_quiet()
-    # As a stencil, the assignment can fuse with what computes its value.
-    field, operand = as_field("source", own, source, view.shape)
-    arrays: dict[str, Any] = {field.name: operand, RESULT: as_field(RESULT, dtype, view, view.shape)[1]}
-    trace.emit(make_run(assignment(field, dtype), domain_of(view.shape), arrays, {}, trace.span))
-
-
-def can_be_field(shape: tuple[int, ...]) -> bool:
-    return len(shape) <= 3 and max(shape, default=1) <= LARGEST_SIZE
-
-
-def domain_of(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    if not can_be_field(shape):
-        raise Unsupported("arithmetic is captured only on arrays of up to three dimensions")
-    i, j, k = (*shape, 1, 1, 1)[:3]
-    return i, j, k
-
-
-def as_field(
-    name: str, dtype: DType, view: View, shape: tuple[int, ...]
-) -> tuple[Field, tuple[View, tuple[int, ...]]]:
-    """An operand of an operation whose result has `shape`. It lacks the axes along which it repeats."""
-    domain = domain_of(shape)
-    view = views.broadcast(view, shape)._replace(shape=domain)
-    followed = {dim.axis for dim in view.dims}
-    axes = tuple(axis for axis in (I, J, K) if axis in followed or domain[axis] == 1) or (I, J, K)
-    return Field(name, dtype, axes), (views.rearranged(view, axes), (0,) * len(axes))
+    grids.emit(trace, Copy(view, views.broadcast(source, view.shape), span=trace.span))

@@ -1,22 +1,18 @@
 """Operations on whole arrays. Each becomes a stencil of one statement, and planning fuses them."""
 
-import functools
 import itertools
 import operator
-import string
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from stencilgen.compiler.analysis.usage import make_run
 from stencilgen.ir import views
-from stencilgen.ir.elementwise import RESULT, elementwise
 from stencilgen.ir.modes import Device
-from stencilgen.ir.nodes import Expr, Field, Scalar
-from stencilgen.ir.program import Routine
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture import arrays, heap, scalars
+from stencilgen.programs.arrays import expressions
+from stencilgen.programs.capture import arrays, heap, reading, scalars
 from stencilgen.programs.capture.operations import UFUNCS, Formula, formula_of, loop_types, same
 from stencilgen.programs.capture.terms import Term, call, select
 from stencilgen.programs.capture.trace import Trace
@@ -25,7 +21,7 @@ from stencilgen.programs.capture.values import Array, Flavour, Number, Object, U
 
 def operate(trace: Trace, function: Any, operands: Sequence[Value]) -> Value:
     """An operator or one of NumPy's functions, on arrays, numbers or both."""
-    operands = [number_if_element(trace, each) for each in operands]
+    operands = _with_numbers(trace, operands)
     if not any(isinstance(each, Array) for each in operands):
         return scalars.apply(trace, function, operands)
     ufunc = UFUNCS.get(function)
@@ -70,8 +66,26 @@ def number_if_element(trace: Trace, value: Value) -> Value:
     return arrays.element(trace, value) if isinstance(value, Array) and not value.view.shape else value
 
 
+def _with_numbers(trace: Trace, operands: Sequence[Value]) -> list[Value]:
+    """Makes numbers of arrays without dimensions. Beside a larger one on a GPU they stay, to save a wait."""
+    if any(
+        isinstance(a, Array) and a.view.shape and arrays.device_of(trace, a) is Device.GPU for a in operands
+    ):
+        return list(operands)
+    return [number_if_element(trace, each) for each in operands]
+
+
+def with_an_axis(array: Array) -> Array:
+    """A view that has at least one dimension, so that arithmetic on it gives an array."""
+    return (
+        array
+        if array.view.shape
+        else replace(array, view=views.rearranged(array.view, [None]), is_whole=False)
+    )
+
+
 def where(trace: Trace, *operands: Value) -> Array:
-    given = [number_if_element(trace, each) for each in operands]
+    given = _with_numbers(trace, operands)
     if len(given) != 3 or not any(isinstance(each, Array) for each in given):
         raise Unsupported("`where` is captured for three operands, with an array among them")
     dtype = types_of(trace, np.maximum, given[1:])[0]
@@ -119,17 +133,6 @@ def types_of(trace: Trace, ufunc: np.ufunc, operands: Sequence[Value]) -> tuple[
     return first
 
 
-@functools.lru_cache(maxsize=1024)
-def _routine(
-    formula: Formula, result: DType, inputs: tuple[Field | Scalar, ...], dtypes: tuple[DType, ...]
-) -> Routine:
-    def value(*operands: Expr) -> Expr:
-        terms = (Term(operand).astype(dtype) for operand, dtype in zip(operands, dtypes, strict=True))
-        return formula.of(*terms).expr
-
-    return elementwise(formula.name, inputs, value, result)
-
-
 def _run(
     trace: Trace,
     formula: Formula,
@@ -137,32 +140,22 @@ def _run(
     dtypes: Sequence[DType],
     result: DType,
 ) -> Array:
-    given = [trace.view(each) for each in operands if isinstance(each, Array)]
-    shape = heap.constant_call(np.broadcast_shapes, *(view.shape for view in given))
-    domain, device = arrays.domain_of(shape), trace.origins[given[0].slot].device
+    given = [each for each in operands if isinstance(each, Array)]
+    shape = heap.constant_call(np.broadcast_shapes, *(each.view.shape for each in given))
+    device = arrays.device_of(trace, given[0])
     if device is Device.CPU:
         trace.require_quiet()
-    inputs: list[Field | Scalar] = []
-    fields, atoms = {}, {}
-    for name, operand, dtype in zip(string.ascii_lowercase, operands, dtypes, strict=False):
+
+    def term(operand: Value, dtype: DType) -> Term:
         if isinstance(operand, Array):
-            field, fields[name] = arrays.as_field(name, arrays.dtype_of(trace, operand), operand.view, shape)
-            inputs.append(field)
-            continue
-        atoms[name] = scalars.converted(trace, operand, dtype)
-        inputs.append(Scalar(name, dtype))
-    orders = {arrays.order_of(trace, view) for view in given if view.shape == shape}
-    keeps_order = device is Device.CPU or all(_has_fortran_order(trace, view) for view in given)
-    order = orders.pop() if keeps_order and len(orders) == 1 else range(len(shape))
-    made = arrays.allocate(trace, "value", result, shape, order, device)
-    if made.view.size:
-        fields[RESULT] = arrays.as_field(RESULT, result, made.view, shape)[1]
-        run = make_run(
-            _routine(formula, result, tuple(inputs), tuple(dtypes)), domain, fields, atoms, trace.span
-        )
-        trace.emit(run)
-        trace.origins[made.view.slot].formula = run
-    return made
+            return Term(reading.over(trace, operand, shape)).astype(dtype)
+        return Term(expressions.given(scalars.converted(trace, operand, dtype)))
+
+    value = formula.of(*map(term, operands, dtypes)).astype(result)
+    orders = {arrays.order_of(trace, each.view) for each in given if each.view.shape == shape}
+    keeps_order = device is Device.CPU or all(_has_fortran_order(trace, each.view) for each in given)
+    order = orders.pop() if keeps_order and len(orders) == 1 else None
+    return arrays.computed(trace, formula.name, value.expr, shape, device, order)
 
 
 def _has_fortran_order(trace: Trace, view: Any) -> bool:

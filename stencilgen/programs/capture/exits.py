@@ -23,9 +23,11 @@ from stencilgen.programs.capture.values import (
     Kind,
     Location,
     NewContainer,
+    NotStatic,
     NotTransferable,
     Number,
     Object,
+    Selection,
     Store,
     Unsupported,
     Value,
@@ -164,6 +166,9 @@ class Exits:
             return lambda state: state.values[index]
         if isinstance(value, Array):
             return self._array(value, store)
+        if isinstance(value, Selection):
+            key, operands = (slice(None),) * value.axis, self.maker((value.data, value.mask.array), store)
+            return once(value, lambda given: given[0][(*key, given[1])], operands)
         if isinstance(value, Complex):
             return self._complex(value, store)
         if isinstance(value, Number):
@@ -183,6 +188,9 @@ class Exits:
 
     def _array(self, array: Array, store: Store) -> Maker:
         slot, origin = array.view.slot, self.trace.origins[array.view.slot]
+        if indirect := origin.indirect:
+            function, operands = indirect.function, self.maker((indirect.base, *indirect.arguments), store)
+            return once(array, lambda given: sliced(function(*given), array.view), operands)
         whole = self._whole(array, store)
         if origin.complex_slots:
             part = origin.complex_slots.index(slot)
@@ -211,6 +219,8 @@ class Exits:
     def _complex(self, value: Complex, store: Store) -> Maker:
         if not isinstance(value.real, Array):
             return once(value, lambda parts: joined(*parts), self.maker(value.parts, store))
+        if self.trace.origins[value.real.view.slot].indirect:
+            raise NotStatic("it leaves a view of a complex array that a run-time index or a reshape has made")
         whole, view = self._whole(value.real, store), complexes.view_of_whole(self.trace, value)
         return whole if value.is_whole else once(value, lambda base: sliced(base, view), whole)
 

@@ -13,12 +13,12 @@ from stencilgen.ir.nodes import Call
 from stencilgen.ir.program import Atom, Branch, Compute, Step
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.capture import (
-    arrays,
     attributes,
     complex_arithmetic,
     complexes,
     elementwise,
     heap,
+    indexing,
     joins,
     library,
     members,
@@ -31,6 +31,7 @@ from stencilgen.programs.capture.values import (
     TRACERS,
     AnyException,
     Array,
+    ArrayIterator,
     BoundFunction,
     Closure,
     Complex,
@@ -44,9 +45,11 @@ from stencilgen.programs.capture.values import (
     Object,
     Raised,
     Relay,
+    Selection,
     Store,
     TracedIterator,
     TracedRange,
+    TracedSlice,
     Unsupported,
     Value,
 )
@@ -201,13 +204,25 @@ class Expressions:
         return members.get_attribute(self.trace, owner, name, self.call)
 
     def _Subscript(self, node: ast.Subscript) -> Value:
-        return self.item(self.value(node.value), self.value(node.slice))
+        container = self.value(node.value)
+        return self.item(container, self.key(container, node.slice))
+
+    def key(self, container: Value, node: ast.expr) -> Value:
+        """What is in square brackets. An array's slices may have ends that are left to run time."""
+        if not isinstance(container, Array | Complex):
+            return self.value(node)
+        if isinstance(node, ast.Tuple) and not any(isinstance(each, ast.Starred) for each in node.elts):
+            return tuple(self.key(container, each) for each in node.elts)
+        if not isinstance(node, ast.Slice):
+            return self.value(node)
+        start, stop, step = (end and self.value(end) for end in (node.lower, node.upper, node.step))
+        return TracedSlice(start, stop, heap.plain(self.trace, step))
 
     def item(self, container: Value, key: Value) -> Value:
         if isinstance(container, Complex):
             return complexes.paired(self.trace, *(self.item(part, key) for part in container.parts))
         if isinstance(container, Array):
-            return arrays.get_item(self.trace, container, key)
+            return indexing.get_item(self.trace, container, key)
         if isinstance(container, Object) and container.value is np.s_:
             self.trace.guards.require("{} is {}", container, np.s_)
             return key
@@ -226,7 +241,7 @@ class Expressions:
     def operate(self, function: Any, left: Value, right: Value) -> Value:
         trace, kinds = self.trace, {heap.type_of(left), heap.type_of(right)}
         numbers = sum(scalars.is_number(each) or complexes.is_complex(each) for each in (left, right))
-        if isinstance(left, Array) or isinstance(right, Array) or numbers == 2:
+        if any(isinstance(each, Array | Selection) for each in (left, right)) or numbers == 2:
             return library.operate(trace, function, [left, right])
         if function is operator.add and kinds in ({tuple}, {list}):
             joined = heap.items(trace, left) + heap.items(trace, right)
@@ -288,7 +303,9 @@ class Expressions:
             return self.trace.view(left).slot == self.trace.view(right).slot
         for each in (left, right):
             is_made = isinstance(each, Array | Number | BoundFunction | Method) or complexes.is_complex(each)
-            is_made |= isinstance(each, TracedRange | TracedIterator | Relay | AnyException)
+            is_made |= isinstance(
+                each, TracedRange | TracedIterator | ArrayIterator | Relay | AnyException | Selection
+            )
             is_value = isinstance(each, tuple | float | str) or heap.type_of(each) in (int, float, str, tuple)
             if is_made or is_value:
                 raise Unsupported(f"it tests the identity of {heap.described(each)}")
@@ -399,7 +416,7 @@ class Expressions:
                 members.set_attribute(self.trace, self.value(owner), name, value, self.call)
                 self.trace.name(value, name)
             case ast.Subscript(container, key):
-                self.set_item(self.value(container), self.value(key), value)
+                self.set_item(owner := self.value(container), self.key(owner, key), value)
             case ast.Tuple(targets) | ast.List(targets):
                 values = list(python_functions.iterate(self.trace, value))
                 for at, each in enumerate(targets):
@@ -417,7 +434,7 @@ class Expressions:
                 self.trace, container, value, lambda own, part: self.set_item(own, key, part)
             )
         elif isinstance(container, Array):
-            arrays.assign(self.trace, arrays.index(self.trace, container, key)[0], value)
+            indexing.set_item(self.trace, container, key, value)
         elif method := members.special_method(self.trace, container, "__setitem__"):
             self.call(method, [key, value])
         else:

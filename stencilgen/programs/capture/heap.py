@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stencilgen.ir.modes import Device
+from stencilgen.ir.nodes import Literal
 from stencilgen.ir.types import DType
 from stencilgen.programs.capture.grids import adopt_field
 from stencilgen.programs.capture.guards import path
@@ -17,10 +18,12 @@ from stencilgen.programs.capture.values import (
     LOST,
     TRACERS,
     Array,
+    ArrayIterator,
     BoundFunction,
     Closure,
     Complex,
     Ephemeral,
+    Flavour,
     Kind,
     Location,
     Method,
@@ -30,6 +33,7 @@ from stencilgen.programs.capture.values import (
     Object,
     Raised,
     Relay,
+    Selection,
     TracedIterator,
     TracedRange,
     Transient,
@@ -126,7 +130,7 @@ def has_changed_objects(trace: Trace) -> bool:
 
 
 def kept(value: Value) -> Value:
-    if isinstance(value, TracedIterator | Relay):
+    if isinstance(value, TracedIterator | ArrayIterator | Relay):
         raise Unsupported("it keeps an iterator")
     return value
 
@@ -164,11 +168,13 @@ def described(value: Value) -> str:
         return "a complex array" if isinstance(value.real, Array) else "a complex number"
     if isinstance(value, Array | Number):
         return "an array" if isinstance(value, Array) else "a number"
+    if isinstance(value, Selection):
+        return "what a mask has picked, whose length depends on the data,"
     if isinstance(value, BoundFunction | Closure | Method):
         return "a function"
     if isinstance(value, Ephemeral):
         return f"a new `{value.name}`"
-    if isinstance(value, TracedIterator | Relay):
+    if isinstance(value, TracedIterator | ArrayIterator | Relay):
         return "an iterator"
     if isinstance(value, Object) and is_plain_array(value.value):
         array = value.value
@@ -183,7 +189,7 @@ def length(trace: Trace, value: Value) -> int:
         return len(value.value)
     if isinstance(value, Array) and value.view.shape:
         return value.view.shape[0]
-    if isinstance(value, TracedIterator | Relay):
+    if isinstance(value, TracedIterator | ArrayIterator | Relay):
         raise Unsupported("an iterator has no length")
     return len(items(trace, value))
 
@@ -342,8 +348,8 @@ def plain(trace: Trace, value: Value) -> Any:
     kind, guards = type_of(value), trace.guards
     if kind is dict:
         return {key: plain(trace, item) for key, item in entries(trace, value).items()}
-    if isinstance(value, Object) and trace.is_running and _is_index_tuple(value.value):  # in one test
-        guards.holds("{0} is {1} or {2}({0}) and {0} == {1}", value, value.value, _is_index_tuple)
+    if isinstance(value, Object) and trace.is_running and is_index_tuple(value.value):  # in one test
+        guards.holds("{0} is {1} or {2}({0}) and {0} == {1}", value, value.value, is_index_tuple)
         return value.value
     if is_sequence(value):
         return (list if kind is list else tuple)(plain(trace, item) for item in items(trace, value))
@@ -352,6 +358,8 @@ def plain(trace: Trace, value: Value) -> Any:
         return value.value
     if isinstance(value, TracedRange):
         return constant_call(range, plain(trace, value.start), plain(trace, value.stop), value.step)
+    if isinstance(value, Number) and isinstance(value.atom, Literal) and value.flavours == {Flavour.PYTHON}:
+        return value.atom.value
     if isinstance(value, Number):
         raise NotStatic("it needs a number that only the running program knows")
     if not isinstance(value, TRACERS):
@@ -368,7 +376,7 @@ def plain(trace: Trace, value: Value) -> Any:
     return found
 
 
-def _is_index_tuple(value: Any) -> bool:
+def is_index_tuple(value: Any) -> bool:
     return type(value) is tuple and all(type(item) is int for item in value)
 
 
@@ -389,7 +397,7 @@ def plain_origin(trace: Trace, value: Value) -> Any:
 
 
 def _is_origin_dict(value: Any) -> bool:
-    return type(value) is dict and all(type(k) is str and _is_index_tuple(v) for k, v in value.items())
+    return type(value) is dict and all(type(k) is str and is_index_tuple(v) for k, v in value.items())
 
 
 def flat(trace: Trace, value: Value, is_outermost: bool = True) -> Any:

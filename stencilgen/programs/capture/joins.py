@@ -199,7 +199,14 @@ def _can_move(trace: Trace, value: Value, store: Store, wanted: Value) -> bool:
 def _layout(trace: Trace, slot: int) -> object:
     """All that two buffers must have in common to be swapped."""
     buffer, origin = trace.buffers[slot], trace.origins[slot]
-    return buffer.dtype, buffer.shape, buffer.strides, origin.device, origin.local_buffer
+    return (
+        buffer.dtype,
+        buffer.shape,
+        buffer.strides,
+        origin.device,
+        origin.local_buffer,
+        origin.indirect and slot,
+    )
 
 
 def _moves(trace: Trace, target: Join, store: Store, first_new_slot: int) -> dict[int, int] | None:

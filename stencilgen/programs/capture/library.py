@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import operator
 import sys
 import time
 from collections.abc import Hashable
@@ -17,13 +18,19 @@ from stencilgen.programs.capture import (
     complex_arithmetic,
     complex_functions,
     complexes,
+    creation,
     elementwise,
     formulas,
     grids,
     heap,
+    indexing,
     library_calls,
+    neighbours,
     python_functions,
     scalars,
+    selections,
+    shapes,
+    statistics,
     type_tests,
     ufuncs,
 )
@@ -37,15 +44,25 @@ from stencilgen.programs.capture.values import (
     Method,
     NewContainer,
     Number,
+    Object,
     Raised,
+    Selection,
     Unsupported,
     Value,
 )
 from stencilgen.programs.distribution import REDUCTIONS
 
 _FUNCTIONS = array_functions.FUNCTIONS | python_functions.FUNCTIONS | type_tests.FUNCTIONS
-_FUNCTIONS |= formulas.FUNCTIONS | complex_functions.FUNCTIONS
+_FUNCTIONS |= formulas.FUNCTIONS | complex_functions.FUNCTIONS | creation.FUNCTIONS | indexing.FUNCTIONS
+_FUNCTIONS |= neighbours.FUNCTIONS | shapes.FUNCTIONS | statistics.FUNCTIONS | {np.matmul: statistics.dot}
+_MAKERS = array_functions.MAKERS | creation.MAKERS
+_ARRAY_METHODS = array_functions.METHODS | formulas.METHODS | complex_functions.METHODS_OF_REALS
+_ARRAY_METHODS |= indexing.METHODS | neighbours.METHODS | shapes.METHODS | statistics.METHODS
+_ON_ELEMENTS = {np.where, np.copy, *formulas.FUNCTIONS} - {np.allclose, np.select, np.polyval}
+"""Besides the universal functions, those that take each element by itself."""
+_METHODS_ON_ELEMENTS = ("astype", "copy", *formulas.METHODS)
 _TAKE_ANY_VALUE = {*python_functions.FUNCTIONS, *type_tests.FUNCTIONS, *complex_functions.FUNCTIONS}
+_PRODUCTS = (operator.matmul, np.matmul)
 _CLOCKS = {
     getattr(time, name + unit) for name in ("time", "perf_counter", "monotonic") for unit in ("", "_ns")
 }
@@ -68,12 +85,19 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
     is_libraries = function not in _FUNCTIONS and function not in UFUNCS and library_calls.is_known(called)
     if is_libraries or library_calls.is_matrix_product(function, arguments):
         return library_calls.call(trace, called, arguments, keywords)
-    if function in array_functions.MAKERS:
-        return _checked(array_functions.MAKERS[function], trace, library, *arguments, **keywords)
-    if library is Device.GPU and not any(_is_on_gpu(trace, each) for each in arguments):
+    is_elementwise = function in _ON_ELEMENTS or function in UFUNCS or isinstance(function, np.ufunc)
+    if is_elementwise and function not in _PRODUCTS and selections.is_among(arguments):
+        if "out" in keywords or len(arguments) > getattr(function, "nin", 3):
+            raise Unsupported(f"`{name}` is given `out`, and what a mask has picked")
+        return selections.mapped(
+            trace, lambda whole: call_function(trace, called, whole, keywords), arguments
+        )
+    if function in _MAKERS:
+        return _checked(_MAKERS[function], trace, library, *arguments, **keywords)
+    if library is Device.GPU and not _is_on_gpu(trace, tuple(arguments)):
         raise Unsupported(f"CuPy's `{name}` is given no array")
     if function in _FUNCTIONS:
-        return _checked(_FUNCTIONS[function], trace, *arguments, **keywords)
+        return _handled(trace, called, _FUNCTIONS[function], arguments, keywords)
     if function in scalars.CASTS and list(map(heap.type_of, arguments)) == [str]:
         return python_functions.on_constants(function, trace, *arguments, **keywords)
     if function in _OF_NUMBERS and not keywords:
@@ -87,24 +111,50 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
     raise Unsupported(f"it calls `{name}`")
 
 
+def _handled(
+    trace: Trace, called: Any, handler: Handler, arguments: list[Value], keywords: dict[str, Value]
+) -> Value:
+    """Calls a handler. What it lacks, such as the norm of a matrix, a plan may ask of the library."""
+    try:
+        return _checked(handler, trace, *arguments, **keywords)
+    except Unsupported as problem:
+        is_lacking = type(problem) is Unsupported and not selections.is_among(arguments)
+        if is_lacking and trace.has_python and not trace.distribution and library_calls.is_known(called):
+            return library_calls.call(trace, called, arguments, keywords)
+        raise
+
+
 def operate(trace: Trace, function: Any, operands: list[Value]) -> Value:
     """One of Python's operators, on arrays and numbers of any kind."""
     if any(map(complexes.is_complex, operands)):
         return complex_arithmetic.operate(trace, function, operands)
     if library_calls.is_matrix_product(function, operands):
         return library_calls.call(trace, function, operands, {})
-    return elementwise.operate(trace, function, operands)
+    if function is operator.matmul:
+        return statistics.dot(trace, *operands)
+    return selections.operate(trace, function, operands)
 
 
 def _as_numpy(function: Any) -> tuple[Device, Any]:
     cupy, name = sys.modules.get("cupy"), str(getattr(function, "__name__", "")).removeprefix("cupy_")
-    if cupy and getattr(cupy, name, None) is function and getattr(np, name, function) is not function:
-        return Device.GPU, getattr(np, name)
+    for own, numpys in ((cupy, np), (cupy.linalg, np.linalg)) if cupy else ():
+        if getattr(own, name, None) is function and getattr(numpys, name, function) is not function:
+            return Device.GPU, getattr(numpys, name)
     return Device.CPU, function
 
 
+def is_universal(value: Value) -> bool:
+    """True for a universal function of NumPy's or CuPy's."""
+    return isinstance(value, Object) and isinstance(_as_numpy(value.value)[1], np.ufunc)
+
+
 def _is_on_gpu(trace: Trace, value: Value) -> bool:
-    value = value.real if isinstance(value, Complex) else value
+    """Whether it is, or holds, one of CuPy's arrays."""
+    if heap.is_sequence(value):
+        return any(_is_on_gpu(trace, each) for each in heap.items(trace, value))
+    value = (
+        value.real if isinstance(value, Complex) else value.data if isinstance(value, Selection) else value
+    )
     if isinstance(value, Number):
         return value.flavours == {Flavour.CUPY}
     return isinstance(value, Array) and arrays.device_of(trace, value) is Device.GPU
@@ -134,9 +184,11 @@ def attribute(trace: Trace, owner: Value, name: str) -> Value:
         view, dtype = owner.view, arrays.dtype_of(trace, owner).numpy
         facts = {"shape": view.shape, "ndim": len(view.shape), "size": view.size, "dtype": dtype}
         if name == "T":
-            return array_functions.transpose(trace, owner)
+            return shapes.transpose(trace, owner)
         if name in facts:
             return facts[name]
+    if isinstance(owner, Selection) and name in ("size", "shape"):
+        return (selections.size if name == "size" else selections.shape_of)(trace, owner)
     if name not in _methods(owner):
         if not any(hasattr(kind, name) for kind in type_tests.possible_types(trace, owner)):
             raise Raised(AttributeError, f"{heap.described(owner)} has no `{name}`")
@@ -160,12 +212,18 @@ def _complex_attribute(trace: Trace, owner: Value, name: str) -> Value:
 def has_methods(value: Value) -> bool:
     if complexes.is_complex(value):
         return True
-    return isinstance(value, Array) or scalars.is_number(value) or heap.type_of(value) in (list, dict, str)
+    return (
+        isinstance(value, Array | Selection)
+        or scalars.is_number(value)
+        or heap.type_of(value) in (list, dict, str)
+    )
 
 
 def _methods(owner: Value) -> dict[str, Handler]:
     if isinstance(owner, Array):
-        return array_functions.METHODS | formulas.METHODS | complex_functions.METHODS_OF_REALS
+        return _ARRAY_METHODS
+    if isinstance(owner, Selection):
+        return statistics.METHODS | {name: _ARRAY_METHODS[name] for name in _METHODS_ON_ELEMENTS}
     if scalars.is_number(owner):
         is_pythons = Flavour.PYTHON in scalars.kind_of(owner)[1]
         return {} if is_pythons else {"item": array_functions.item} | formulas.METHODS
@@ -178,6 +236,15 @@ def call_method(trace: Trace, method: Method, arguments: list[Value], keywords: 
     def on_reals(given: list[Value], named: dict[str, Value]) -> Value:
         return call_method(trace, attribute(trace, given[0], method.name), given[1:], named)
 
+    if is_universal(method.owner):
+        return _checked(
+            indexing.update_at, trace, _as_numpy(heap.plain(trace, method.owner))[1], *arguments, **keywords
+        )
+    if isinstance(method.owner, Selection) and method.name in _METHODS_ON_ELEMENTS and "out" not in keywords:
+        return selections.mapped(trace, lambda whole: on_reals(whole, keywords), [method.owner, *arguments])
+    if isinstance(method.owner, Array) and method.name == "dot":
+        library = np if arrays.device_of(trace, method.owner) is Device.CPU else sys.modules["cupy"]
+        return call_function(trace, library.dot, [method.owner, *arguments], keywords)
     is_of_array = isinstance(method.owner, Array) or complexes.is_complex(method.owner)
     if is_of_array and complex_functions.is_involved(trace, (method.owner, *arguments, *keywords.values())):
         return complex_functions.call_method(

@@ -38,7 +38,7 @@ _TRANSFORMS = """
     dct idct dst idst dctn idctn dstn idstn fftshift ifftshift
 """
 _PRODUCTS = "dot vdot inner outer tensordot einsum kron cross convolve correlate trace"
-_OF_SERIES = "sort argsort searchsorted interp median prod cumprod var std"
+_OF_SERIES = "sort argsort searchsorted interp median prod cumsum cumprod var std"
 _NEVER_RAISE = frozenset(f"{_TRANSFORMS} {_PRODUCTS} {_OF_SERIES} norm det".split())
 """Whatever their arrays hold."""
 _MODULES = {
@@ -234,8 +234,9 @@ class _Operands:
 
     def _array(self, array: Value) -> _ArraySpec:
         trace = self._trace
+        array = array if isinstance(array, Complex) else arrays.direct(trace, array)
         real = array.real if isinstance(array, Complex) else array
-        view, part, device = trace.view(real), arrays.dtype_of(trace, real), arrays.device_of(trace, real)
+        view, part, device = real.view, arrays.dtype_of(trace, real), arrays.device_of(trace, real)
         if not view.size:
             raise Unsupported("it passes an empty array to a library")
         order = arrays.order_of(trace, view)

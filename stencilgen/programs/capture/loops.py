@@ -11,9 +11,10 @@ from stencilgen.ir.nodes import Literal, Scalar
 from stencilgen.ir.program import Atom, Branch, Compute, Leave, Pause, Repeat, Step, steps
 from stencilgen.ir.span import Span
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture import heap, joins, python_functions, regions, scalars
+from stencilgen.programs.capture import array_iterators, heap, joins, python_functions, regions, scalars
 from stencilgen.programs.capture.expressions import Expressions
-from stencilgen.programs.capture.positions import Position, Rest, RestOfItems, RestOfRange
+from stencilgen.programs.capture.linear import LoopCounter
+from stencilgen.programs.capture.positions import Position, Rest, RestOfItems, RestOfIterator, RestOfRange
 from stencilgen.programs.capture.trace import Placeholder
 from stencilgen.programs.capture.values import (
     LOST,
@@ -73,7 +74,9 @@ class LoopCapture:
         if heap.type_of(source) is range:
             constant = heap.plain(self.trace, source)
             source = TracedRange(constant.start, constant.stop, constant.step)
-        self.source = source
+        self.items = array_iterators.of(self.trace, source)
+        """If it goes through arrays, what it takes at each value of `source`."""
+        self.source = TracedRange(0, self.items.count, 1) if self.items else source
         self.live = self.frame.definition.liveness.at_head[stmt]
         self.after = self.frame.definition.liveness.after[stmt] | (self.live if stmt.orelse else set())
         self.is_exhausted = Location(Kind.LOCAL, object(), "exhausted")
@@ -172,7 +175,8 @@ class LoopCapture:
     def _trip(self, value: Value = None, rest: Rest | None = None) -> Outcome:
         if isinstance(self.stmt, ast.For):
             assert rest is not None
-            self.frame.rests[self.stmt] = rest
+            self.frame.rests[self.stmt] = RestOfIterator(self.items, rest) if self.items else rest
+            value = array_iterators.item(self.trace, self.items, value) if self.items else value
             self.expressions.assign(self.stmt.target, value)
         outcome = self.block(self.stmt.body, self.live)
         self.trace.span = self.frame.span(self.stmt)
@@ -190,12 +194,14 @@ class LoopCapture:
 
     def _unrolled(self) -> Outcome:
         trace, source = self.trace, self.source
-        if isinstance(source, TracedRange) and heap.plain(trace, source)[_LONGEST_UNROLLED:]:
+        longest = heap.MOST_ITEMS if self.items else _LONGEST_UNROLLED
+        if isinstance(source, TracedRange) and heap.plain(trace, source)[longest:]:
             raise NotStatic("the loop is too long to unroll")
         values = python_functions.lazily(trace, source)
         iterators = trace.iterated[self.first_iterator :] if not isinstance(source, TracedRange) else []
         for begun, value in enumerate(values, 1):
-            if (outcome := self._trip(value, RestOfItems(source, values, begun))) is not Outcome.NEXT:
+            rest = RestOfRange(0, source.stop, 1, begun) if self.items else RestOfItems(source, values, begun)
+            if (outcome := self._trip(value, rest)) is not Outcome.NEXT:
                 return outcome
             if not all(is_unchanged(begun) for is_unchanged in iterators):
                 raise Unsupported("the loop may change what it goes through")
@@ -259,8 +265,14 @@ class LoopCapture:
             if (outcome := apart(number)) is not Outcome.NEXT:
                 return outcome
         rounds = apply(operator.floordiv, rounds, period) if period > 1 else rounds
-        first = scalars.lift(trace, at(peeled + extra)).atom
-        return self._count(first, stop, scalars.lift(trace, rounds).atom, period, bool(peeled))
+        first = at(peeled + extra)
+        is_known = not isinstance(start, Number) and not isinstance(stop, Number)
+        last = (
+            at(apply(operator.sub, trips, 1))
+            if is_known
+            else apply(operator.sub, stop, 1 if step > 0 else -1)
+        )
+        return self._count(first, last, stop, scalars.lift(trace, rounds).atom, period, bool(peeled))
 
     def _allow_no_pause(self, trips: Value) -> None:
         """Python cannot take over within a captured `try` or `with`, so a loop there must be short."""
@@ -272,8 +284,20 @@ class LoopCapture:
             raise Unsupported(f"the loop may be long, and Python could not take over within {region}")
         trace.must_finish = True
 
-    def _count(self, first: Atom, stop: Value, rounds: Atom, period: int, is_peeled: bool) -> Outcome:
+    def _known(self, first: Value, last: Value, period: int, trip: int) -> LoopCounter:
+        """What holds for the loop's variable in this trip of a round. Its residue settles `n % period`."""
+        step = self.source.step
+        ends = (first, last) if step > 0 else (last, first)
+        if period == 1 or isinstance(first, Number):
+            return LoopCounter(*ends, modulus=1, residue=0)
+        residue = heap.plain(self.trace, scalars.apply(self.trace, operator.mod, [first, period]))
+        return LoopCounter(*ends, period, residue + trip * step)
+
+    def _count(
+        self, start: Value, last: Value, stop: Value, rounds: Atom, period: int, is_peeled: bool
+    ) -> Outcome:
         trace, step, name = self.trace, self.source.step, getattr(self.stmt, "target", None)
+        first = scalars.lift(trace, start).atom
         counter, end = trace.compute(first, "counter"), scalars.lift(trace, stop).atom
         low, high = (first, end) if step > 0 else (end, first)
         is_far = isinstance(stop, Number) or isinstance(self.source.start, Number)
@@ -287,13 +311,15 @@ class LoopCapture:
             """The trips to come. Without `break` the counter may be dead, so the plan's own count serves."""
             if self.can_break:
                 return RestOfRange(scalars.number(counter, Flavour.PYTHON), stop, step)
-            start = scalars.number(first, Flavour.PYTHON)
-            return RestOfRange(start, stop, step, begun - period, period, rounds, left)
+            return RestOfRange(
+                scalars.number(first, Flavour.PYTHON), stop, step, begun - period, period, rounds, left
+            )
 
         def trip() -> Outcome:
             for begun in range(1, period + 1):
                 value = trace.compute(counter, getattr(name, "id", "n"))
                 trace.bounds[value] = (least, most) if least <= most else (-limit, limit)
+                trace.integers.counters[value] = self._known(start, last, period, begun - 1)
                 trace.emit(Compute(counter, build.binary(Op.ADD, value, Literal(step, DType.INT64))))
                 if self.can_break:
                     self._goes_on(trace.compute(build.binary(Op.LT if step > 0 else Op.GT, value, end)))

@@ -3,7 +3,7 @@
 from stencilgen.programs.capture import arrays, attributes, complexes, grids, instances, library, type_tests
 from stencilgen.programs.capture.attributes import Invoke
 from stencilgen.programs.capture.trace import Trace
-from stencilgen.programs.capture.values import Array, BoundFunction, Instance, Raised, Value
+from stencilgen.programs.capture.values import Array, BoundFunction, Instance, Method, Raised, Value
 
 
 def get_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> Value:
@@ -13,6 +13,8 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> Value:
         return instances.get_attribute(trace, owner, name, call)
     if library.has_methods(owner):
         return library.attribute(trace, owner, name)
+    if name == "at" and library.is_universal(owner):
+        return Method(owner, name)
     if type(owner) is tuple and not hasattr(owner, name):
         raise Raised(AttributeError, f"a tuple has no `{name}`")
     return attributes.get_attribute(trace, owner, name, call)

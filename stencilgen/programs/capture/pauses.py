@@ -21,12 +21,14 @@ from stencilgen.programs.capture.positions import (
     Position,
     Rest,
     RestOfItems,
+    RestOfIterator,
     numbered,
     resumable_calls,
 )
 from stencilgen.programs.capture.source import definition_of
 from stencilgen.programs.capture.values import (
     LOST,
+    ArrayIterator,
     BoundFunction,
     Closure,
     Kind,
@@ -224,6 +226,9 @@ class _Makers(Exits):
 
     def _rest(self, rest: Rest, depth: int) -> Maker:
         store = self._position.store
+        if isinstance(rest, RestOfIterator):
+            whole, trips = self.variable(rest.iterator, store, depth), self._rest(rest.trips, depth)
+            return lambda state: itertools.islice(whole(state), trips(state).start, None)
         if isinstance(rest, RestOfItems):
             begun = rest.begun
             if heap.type_of(rest.source) is not list:
@@ -244,6 +249,9 @@ class _Makers(Exits):
         if isinstance(value, TracedRange):
             ends = self.maker((value.start, value.stop, value.step), store)
             return lambda state: range(*ends(state))
+        if isinstance(value, ArrayIterator):
+            function, operands = value.function, self.maker(value.operands, store)
+            return lambda state: function(*operands(state))
         if isinstance(value, Method):
             member = self.maker((value.owner, value.name), store)
             return lambda state: getattr(*member(state))

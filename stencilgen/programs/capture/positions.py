@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import Atom
 from stencilgen.ir.span import Span
-from stencilgen.programs.capture.values import Location, Store, Value
+from stencilgen.programs.capture.values import ArrayIterator, Location, Store, Value
 from stencilgen.programs.capture.variables import blocks_of
 
 REST = "<rest>"
@@ -34,7 +34,14 @@ class RestOfRange(NamedTuple):
     left: Scalar | None = None
 
 
-Rest = RestOfItems | RestOfRange
+class RestOfIterator(NamedTuple):
+    """What is left of a loop through arrays, which has the numbers of the trips to come in `trips`."""
+
+    iterator: ArrayIterator
+    trips: "Rest"
+
+
+Rest = RestOfItems | RestOfRange | RestOfIterator
 
 
 class Calling(NamedTuple):

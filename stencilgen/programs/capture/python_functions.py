@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.programs.capture import arrays, complexes, elementwise, heap, scalars
+from stencilgen.programs.capture import array_iterators, complexes, elementwise, heap, scalars, selections
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (
-    Array,
+    ArrayIterator,
     Complex,
     Flavour,
     Handler,
@@ -26,6 +26,7 @@ from stencilgen.programs.capture.values import (
     Object,
     Raised,
     Relay,
+    Selection,
     Suppressor,
     TracedIterator,
     TracedRange,
@@ -49,8 +50,8 @@ def iterate(trace: Trace, value: Value) -> tuple[Value, ...]:
     if isinstance(value, Complex):
         rows = zip(*(iterate(trace, part) for part in value.parts), strict=True)
         return tuple(complexes.paired(trace, *parts) for parts in rows)
-    if isinstance(value, Array) and value.view.shape and value.view.shape[0] <= heap.MOST_ITEMS:
-        return tuple(arrays.get_item(trace, value, n) for n in range(value.view.shape[0]))
+    if (iterator := array_iterators.of(trace, value)) and iterator.count <= heap.MOST_ITEMS:
+        return tuple(array_iterators.item(trace, iterator, n) for n in range(iterator.count))
     return heap.items(trace, value)
 
 
@@ -85,6 +86,10 @@ def _sum_of(start: Any, *terms: Any) -> Any:
     return sum(terms, start)
 
 
+def _length(trace: Trace, value: Value, /) -> Value:
+    return selections.shape_of(trace, value)[0] if isinstance(value, Selection) else heap.length(trace, value)
+
+
 def _range(trace: Trace, *ends: Value) -> TracedRange:
     are_integers = all(scalars.is_number(end) and scalars.kind_of(end)[0].is_int for end in ends)
     if not 1 <= len(ends) <= 3 or not are_integers:
@@ -113,24 +118,36 @@ def lazily(trace: Trace, value: Value, with_values: bool = False, step: int = 1)
 
         before = read()
         trace.iterated.append(is_unchanged)
-    if isinstance(value, Array) and len(value.view.shape) == 1:
-        raise Unsupported("it makes an iterator over the numbers in an array")
+    if (iterator := array_iterators.of(trace, value)) and array_iterators.reads_numbers(iterator):
+        changes = trace.changes  # they are all read now
+        trace.iterated.append(lambda given: given >= iterator.count or trace.changes == changes)
     return iterate(trace, value)
 
 
-def _zip(trace: Trace, *iterables: Value, strict: Value = False) -> TracedIterator:
+def _zip(trace: Trace, *iterables: Value, strict: Value = False) -> Value:
+    if zipped := array_iterators.zipped(trace, iterables, heap.plain(trace, strict)):
+        return zipped
     columns = [lazily(trace, each) for each in iterables]
     return TracedIterator(heap.constant_call(lambda: tuple(zip(*columns, strict=heap.plain(trace, strict)))))
 
 
-def _enumerate(trace: Trace, iterable: Value, start: Value = 0) -> TracedIterator:
+def _enumerate(trace: Trace, iterable: Value, start: Value = 0) -> Value:
+    if (iterator := array_iterators.of(trace, iterable)) and heap.type_of(start) is int:
+        return ArrayIterator(enumerate, (iterator, start), iterator.count)
     values, first = lazily(trace, iterable), heap.plain(trace, start)
     return TracedIterator(heap.constant_call(lambda: tuple(enumerate(values, first))))
 
 
-def _reversed(trace: Trace, sequence: Value, /) -> TracedIterator:
-    if isinstance(sequence, TracedIterator | Relay):
+def _reversed(trace: Trace, sequence: Value, /) -> Value:
+    if isinstance(sequence, TracedIterator | ArrayIterator | Relay):
         raise Unsupported("it reverses an iterator")
+    if iterator := array_iterators.of(trace, sequence):
+        return ArrayIterator(reversed, iterator.operands, iterator.count)
+    if isinstance(sequence, TracedRange) and abs(step := sequence.step) == 1:
+        start, stop = (
+            scalars.apply(trace, operator.sub, [end, step]) for end in (sequence.stop, sequence.start)
+        )
+        return Relay(TracedRange(start, stop, -step))
     return TracedIterator(lazily(trace, sequence, step=-1)[::-1])
 
 
@@ -169,7 +186,7 @@ def exception_kinds(trace: Trace, value: Value) -> tuple[type[BaseException], ..
 def _dict(trace: Trace, source: Value = (), /, **named: Value) -> NewContainer:
     if heap.type_of(source) is dict:
         return heap.new_dict(trace, heap.entries(trace, source) | named)
-    pairs = [heap.items(trace, pair) for pair in heap.items(trace, source)]
+    pairs = [heap.items(trace, pair) for pair in iterate(trace, source)]
     if any(len(pair) != 2 for pair in pairs):
         raise Unsupported("it raises ValueError")
     return heap.new_dict(trace, {heap.key_of(trace, key): value for key, value in pairs} | named)
@@ -240,7 +257,7 @@ FUNCTIONS: dict[Any, Handler] = {
     min: partial(_extreme, min),
     max: partial(_extreme, max),
     sum: _sum,
-    len: heap.length,
+    len: _length,
     range: _range,
     zip: _zip,
     enumerate: _enumerate,

@@ -349,7 +349,13 @@ class _Arithmetic:
             return Literal(answers.pop(), DType.BOOL)
         if op in (Op.EQ, Op.NE) and (ends[0][1] < ends[1][0] or ends[1][1] < ends[0][0]):
             return Literal(op is Op.NE, DType.BOOL)
+        if op is Op.MOD and isinstance(divisor := atoms[1], Literal) and divisor.value > 0:
+            remainder = trace.integers.remainder(atoms[0], int(divisor.value))
+            if remainder is not None:
+                return Literal(remainder, divisor.dtype)
         result = self.op(op, *atoms)
+        if result.dtype is DType.INT64 and (op is not Op.MUL or max(map(abs, sum(ends, ()))) < 2**32):
+            trace.integers.note(result, op, *atoms)
         if op is Op.MOD and ends[1][0] > 0:
             trace.bounds[result] = (0, ends[1][1] - 1)
         if op is Op.FLOOR_DIV and ends[1][0] > 0:

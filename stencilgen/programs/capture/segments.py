@@ -31,7 +31,7 @@ from stencilgen.programs.capture.pauses import Pauses, Stop, Watched
 from stencilgen.programs.capture.positions import REST
 from stencilgen.programs.capture.source import FunctionSource
 from stencilgen.programs.capture.statements import Statements
-from stencilgen.programs.capture.trace import Placeholder, Trace
+from stencilgen.programs.capture.trace import IndexValues, Placeholder, Trace
 from stencilgen.programs.capture.values import (
     LOST,
     Location,
@@ -110,16 +110,26 @@ class Segment:
 
 
 def capture(
-    start: Start, cells: Sequence[CellType], function: FunctionType, limit: int, is_running: bool
+    start: Start,
+    cells: Sequence[CellType],
+    function: FunctionType,
+    limit: int,
+    is_running: bool,
+    indices: IndexValues | None = None,
 ) -> Segment:
-    """Captures up to `limit` statements. At an obstacle, it starts again with those before that."""
+    """Captures up to `limit` statements. At an obstacle, it starts again with those before that.
+
+    `indices` keeps, from one capture to the next, what shows that an index changes between calls.
+    """
     count = min(limit, len(start.body))
     obstacle, is_transient = None, False
     while True:
         trace = Trace(Guards(cells, function), is_running, takes_grids=True)
+        trace.earlier_indices = earlier = {} if indices is None else indices
         try:
             exits = Exits(trace)
             captured = capture_statements(start, count, trace, exits)
+            earlier |= trace.indices
             return Segment(count, trace.guards.compile(list(exits.wanted)), captured, obstacle, is_transient)
         except (Unsupported, RecursionError) as problem:
             blamed = getattr(problem, "statement", None)

@@ -13,6 +13,7 @@ from stencilgen.programs.capture import (
     calls,
     complex_arithmetic,
     complexes,
+    elementwise,
     heap,
     instances,
     joins,
@@ -20,6 +21,7 @@ from stencilgen.programs.capture import (
     raising,
     regions,
     scalars,
+    selections,
 )
 from stencilgen.programs.capture.expressions import Expressions
 from stencilgen.programs.capture.frames import Frame
@@ -33,6 +35,7 @@ from stencilgen.programs.capture.values import (
     Kind,
     Location,
     Raised,
+    Selection,
     Store,
     Unsupported,
     Value,
@@ -257,7 +260,17 @@ class Statements:
     def _update(self, stmt: ast.AugAssign) -> None:
         trace, expressions, target = self.trace, self.expressions, stmt.target
 
+        function = PYTHON_OPERATORS[type(stmt.op)]
+
         def updated(old: Value) -> Value:
+            if isinstance(old, Selection):
+                return selections.update(trace, function, old, expressions.value(stmt.value))
+            if isinstance(old, Array) and not old.view.shape:
+                view, value = elementwise.with_an_axis(old), expressions.value(stmt.value)
+                if isinstance(value, Array) and value.view.shape:
+                    raise Unsupported("it raises ValueError")
+                elementwise.store(trace, view, expressions.operate(function, view, value))
+                return old
             real = old.real if isinstance(old, Complex) else old
             if scalars.is_cupy_number(real):
                 raise Unsupported("it changes a CuPy array without dimensions")
@@ -268,7 +281,7 @@ class Statements:
             )
             if not (isinstance(real, Array) or is_immutable):
                 raise Unsupported(f"it changes {heap.described(old)}")
-            new = expressions.operate(PYTHON_OPERATORS[type(stmt.op)], old, expressions.value(stmt.value))
+            new = expressions.operate(function, old, expressions.value(stmt.value))
             return new if is_immutable else complex_arithmetic.store(trace, old, new)
 
         if isinstance(target, ast.Name):
@@ -278,8 +291,12 @@ class Statements:
             new = updated(expressions.attribute(owner, target.attr))
             members.set_attribute(trace, owner, target.attr, new, expressions.call)
         else:
-            container, key = expressions.value(target.value), expressions.value(target.slice)
-            expressions.set_item(container, key, updated(expressions.item(container, key)))
+            container = expressions.value(target.value)
+            key = expressions.key(container, target.slice)
+            new = updated(expressions.item(container, key))
+            is_in_place = isinstance(container, Array) and isinstance(new, Array) and not new.is_whole
+            if not is_in_place:
+                expressions.set_item(container, key, new)
 
     def _if(
         self,

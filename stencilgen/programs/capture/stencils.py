@@ -1,5 +1,6 @@
 """Captures calls of stencils. One that fails the checks of any call is left to Python, to raise there."""
 
+import functools
 import itertools
 from dataclasses import replace
 from typing import Any
@@ -9,17 +10,19 @@ from stencilgen.compiler.analysis.buffer_overlap import SOME_ADDRESS, overlap, p
 from stencilgen.compiler.analysis.pieces import gathered
 from stencilgen.compiler.analysis.usage import make_run
 from stencilgen.compiler.passes.guard import may_fault
-from stencilgen.errors import CheckError
+from stencilgen.errors import CheckError, GTError
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Field, Scalar
 from stencilgen.ir.program import Routine, Run, RunOperand
 from stencilgen.programs.capture import arrays, grids, heap, regions, scalars
+from stencilgen.programs.capture.staging import MovingOrigin, Staging
 from stencilgen.programs.capture.timing import TimedCall, note_call
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (
     Array,
     Flavour,
+    NotStatic,
     Number,
     Object,
     Unsupported,
@@ -63,7 +66,13 @@ def call_stencil(
         origin, domain, validate = frozen.origins, frozen.domain, False
     else:
         names = ("_origin_", "_domain_") if is_run else ("origin", "domain")
-        origin, domain = (heap.plain_origin(trace, given.pop(name, None)) for name in names)
+        origin, domain = given.pop(names[0], None), heap.plain_origin(trace, given.pop(names[1], None))
+        if not any(MovingOrigin.numbers_in(trace, origin)):
+            origin = heap.plain_origin(trace, origin)
+        elif domain is None or exec_info is not None or is_run or may_fault(stencil.routine):
+            raise NotStatic("a run-time origin needs a `domain`, and a stencil without run-time indices")
+        else:
+            origin = MovingOrigin(trace, origin)
         validate = not is_run and bool(heap.plain(trace, given.pop("validate_args", True)))
     with left_to_raise():
         if is_run and (domain is None or explicit_origins(stencil.interface, origin) is None):
@@ -114,6 +123,16 @@ def _call(
         if grids.is_field(trace, fields[name]):
             fields[name] = replace(fields[name], view=grids.padded(trace, fields[name].view))
     numbers = {name: _sample(trace, scalar, given[name]) for name, scalar in interface.scalars.items()}
+    if isinstance(origin, MovingOrigin):
+        if trace.distribution:
+            raise NotStatic("it needs a number that only the running program knows")
+        check = functools.partial(
+            _check, trace, interface, fields, own_origins, numbers, domain=domain, validate=True
+        )
+        try:
+            fields, origin = origin.windows(fields, check), origin.at()
+        except GTError:
+            raise NotStatic("the origin may put the domain outside an array") from None
     views_given = tuple(array.view for array in fields.values())
     key = stencil, views_given, repr((own_origins, numbers, origin, domain, validate))
     if key not in trace.calls:  # a loop's body is captured several times
@@ -125,11 +144,14 @@ def _call(
     for name, scalar in interface.scalars.items():
         value = given[name] if scalars.is_number(given[name]) else call.scalars[name]
         atoms[name] = scalars.converted(trace, value, scalar.dtype)
-    operands = {name: trace.view(array, takes_fields=True) for name, array in fields.items()}
+    staging = Staging(trace, fields, interface.outputs)
+    operands = {name: trace.view(array, takes_fields=True) for name, array in staging.arrays.items()}
     located = {name: (view, call.fields[name].origin) for name, view in operands.items()}
     run = make_run(stencil.routine, call.domain, located, atoms, trace.span)
-    run = _without_crossings(trace, interface, run, fields)
+    staging.copy_in(run)
+    run = _without_crossings(trace, interface, run, staging.arrays)
     grids.emit(trace, _in_three_dimensions(run, stencil.lifted_routine) if interface.absent_axes else run)
+    staging.copy_out(run)
     trace.stencils.add(stencil.identity)
     trace.waits |= stencil.options.device_sync
     return call

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,29 @@ from stencilgen.ir import views
 from stencilgen.ir.boxes import Interval
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Expr, Scalar
-from stencilgen.ir.program import Atom, BufferPart, Compute, ProgramBuffer, Role, Run, Step, View, Work
+from stencilgen.ir.program import (
+    Atom,
+    BufferPart,
+    Check,
+    Compute,
+    Control,
+    ProgramBuffer,
+    Role,
+    Step,
+    View,
+    Work,
+)
 from stencilgen.ir.span import Span
 from stencilgen.ir.types import DType
+from stencilgen.programs.arrays.expressions import Subscript
 from stencilgen.programs.capture.guards import Guards
+from stencilgen.programs.capture.linear import Integers
 from stencilgen.programs.capture.positions import DeclaredCall, Position
 from stencilgen.programs.capture.values import (
     Array,
     Kind,
     Location,
+    Moment,
     NotStatic,
     Number,
     Object,
@@ -45,6 +59,31 @@ class Placeholder(Work):
     steps: list[Step] = field(default_factory=list)
 
 
+class Definition(NamedTuple):
+    """The array expression that a new array was given, and when."""
+
+    value: Expr
+    moment: Moment
+
+
+class IndirectView(NamedTuple):
+    """A view that no `View` can describe, such as `u[n]` or a reshape.
+
+    Its buffer is never used: each read or write goes to `base`, through the subscripts. If Python needs the
+    view, that is `function(base, *arguments)`.
+    """
+
+    base: Array
+    subscripts: tuple[Subscript, ...]
+    function: Callable[..., Any]
+    arguments: tuple[Value, ...]
+    is_read_only: bool
+
+
+IndexValues = dict[tuple[Span | None, str], set[Any]]
+"""By place and name, the integers that the guards have read for an index. None is one left to run time."""
+
+
 @dataclass
 class Origin:
     """Where a buffer comes from. Without `given`, the program makes it."""
@@ -53,8 +92,8 @@ class Origin:
     given: Object | None = None
     is_recycled: bool = False
     """It is made in a loop, so each trip overwrites whatever memory its slot has then."""
-    formula: Run | None = None
-    """The operation on arrays whose result it is."""
+    definition: Definition | None = None
+    indirect: IndirectView | None = None
     is_named: bool = False
     swapped_by: tuple[int, Span | None] | None = None
     """A statement's number, and the line."""
@@ -65,7 +104,7 @@ class Origin:
     complex_slots: tuple[int, int] | None = None
     """If it is one part of a complex array, the slots of both."""
     keeps_layout: bool = False
-    """A library sees its strides."""
+    """A library sees its strides, or a reshape relies on them."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +168,12 @@ class Trace:
         self.lifted: dict[Object, Number] = {}
         self.formulas: dict[Object, tuple[Any, tuple[Value, ...]]] = {}
         self.bounds: dict[Atom, Interval] = {}
+        self.integers = Integers()
+        self.indices: IndexValues = {}
+        self.earlier_indices: IndexValues = {}
+        """Those of earlier captures of the same statements."""
+        self.facts: dict[int, set[Location]] = {}
+        """For each slot, where the store may have something about its content. See facts.py."""
         self.failures: list[Failure] = []
         self.positions: list[Position] = []
         """Of the loops that may pause."""
@@ -155,6 +200,21 @@ class Trace:
 
     def emit(self, *steps: Step) -> None:
         self.steps += steps
+
+    def moment(self) -> Moment:
+        return Moment(self.steps, len(self.steps), self.changes)
+
+    def is_unchanged_since(self, moment: Moment) -> bool:
+        """Whether every array and variable that existed then still holds the same."""
+        if moment.block is not self.steps or moment.changes != self.changes:
+            return False
+        return not any(
+            isinstance(s, Control) and not isinstance(s, Check) for s in self.steps[moment.steps :]
+        )
+
+    def object_of(self, atom: Atom) -> Object | None:
+        """What the guards read or compute for a variable, if it has that value throughout."""
+        return next((found for found, number in self.lifted.items() if number.atom == atom), None)
 
     @contextlib.contextmanager
     def writing(self, steps: list[Step]) -> Iterator[list[Step]]:
@@ -209,6 +269,8 @@ class Trace:
         """The view through which a step works on an array. The first one settles the program's device."""
         if not is_current(array, self.store):
             raise NotStatic("a swap in a loop or a branch has moved the array")
+        if self.origins[array.view.slot].indirect:
+            raise NotStatic("it needs the address of a view that a run-time index or a reshape has made")
         if self.origins[array.view.slot].local_buffer and not takes_fields:
             raise Unsupported("it treats a grid's field as an array")
         device = self.origins[array.view.slot].device

@@ -20,6 +20,7 @@ from stencilgen.programs.capture.values import (
     Instance,
     Number,
     Object,
+    Selection,
     TracedRange,
     Unsupported,
     Value,
@@ -30,6 +31,7 @@ _COMPLEX_KINDS: dict[type, type] = {float: complex, np.float32: np.complex64, np
 
 def possible_types(trace: Trace, value: Value) -> set[type]:
     """The types that a value may have. Only a number can have several."""
+    value = value.data if isinstance(value, Selection) else value
     if grids.is_field(trace, value) and (field := trace.origins[value.view.slot].given):
         return {type(field.value)}
     if isinstance(value, Complex):

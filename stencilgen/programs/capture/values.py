@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from stencilgen.errors import GTError
+from stencilgen.ir.nodes import Expr
 from stencilgen.ir.program import Atom, Dim, View
 from stencilgen.ir.span import Span
 from stencilgen.ir.types import DType
@@ -107,6 +108,58 @@ class Complex:
     @property
     def parts(self) -> tuple[Any, Any]:
         return self.real, self.imag
+
+
+class Moment(NamedTuple):
+    """A place in a capture: after so many of a block's steps, and so many writes."""
+
+    block: list[Any]
+    steps: int
+    changes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """A copy of the truths with which an array was indexed. The other fields show that two masks are equal.
+
+    `source` names the array that was copied and its content then, and `formula` is what made that array.
+    """
+
+    array: Array
+    source: tuple[object, View]
+    formula: Expr
+    moment: Moment
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """What a mask picks from `data`, whose axes from `axis` on are the mask's. See selections.py.
+
+    If `nonzero` has given it, it has the indices along the axis `index_along`.
+    """
+
+    data: Array
+    mask: Mask
+    axis: int
+    index_along: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class TracedSlice:
+    """A slice in the key of an array, whose ends may be tracers."""
+
+    start: Value
+    stop: Value
+    step: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayIterator:
+    """`function(*operands)`: an `iter`, `reversed`, `enumerate` or `zip` that goes through arrays."""
+
+    function: Any
+    operands: tuple[Value, ...]
+    count: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,7 +282,7 @@ class ProgramHandle:
 LOST = Lost()
 TRACERS = (
     *(Object, Number, Array, Complex, NewContainer, TracedRange, TracedIterator, Lost),
-    *(Method, BoundFunction, Closure, Relay, Ephemeral),
+    *(Method, BoundFunction, Closure, Relay, Ephemeral, Selection, TracedSlice, ArrayIterator),
 )
 
 

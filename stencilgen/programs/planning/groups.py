@@ -127,11 +127,15 @@ class Grouper:
         return producer and self._with_call(group, producer, live)
 
     def _call(self, run: Run) -> GroupedCall:
-        """A call whose operands overlap stays alone, since only its own points are known to be apart."""
+        """A call stays alone if its operands overlap, or its points write at indices into one table.
+
+        Then only its own points are known to be apart.
+        """
         usage = find_usage(run.routine, run.domain)
         parts = [views.part_of(each.view) for each in run.operands]
         outputs = (n for n, operand in enumerate(run.operands) if operand.writes)
-        if any(any_overlap(self.buffers, [parts[n]], parts[:n] + parts[n + 1 :]) for n in outputs):
+        is_crossed = any(any_overlap(self.buffers, [parts[n]], parts[:n] + parts[n + 1 :]) for n in outputs)
+        if is_crossed or any(each.writes and views.repeats(each.view) for each in run.operands):
             usage = replace(usage, can_tile=False)
         return GroupedCall(run, usage)
 

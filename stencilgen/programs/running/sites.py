@@ -15,6 +15,7 @@ from stencilgen.ir.modes import Device
 from stencilgen.ir.program import Compute, steps
 from stencilgen.ir.span import Span
 from stencilgen.programs.capture.segments import Captured, Obstacle, Segment, Start, capture
+from stencilgen.programs.capture.trace import IndexValues
 from stencilgen.programs.running.compiled import CompiledSegment
 from stencilgen.runtime.plans.cpu_plan import Workspace
 
@@ -81,6 +82,7 @@ class SegmentSite:
         self.ends: dict[int, int] = {}
         """For a count of its statements, the number of the first statement after them."""
         self._retries = _RETRIES
+        self._indices: IndexValues = {}
         self._matched: Variant | None = None
         self._successors: dict[int, Variant] = {}
         """By the `id` of a segment, the variant that matched next. A model's calls come in the same order."""
@@ -145,7 +147,9 @@ class SegmentSite:
 
     def _capture(self, variables: FunctionType) -> Variant:
         with pipeline.without_collection():
-            segment = capture(self.start, variables.__closure__ or (), variables, self.limit, is_running=True)
+            segment = capture(
+                self.start, variables.__closure__ or (), variables, self.limit, True, self._indices
+            )
         compiled = None
         if segment.captured and self._is_worth_compiling(segment.captured):
             compiled = self.context.compile_segment(segment.captured, self.context.workspace)

@@ -43,7 +43,7 @@ from stencilgen.ir.nodes import (
     Stmt,
     While,
 )
-from stencilgen.ir.traversal import uses
+from stencilgen.ir.traversal import operands, uses
 from stencilgen.ir.types import DType, Op
 
 
@@ -136,9 +136,9 @@ class PointLowering:
             case Call(Op.NEARBY):
                 return self._nearby(expr)
             case Call(op, args, dtype):
-                operands = [self.expression(arg) for arg in args]
-                quotient = None if self.strict else by_reciprocal(expr, operands[0])
-                return quotient or apply(op, *operands, result=dtype)
+                values = [self.expression(arg) for arg in args]
+                quotient = None if self.strict else by_reciprocal(expr, values[0])
+                return quotient or apply(op, *values, result=dtype)
 
     def _variable(self, named: Scalar | Access) -> Variable:
         return Variable(self.names[named.name], type=named.dtype)
@@ -194,7 +194,8 @@ class PointLowering:
 
     def _store(self, stmt: Assign) -> None:
         """A write at a stray subscript is dropped."""
-        target, value = stmt.target, self.expression(stmt.value)
+        is_atomic = isinstance(stmt.value, Call) and stmt.value.op is Op.ATOMIC_ADD
+        target, value = stmt.target, self.expression(operands(stmt.value)[1] if is_atomic else stmt.value)
         subscripts, tests = {}, []
         for n, index in run_time_subscripts(target).items():
             subscripts[n] = self.out.define(
@@ -202,7 +203,9 @@ class PointLowering:
             )
             tests.append(strays(subscripts[n], self.parameters.limits(target, n)))
         streams = TRUE if target.name in self.streamed else None
-        store = Write(self.memory.element(target, subscripts), value, streams=streams, span=stmt.span)
+        element = self.memory.element(target, subscripts)
+        write = Write(element, value, streams=streams, span=stmt.span)
+        store = intrinsic("atomic_add", element, value) if is_atomic else write
         self.out.add(IfElse(apply(Op.NOT, any_of(tests)), body=(store,)) if tests else store)
         self.preloaded = {read: known for read, known in self.preloaded.items() if read.name != target.name}
 

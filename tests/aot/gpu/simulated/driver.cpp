@@ -71,6 +71,7 @@ namespace dace { using bool_ = bool; }
 #define __global__ static
 #define __launch_bounds__(...)
 #define __fma_rn fma
+#define atomicAdd(place, x) (*(place) += (x))
 #define __dmul_rn(a, b) ((a) * (b))
 #include "stencilgen/scalar.h"
 #define asm

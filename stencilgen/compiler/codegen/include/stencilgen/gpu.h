@@ -54,6 +54,9 @@ template <class... T> SG_INLINE bool take_arguments(const int64_t* words, T&... 
   return runs;
 }
 
+template <class T> SG_INLINE void atomic_add(T& target, T x) { atomicAdd(&target, x); }
+SG_INLINE void atomic_add(int64_t& target, int64_t x) { atomicAdd(reinterpret_cast<unsigned long long*>(&target), (unsigned long long)x); }
+
 // Moves each level of a ring in registers one place back.
 template <int LevelSize, class T, int Size> SG_INLINE void age(T (&ring)[Size]) {
 #pragma unroll

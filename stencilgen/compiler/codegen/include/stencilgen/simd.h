@@ -160,8 +160,15 @@ template <class T, class V> SG_INLINE void store(T* p, int64_t stride, V x, int 
   store_some(p, stride, values, count);
 }
 
+// Whether the lanes have neighbouring elements of a table, as they mostly do in a roll or an interpolation.
+template <int W> SG_INLINE bool are_neighbours(int64_t stride, vec<int64_t, W> indices, int64_t step) {
+  const bool is_table_row = __builtin_constant_p(stride) && stride == 0 && step == 1;
+  return is_table_row && __builtin_expect(!any(indices ^ count_from<W>(indices[0])), 1);
+}
+
 // Lane n reads p[n * stride + indices[n] * step].
 template <int W, class T> SG_INLINE vec<T, W> gather(const T* p, int64_t stride, vec<int64_t, W> indices, int64_t step, all) {
+  if (are_neighbours<W>(stride, indices, step)) return load<W>(p + indices[0], 1, all{});
 #if defined(SG_X86_MEMORY) && defined(__AVX512F__)
   if constexpr (sizeof(T) == 8 && W == 8) {
     const auto places = (vec<long long, W>)(indices * step + count_from<W>(int64_t(0)) * stride);

@@ -1,0 +1,149 @@
+"""Captures `a[key]`, `a[key] = value` and `np.add.at`, for any key."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stencilgen.ir import build
+from stencilgen.ir.modes import Device
+from stencilgen.ir.types import DType, Op
+from stencilgen.programs.arrays import expressions
+from stencilgen.programs.capture import arrays, creation, heap, reading, scalars, selections, subscripts
+from stencilgen.programs.capture.subscripts import Picked
+from stencilgen.programs.capture.trace import Trace
+from stencilgen.programs.capture.values import Array, Handler, TracedSlice, Unsupported, Value
+
+_ATOMIC = (DType.INT32, DType.INT64, DType.FLOAT32, DType.FLOAT64)
+_UPDATES: dict[Any, Op] = {
+    np.add: Op.ADD,
+    np.subtract: Op.SUB,
+    np.multiply: Op.MUL,
+    np.minimum: Op.MIN,
+    np.maximum: Op.MAX,
+}
+
+
+def get_item(trace: Trace, array: Array, key: Value) -> Value:
+    parts = subscripts.parts_of(trace, array, key)
+    if subscripts.is_static(parts):
+        return arrays.get_item(trace, array, parts)
+    picked = subscripts.pick(trace, array, parts)
+    if picked.advanced is not None and not picked.mask:
+        value = expressions.reindexed(reading.expression_of(trace, array), picked.shape, picked.subscripts)
+        return arrays.computed(trace, "take", value, picked.shape, arrays.device_of(trace, array))
+    view = _view(trace, array, picked, parts)
+    if picked.mask and picked.advanced:
+        return selections.select(trace, view, picked.mask, picked.advanced.start)
+    return arrays.element(trace, view) if picked.is_element and arrays.gives_numbers(trace, array) else view
+
+
+def set_item(trace: Trace, array: Array, key: Value, value: Value) -> None:
+    parts = subscripts.parts_of(trace, array, key)
+    if heap.is_sequence(value):
+        value = creation.from_values(
+            trace, arrays.device_of(trace, array), value, arrays.dtype_of(trace, array)
+        )
+    if subscripts.is_static(parts):
+        arrays.assign(trace, arrays.index(trace, array, parts)[0], value)
+        return
+    picked = subscripts.pick(trace, array, parts)
+    if picked.advanced is None:
+        arrays.assign(trace, _view(trace, array, picked, parts), value)
+    elif picked.mask:
+        selections.assign(
+            trace, _view(trace, array, picked, parts), picked.mask, picked.advanced.start, value
+        )
+    else:
+        _scatter(trace, array, picked, None, value, arrays.dtype_of(trace, array))
+
+
+def _view(trace: Trace, array: Array, picked: Picked, parts: Sequence[Value]) -> Array:
+    spelled = (
+        (each.start, each.stop, each.step) if isinstance(each, TracedSlice) else each for each in parts
+    )
+    return arrays.view_by(trace, array, picked.shape, picked.subscripts, _sliced_by, tuple(spelled))
+
+
+def _sliced_by(base: Any, *parts: Any) -> Any:
+    return base[subscripts.real_key(parts)]
+
+
+def update_at(trace: Trace, function: np.ufunc, array: Value, key: Value, value: Value, /) -> None:
+    """`np.add.at` and its like, which count each of several equal indices."""
+    array = arrays.required(array)
+    op, own = _UPDATES.get(function), arrays.dtype_of(trace, array)
+    picked = subscripts.pick(trace, array, subscripts.parts_of(trace, array, key))
+    if op is None or picked.advanced is None or picked.mask or own is DType.BOOL:
+        raise Unsupported(f"`{function.__name__}.at` is not captured for these operands")
+    other = arrays.dtype_of(trace, value) if isinstance(value, Array) else scalars.lift(trace, value).dtype
+    dtype = DType.of(np.result_type(own.numpy, other.numpy))
+    if dtype is None or dtype.is_float != own.is_float:
+        raise Unsupported("it stores floats in integers")
+    if arrays.device_of(trace, array) is Device.CPU:
+        trace.require_quiet()
+    elif op is not Op.ADD or own not in _ATOMIC:
+        raise Unsupported(f"a GPU has no `{function.__name__}.at` for {own}")
+    else:
+        dtype = own
+    _scatter(trace, array, picked, op, value, dtype)
+
+
+def _scatter(trace: Trace, array: Array, picked: Picked, op: Op | None, value: Value, dtype: DType) -> None:
+    """Writes at arrays of indices, in their order. Those of several dimensions are taken as one."""
+    shape, axes = picked.shape, picked.advanced
+    assert axes is not None
+    source = arrays.source_for(trace, array, value, shape, dtype)
+    target = expressions.reindexed(reading.expression_of(trace, array), shape, picked.subscripts)
+    if any(arrays.reads_from(trace, array, index) for index in getattr(target, "index", ())):
+        raise Unsupported("it writes an array at indices that lie in that array")
+    arrays.note_write(trace, array)
+    if not all(shape):
+        return
+    flat = (*shape[: axes.start], math.prod(shape[axes.start : axes.stop]), *shape[axes.stop :])
+    merged = expressions.reshaping(shape, flat)
+    target, source = (
+        expressions.reindexed(each, flat, merged) for each in (target, build.cast(source, dtype))
+    )
+    operation = reading.operation(trace, "add_at" if op else "put", flat)
+    trace.emit(*operation.scatter(target, op, source, axes.start, arrays.device_of(trace, array)))
+
+
+def _take(trace: Trace, a: Value, indices: Value, axis: Value = None) -> Value:
+    rank = len(arrays.required(a).view.shape)
+    if heap.plain(trace, axis) is None and rank != 1:
+        raise Unsupported("`take` is captured only along an axis")
+    is_integer = arrays.dtype_of(trace, indices).is_int if isinstance(indices, Array) else True
+    if not is_integer or heap.is_sequence(indices):
+        indices = creation.as_array(trace, arrays.device_of(trace, a), indices, np.int64)
+    found = get_item(trace, a, (*[slice(None)] * arrays.axis_of(trace, axis or 0, rank), indices))
+    return arrays.copy_of(trace, found) if isinstance(found, Array) and not found.is_whole else found
+
+
+def _take_along_axis(trace: Trace, arr: Value, indices: Value, axis: Value = -1) -> Value:
+    shape, device = arrays.required(arr).view.shape, arrays.device_of(trace, arr)
+    if len(arrays.required(indices).view.shape) != len(shape) or not arrays.dtype_of(trace, indices).is_int:
+        raise Unsupported("it raises an error")
+    key = list(creation.open_grid(trace, device, shape))
+    key[arrays.axis_of(trace, axis, len(shape))] = indices
+    return get_item(trace, arr, tuple(key))
+
+
+def _bincount(trace: Trace, x: Value, /, weights: Value = None, minlength: Value = 0) -> Array:
+    length, shape = heap.plain(trace, minlength), arrays.required(x).view.shape
+    is_list = arrays.dtype_of(trace, x).is_int and len(shape) == 1 and shape[0] > 0
+    if not is_list or (weights is not None and arrays.required(weights).view.shape != shape):
+        raise Unsupported("`bincount` is not captured for these operands")
+    low, high = reading.bounds_of(trace, x)
+    if low < 0 or high >= length:
+        raise Unsupported("the length of `bincount` depends on the data, unless `%` or `clip` bounds it")
+    dtype = DType.INT64 if weights is None else DType.FLOAT64
+    counts = arrays.allocate(trace, "counts", dtype, (length,), (0,), arrays.device_of(trace, x))
+    arrays.assign(trace, counts, 0)
+    update_at(trace, np.add, counts, x, 1 if weights is None else weights)
+    return counts
+
+
+FUNCTIONS: dict[Any, Handler] = {np.take: _take, np.take_along_axis: _take_along_axis, np.bincount: _bincount}
+METHODS: dict[str, Handler] = {"take": _take}

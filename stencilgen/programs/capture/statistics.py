@@ -1,0 +1,280 @@
+"""Handlers for NumPy's sums, extremes, means, variances, norms and dot products."""
+
+import math
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stencilgen.ir.types import DType, Op
+from stencilgen.programs.capture import (
+    arrays,
+    elementwise,
+    heap,
+    reductions,
+    regions,
+    scalars,
+    selections,
+    shapes,
+)
+from stencilgen.programs.capture.reductions import Reduced
+from stencilgen.programs.capture.trace import Failure, Trace
+from stencilgen.programs.capture.values import Array, Handler, Number, Selection, Unsupported, Value
+
+_COUNTS_IN_PYTHON = not isinstance(np.count_nonzero([]), np.generic)
+"""Before NumPy 2.3, `count_nonzero` gives one of Python's integers."""
+
+
+def _operand(trace: Trace, value: Value) -> Array | Selection:
+    return value if isinstance(value, Selection) else shapes.operand(trace, value)
+
+
+def _dtype_of(trace: Trace, value: Array | Selection) -> DType:
+    return arrays.dtype_of(trace, value.data if isinstance(value, Selection) else value)
+
+
+def _as_type(trace: Trace, value: Array | Selection, dtype: DType) -> Any:
+    if _dtype_of(trace, value) is dtype:
+        return value
+    if isinstance(value, Selection):
+        return selections.mapped(trace, lambda whole: elementwise.convert(trace, whole[0], dtype), [value])
+    return elementwise.convert(trace, value, dtype)
+
+
+def _in_floats(trace: Trace, value: Value, dtype: Value = None) -> Any:
+    """The operand of a mean, in the type of that mean."""
+    value = _operand(trace, value)
+    wanted = _dtype_of(trace, value) if dtype is None else arrays.named_dtype(trace, dtype)
+    if dtype is not None and not wanted.is_float:
+        raise Unsupported("it takes a mean in integers")
+    return _as_type(trace, value, wanted if wanted.is_float else DType.FLOAT64)
+
+
+def _reduce(
+    op: Op, trace: Trace, a: Value, axis: Value = None, out: Value = None, keepdims: Value = False
+) -> Value:
+    a, keeps = _operand(trace, a), bool(heap.plain(trace, keepdims))
+    dtype = _dtype_of(trace, a)
+    dtype = max(dtype, DType.INT64) if op in (Op.ADD, Op.MUL) else dtype
+    if isinstance(a, Selection):
+        if axis is not None or keeps or out is not None or not a.data.view.size:
+            raise Unsupported("what a mask has picked can be reduced only as a whole")
+        return _reduce_selection(trace, op, a, dtype)
+    axes = arrays.axes_of(trace, axis, len(a.view.shape))
+    if len(axes) == len(a.view.shape) and not (keeps and axes) and out is None:
+        return reductions.total_of(trace, op, a)
+    result = reductions.along(trace, op, Reduced.of(trace, a), axes, dtype)
+    return _stored(trace, out, result if keeps else reductions.without_axes(trace, result, axes))
+
+
+def _stored(trace: Trace, out: Value, result: Array) -> Array:
+    if out is None:
+        return result
+    described = [(each.view.shape, arrays.dtype_of(trace, each)) for each in (arrays.required(out), result)]
+    if described[0] != described[1]:
+        raise Unsupported("`out` has another shape or type than the result")
+    return elementwise.store(trace, out, result)
+
+
+def _reduce_selection(
+    trace: Trace, op: Op, selection: Selection, dtype: DType, may_be_empty: bool = False
+) -> Number:
+    source = Reduced.of(trace, selection.data).with_value(selections.filled(trace, selection, op, dtype))
+    result = reductions.total(trace, op, source, dtype)
+    if op in (Op.MIN, Op.MAX) and not may_be_empty:
+        regions.require_unnoticed(trace, (ValueError,), f"`{reductions.NAMES[op]}`")
+        is_any = arrays.reduce(trace, Op.MAX, selection.mask.array).atom
+        attempt = np.min if op is Op.MIN else np.max
+        failure = Failure(
+            dict(trace.store), attempt, ((),), trace.span, "a mask has picked nothing to reduce"
+        )
+        regions.stop_unless(trace, is_any, failure)
+    return result
+
+
+def _sum(
+    op: Op,
+    trace: Trace,
+    a: Value,
+    axis: Value = None,
+    dtype: Value = None,
+    out: Value = None,
+    keepdims: Value = False,
+) -> Value:
+    if dtype is not None:
+        if (wanted := arrays.named_dtype(trace, dtype)) < DType.INT64:
+            raise Unsupported(f"it sums in {wanted}")
+        a = _as_type(trace, _operand(trace, a), wanted)
+    return _reduce(op, trace, a, axis, out, keepdims)
+
+
+def _test(op: Op, trace: Trace, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    truths = _as_type(trace, _operand(trace, a), DType.BOOL)
+    if isinstance(truths, Selection) and axis is None and keepdims is False and truths.data.view.size:
+        return _reduce_selection(trace, op, truths, DType.BOOL, may_be_empty=True)
+    return _reduce(op, trace, truths, axis, None, keepdims)
+
+
+def _count_nonzero(trace: Trace, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    found = _reduce(Op.ADD, trace, _as_type(trace, _operand(trace, a), DType.BOOL), axis, None, keepdims)
+    is_pythons = isinstance(found, Number) and axis is None and _COUNTS_IN_PYTHON
+    return scalars.apply(trace, int, [found]) if is_pythons and not scalars.is_cupy_number(found) else found
+
+
+def _count(trace: Trace, a: Array | Selection, axis: Value) -> Value:
+    """How many elements go into each result."""
+    if isinstance(a, Selection):
+        return selections.size(trace, a)
+    return math.prod(a.view.shape[n] for n in arrays.axes_of(trace, axis, len(a.view.shape)))
+
+
+def _mean(
+    trace: Trace,
+    a: Value,
+    axis: Value = None,
+    dtype: Value = None,
+    out: Value = None,
+    keepdims: Value = False,
+) -> Value:
+    a = _in_floats(trace, a, dtype)
+    total = _reduce(Op.ADD, trace, a, axis, None, keepdims)
+    mean = elementwise.operate(trace, operator.truediv, [total, _count(trace, a, axis)])
+    return mean if out is None else _stored(trace, out, arrays.required(mean))
+
+
+def _variance(
+    trace: Trace,
+    a: Value,
+    axis: Value = None,
+    dtype: Value = None,
+    *,
+    ddof: Value = 0,
+    keepdims: Value = False,
+) -> Value:
+    a = _in_floats(trace, a, dtype)
+    mean = _mean(trace, a, axis, keepdims=axis is not None)
+    squares = selections.operate(trace, np.square, [selections.operate(trace, operator.sub, [a, mean])])
+    total = _reduce(Op.ADD, trace, squares, axis, None, keepdims)
+    count, lost = _count(trace, a, axis), heap.plain(trace, ddof)
+    if lost and (isinstance(count, Number) or count <= lost):
+        raise Unsupported("`ddof` may leave no degree of freedom")
+    return elementwise.operate(trace, operator.truediv, [total, count - lost if lost else count])
+
+
+def _deviation(
+    trace: Trace,
+    a: Value,
+    axis: Value = None,
+    dtype: Value = None,
+    *,
+    ddof: Value = 0,
+    keepdims: Value = False,
+) -> Value:
+    return elementwise.operate(
+        trace, np.sqrt, [_variance(trace, a, axis, dtype, ddof=ddof, keepdims=keepdims)]
+    )
+
+
+def _peak_to_peak(trace: Trace, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    ends = [_reduce(op, trace, a, axis, None, keepdims) for op in (Op.MAX, Op.MIN)]
+    return elementwise.operate(trace, np.subtract, ends)
+
+
+def _place(op: Op, trace: Trace, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    a, keeps = shapes.operand(trace, a), heap.plain(trace, keepdims)
+    rank = len(a.view.shape)
+    axes = range(rank) if axis is None else [arrays.axis_of(trace, axis, rank)]
+    found = reductions.place_of(trace, op, a, axes, gives_number=len(axes) == rank and not (keeps and rank))
+    return found if keeps or isinstance(found, Number) else reductions.without_axes(trace, found, axes)
+
+
+def _running(
+    op: Op, trace: Trace, a: Value, axis: Value = None, dtype: Value = None, out: Value = None
+) -> Array:
+    a = shapes.operand(trace, a)
+    a = shapes.reshape(trace, a, -1) if axis is None else a
+    wanted = (
+        max(arrays.dtype_of(trace, a), DType.INT64) if dtype is None else arrays.named_dtype(trace, dtype)
+    )
+    if wanted is DType.BOOL:
+        raise Unsupported("it sums in bool")
+    along = arrays.axis_of(trace, axis or 0, len(a.view.shape))
+    return _stored(trace, out, reductions.running(trace, op, a, along, wanted))
+
+
+def dot(trace: Trace, a: Value, b: Value, /) -> Value:
+    """The dot product of two vectors."""
+    if not selections.is_among([a, b]):
+        shape, other = (arrays.required(each).view.shape for each in (a, b))
+        if len(shape) != 1 or shape != other:
+            raise Unsupported("the operands of the dot product are no vectors of one length")
+    elif not all(isinstance(each, Selection) and selections.is_vector(each) for each in (a, b)):
+        raise Unsupported("the operands of the dot product are no vectors of one length")
+    return _sum_of_products(trace, a, b)
+
+
+def _vdot(trace: Trace, a: Value, b: Value, /) -> Value:
+    if selections.is_among([a, b]):
+        return dot(trace, a, b)
+    shape, other = (arrays.required(each).view.shape for each in (a, b))
+    if math.prod(shape) != math.prod(other):
+        raise Unsupported("it raises ValueError")
+    return _sum_of_products(trace, a, b if shape == other else shapes.reshape(trace, b, shape))
+
+
+def _sum_of_products(trace: Trace, a: Value, b: Value) -> Number:
+    if isinstance(a, Array) and isinstance(b, Array):
+        bases = [shapes.before_reshape(trace, each) for each in (a, b)]
+        a, b = bases if bases[0].view.shape == bases[1].view.shape else (a, b)
+    products = selections.operate(trace, np.multiply, [a, b])
+    total: Number = _reduce(Op.ADD, trace, products)
+    return Number(scalars.cast(trace, total.atom, _dtype_of(trace, products)), total.flavour, total.flavours)
+
+
+def _norm(trace: Trace, x: Value, ord: Value = None, axis: Value = None, keepdims: Value = False) -> Value:
+    x, kind = _in_floats(trace, x), heap.plain(trace, ord)
+    if isinstance(x, Selection):
+        rank = 1 if selections.is_vector(x) else 3
+    else:
+        rank = len(arrays.axes_of(trace, axis, len(x.view.shape)))
+    is_euclidean = (kind is None and (axis is None or rank in (1, 2))) or (kind, rank) in ((2, 1), ("fro", 2))
+    if not is_euclidean and (rank != 1 or kind not in (1, math.inf, -math.inf)):
+        raise Unsupported(f"the norm {kind!r} of {rank} axes is not captured")
+    if isinstance(x, Array) and axis is None and keepdims is False:
+        x = shapes.before_reshape(trace, x)
+    sizes = selections.operate(trace, np.square if is_euclidean else np.absolute, [x])
+    if isinstance(x, Selection) and kind == math.inf:
+        raise Unsupported("the norm of nothing differs between NumPy's releases")
+    op = {math.inf: Op.MAX, -math.inf: Op.MIN}.get(kind, Op.ADD)
+    total = _reduce(op, trace, sizes, axis, None, keepdims)
+    return elementwise.operate(trace, np.sqrt, [total]) if is_euclidean else total
+
+
+_EITHER: dict[str, Handler] = {
+    "sum": partial(_sum, Op.ADD),
+    "prod": partial(_sum, Op.MUL),
+    "min": partial(_reduce, Op.MIN),
+    "max": partial(_reduce, Op.MAX),
+    "all": partial(_test, Op.MIN),
+    "any": partial(_test, Op.MAX),
+    "mean": _mean,
+    "var": _variance,
+    "std": _deviation,
+    "argmin": partial(_place, Op.MIN),
+    "argmax": partial(_place, Op.MAX),
+    "cumsum": partial(_running, Op.ADD),
+    "cumprod": partial(_running, Op.MUL),
+    "dot": dot,
+}
+FUNCTIONS: dict[Any, Handler] = {
+    **{getattr(np, name): handler for name, handler in _EITHER.items()},
+    np.amin: _EITHER["min"],
+    np.amax: _EITHER["max"],
+    np.ptp: _peak_to_peak,
+    np.count_nonzero: _count_nonzero,
+    np.inner: dot,
+    np.vdot: _vdot,
+    np.linalg.norm: _norm,
+}
+METHODS = _EITHER

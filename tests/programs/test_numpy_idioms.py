@@ -1,0 +1,368 @@
+"""Plain NumPy in programs: indices, reductions, shapes and masks. The undecorated function is the judge."""
+
+import importlib
+import itertools
+import signal
+
+import numpy as np
+import pytest
+
+import stencilgen
+from stencilgen.errors import CaptureError
+from stencilgen.ir.program import Check, Repeat, steps
+from tests.programs.comparing import agree, assert_alike, outcome
+from tests.programs.models import axpy, in_python, kernels, smooth, stencil
+
+
+@pytest.fixture(params=["numpy", pytest.param("cupy", marks=pytest.mark.gpu)])
+def xp(request):
+    return importlib.import_module(request.param)
+
+
+def noise(xp, *shape, seed=0, dtype=float):
+    """Small whole numbers, whose sums are exact in any order."""
+    return xp.asarray(np.random.default_rng(seed).integers(-9, 10, shape).astype(dtype))
+
+
+def has(program, kind):
+    return any(isinstance(step, kind) for step in steps(program.plan().program.body))
+
+
+def test_a_long_loop_reads_and_writes_series(xp):
+    def run(u, wavelet, history):
+        for n in range(len(wavelet)):
+            u[2, 1] += wavelet[n] - wavelet[n - 1]
+            history[n] = u[:, n % 4]
+            u[:, n % 4] *= -1.0
+
+    program = agree(run, noise(xp, 5, 4), noise(xp, 300), xp.zeros((300, 5)))
+    assert has(program, Repeat)
+    assert not has(program, Check)
+
+
+def test_a_run_time_view_aliases_its_array(xp):
+    def run(u):
+        for k in range(1, u.shape[2]):
+            level = u[:, :, k]
+            u[0] += 1.0
+            level -= u[:, :, k - 1]
+        return u[:, :, int(u[0, 0, 0]) % 7]
+
+    program = agree(run, noise(xp, 3, 5, 400))
+    u = noise(xp, 3, 5, 400)
+    assert xp.shares_memory(program(u), u)
+
+
+def test_run_time_slices(xp):
+    def run(u, out, width):
+        for i in range(0, len(u) - width + 1, 3):
+            out[i : i + width] += u[i : i + width][::-1]
+            out[i + 2 : i : -1, 0] = 7.0
+
+    assert has(agree(run, noise(xp, 901, 5), xp.zeros((901, 5)), 4), Repeat)
+
+
+def test_a_slice_that_numpy_would_cut_short_is_not_moved():
+    def run(u):
+        for i in range(12):
+            u[i : i + 4] = i
+            u[i - 2 : i] = -1.0
+
+    assert not has(agree(run, np.zeros(12)), Repeat)
+
+
+@pytest.mark.parametrize("start", [0, -6, -7, 3])
+def test_a_stray_index_raises_where_numpy_does(start):
+    def run(u, series, start):
+        for n in range(start, start + 6):
+            u[0] = n
+            u[1] = series[n]
+
+    agree(run, np.zeros(2), np.arange(6.0), start)
+
+
+def test_an_index_that_changes_between_calls_is_not_captured_again():
+    def record(history, u, n):
+        history[n] = u
+        u[:] = history[n - 1]
+
+    program, history, u = stencilgen.program(record), noise(np, 60, 3), noise(np, 3)
+    wanted = history.copy(), u.copy()
+    for n in range(60):
+        program(history, u, n)
+        record(*wanted, n)
+    assert_alike((history, u), wanted, 0)
+    assert not in_python(program)
+    with pytest.raises(IndexError, match="index 60 is out of bounds"):
+        program(history, u, 60)
+
+
+def test_time_levels_in_a_list(xp):
+    def run(levels, count):
+        for n in range(count):
+            levels[(n + 1) % 3][...] = levels[n % 3] - levels[(n - 1) % 3]
+
+    assert has(agree(run, [noise(xp, 9, seed=n) for n in range(3)], 1001), Repeat)
+
+
+def test_iteration_over_arrays(xp):
+    def run(u, rows, weights):
+        for n, (row, weight) in enumerate(zip(rows, weights, strict=True), 1):
+            row += weight * u
+            u[0] = n
+        for weight in reversed(weights):
+            u -= weight
+        for k in reversed(range(len(rows) - 1)):
+            rows[k] -= rows[k + 1]
+
+    agree(run, noise(xp, 5), noise(xp, 300, 5), noise(xp, 300, seed=1))
+
+
+def test_a_loop_sees_what_it_writes_to_the_array_that_it_goes_through():
+    def run(series):
+        total = np.float64(0.0)
+        for n, value in enumerate(series):
+            series[(n + 1) % len(series)] += value
+            total += value
+        return total
+
+    agree(run, noise(np, 5))
+    agree(run, noise(np, 500))
+
+
+def test_a_loop_through_an_array_goes_on_after_a_signal():
+    def run(u, rows):
+        for n, row in enumerate(rows):
+            u[0] = n
+            for _ in range(3000):
+                u[1:] = row[1:]
+            row[0] = u[0]
+
+    program, rows, alarms = stencilgen.program(run), np.ones((1500, 2)), []
+    program(np.zeros(2), rows.copy())
+    earlier = signal.signal(signal.SIGALRM, lambda *_: alarms.append(1))
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.005)
+        program(np.zeros(2), rows)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+    np.testing.assert_array_equal(rows[:, 0], np.arange(1500))
+
+
+def test_stencils_at_run_time_origins_and_on_run_time_views(xp):
+    backend = "dace:cpu" if xp is np else "dace:gpu"
+    smoothing, adding = stencil(smooth, backend), stencil(axpy, backend)
+
+    def run(a, b, history):
+        for k in range(a.shape[2]):
+            smoothing(a, b, origin=(1, 1, k), domain=(4, 3, 1))
+        for n in range(1, len(history)):
+            adding(history[n - 1], history[n], 0.5)
+
+    program = agree(run, noise(xp, 6, 5, 300), noise(xp, 6, 5, 300, seed=1), noise(xp, 300, 2, 3, 4))
+    assert len(str(program.plan()).splitlines()) < 60
+
+
+def test_reductions_along_axes(xp):
+    def run(a, counts):
+        return (
+            (a * a).sum(axis=0),
+            a.mean(axis=(0, 2), keepdims=True),
+            xp.max(a, -1),
+            (counts > 0).any(axis=1),
+            counts.sum(0),
+            xp.cumsum(a, axis=1),
+            counts.cumsum(),
+            a.var(axis=1, ddof=1),
+            a.std(),
+            counts[:2].prod(),
+        )
+
+    agree(run, noise(xp, 5, 7, 9), noise(xp, 6, 3, dtype=np.int8), ulps=8)
+
+
+def test_long_reductions_are_fused_and_dealt_out(xp):
+    def run(a, b, line):
+        return xp.vdot(a, b), xp.linalg.norm(a - b), line @ line, a.sum(axis=0), a.min(axis=1)
+
+    program = agree(run, noise(xp, 401, 103), noise(xp, 401, 103, seed=1), noise(xp, 40009, dtype=np.float32))
+    assert {name for names in kernels(program.plan()) for name in names} == {"sum", "min", "copy"}
+
+
+def test_the_first_extreme_or_nan_wins(xp):
+    def run(a):
+        return a.argmax(), xp.argmin(a, axis=0), a[2:].argmin()
+
+    a = noise(xp, 9, 14)
+    agree(run, a)
+    a[1, 3] = a[1, 9] = np.nan
+    agree(run, a)
+
+
+def test_rolls_pads_and_differences(xp):
+    def run(a, shift):
+        return (
+            xp.roll(a, (1, -2), axis=(0, 1)) - xp.roll(2.0 * a, shift, 1),
+            xp.roll(a, 17),
+            xp.diff(a, 2, axis=0, prepend=1.0),
+            xp.pad(a, ((1, 0), (2, 3)), constant_values=5),
+            xp.pad(a, 13, mode="wrap") + xp.pad(a, 13, "reflect") + xp.pad(a, 13, "symmetric"),
+            xp.pad(a, 1, mode="edge"),
+            xp.tile(a, (2, 1)) + a.repeat(2, axis=0),
+        )
+
+    agree(run, noise(xp, 5, 11), 25)
+
+
+def test_gradients(xp):
+    def run(a, x):
+        return xp.gradient(a, 0.3, 2.0), xp.gradient(a, x, axis=1), xp.gradient(a, x, axis=1, edge_order=2)
+
+    x = xp.arange(11.0) ** 1.5
+    agree(run, noise(xp, 5, 11) * 0.1 + x**2, x, ulps=4000)
+
+
+def test_a_roll_fuses_with_what_uses_it():
+    def run(u, out):
+        out[...] = np.roll(u, 1, 0) + np.roll(u, -1, 1) - 2.0 * u
+
+    assert len(kernels(stencilgen.program(run).plan(np.zeros((64, 64)), np.zeros((64, 64))))) == 1
+
+
+def test_a_reshape_is_a_view_where_numpys_is(xp):
+    def run(a):
+        blocks, flat, turned = a.reshape(3, 2, 4, 2), a.ravel(), a.T.reshape(-1)
+        blocks[:, 0] += 1.0
+        flat[::5] = 0.0
+        turned[:] = 3.0
+        a[0] -= 1.0
+        return blocks.mean(axis=(1, 3)), flat[3:20], turned, a.flatten()
+
+    program = agree(run, noise(xp, 6, 8))
+    a = noise(xp, 6, 8)
+    assert [bool(xp.shares_memory(each, a)) for each in program(a)] == [False, True, False, False]
+
+
+def test_joining_turning_and_making_arrays(xp):
+    def run(a, b, n):
+        x, y = xp.meshgrid(xp.arange(1, 5), xp.linspace(0.0, 1.0, n))
+        work = xp.ndarray((2, 3), dtype=xp.float32)
+        work[...] = 2.0
+        return (
+            xp.stack([a, b], axis=-1),
+            xp.concatenate([a, b[:1]]),
+            xp.vstack([a[0], b]),
+            xp.flip(xp.moveaxis(a[None], 0, 2), 1).squeeze().copy(),
+            x * y,
+            xp.arange(0.1, 2.0, 0.3),
+            xp.array([[1, 2.5], [n, 4]]),
+            work,
+        )
+
+    agree(run, noise(xp, 3, 4), noise(xp, 3, 4, seed=1), 7, ulps=0 if xp is np else 2)
+
+
+def test_four_and_five_dimensions(xp):
+    def run(a, b, weights):
+        a += a.mean(axis=1, keepdims=True) * weights
+        return xp.roll(a, 1, 3), (b * b).sum(axis=4)
+
+    program = agree(run, noise(xp, 2, 4, 5, 6), noise(xp, 6, 7, 6, 7, 8), noise(xp, 6))
+    assert has(program, Repeat)
+
+
+def test_masks(xp):
+    def run(a, b, land):
+        a[a < 0.0] = -a[a < 0.0]
+        picked = b[land]
+        b[land] = 1.0
+        a[land] += xp.sqrt(abs(picked)) * a[0, 0]
+        b[xp.nonzero(~land)] = 2.0
+        return a[a > 4.0].max(), picked.sum(), len(picked), picked
+
+    agree(run, noise(xp, 5, 9, 3), noise(xp, 5, 9, 3, seed=1), noise(xp, 5, 9, seed=2) > 0)
+
+
+def test_the_greatest_of_nothing_raises():
+    def run(a):
+        a[0] = 1.0
+        return a[a > 100.0].max()
+
+    agree(run, np.zeros(5))
+
+
+def test_a_mask_that_has_changed_is_another():
+    def run(a, b, mask):
+        picked = a[mask]
+        mask[...] = mask[::-1]
+        b[mask] = picked
+
+    agree(run, np.arange(4.0), np.zeros(4), np.array([True, True, False, False]), captured=False)
+
+
+def test_integer_arrays_as_indices(xp):
+    def run(a, rows, columns):
+        found = a[rows, :, columns], a[:, rows, columns[0]], a[..., [2, 0]], a[1, :, rows[:, None]]
+        a[rows[:2], 1:] = a[0, 1:] + 1.0
+        xp.add.at(a, (rows, 0, columns), a[1, 1, :4])
+        return found
+
+    agree(run, noise(xp, 4, 5, 6), xp.asarray([3, -4, 1, 3]), xp.asarray([5, 0, -1, 5], dtype="int32"))
+
+
+def test_equal_indices_are_written_in_order():
+    def run(a, indices, values):
+        a[indices] = values
+        a[indices] += 1.0
+        return np.bincount(indices.ravel() % 4, values.ravel(), minlength=4)
+
+    agree(run, np.zeros(9), noise(np, 6, 7, dtype=int) % 9, noise(np, 6, 7, seed=1))
+
+
+@pytest.mark.parametrize("stray", [4, -5])
+def test_a_stray_among_indices_changes_nothing(stray):
+    def run(a, indices):
+        a[0] = 5.0
+        a[indices] = 1.0
+
+    agree(run, np.zeros(4), np.array([1, stray, 2]))
+
+
+def test_what_is_known_of_indices_holds_only_until_they_change():
+    def run(a):
+        indices = np.arange(3)
+        for _ in range(20):
+            a[indices] = 1.0
+            indices += 1
+
+    agree(run, np.zeros(12))
+
+
+def test_indices_that_are_known_to_be_inside_need_no_check():
+    def run(q, x):
+        return q[np.floor(x).astype(int) % len(q)], q[np.clip(x.astype(int), 0, 4)]
+
+    assert not has(agree(run, np.arange(5.0), 3.7 * noise(np, 11)), Check)
+
+
+def test_every_kind_of_key_has_numpys_shape():
+    parts = [slice(1, None), 1, None, ..., np.array([[0], [1]]), np.array([1, 0, 1])]
+    array = np.zeros((2, 3, 4))
+
+    def shape_of(array, key):
+        array[0, 0, 0] = 1.0
+        return array[key].shape
+
+    for key in itertools.product(parts, repeat=3):
+        wanted, _ = outcome(shape_of, (array, key))
+        if isinstance(wanted[0] if wanted else 0, int):
+            assert stencilgen.program(shape_of)(array, key) == wanted, key
+
+
+def test_a_length_that_depends_on_the_data_is_named():
+    def run(a, b):
+        a[a > 0.0] = b
+
+    with pytest.raises(CaptureError, match="whose length depends on the data"):
+        stencilgen.program(run).plan(np.ones(3), np.ones(3))
