@@ -79,6 +79,28 @@ def test_a_lost_write_is_an_error(define, source_of, backend, run):
         run(stencil, **arguments(0))
 
 
+def spill(q: Field[float], out: Field[float], n: int, mends: bool):
+    with computation(FORWARD), interval(...):
+        out[0, 0, 1] = q[0, 0, n]
+    with computation(FORWARD), interval(...):
+        if mends:
+            out = 7.0
+
+
+@pytest.mark.parametrize(
+    ("n", "mends", "is_faulty"), [(0, False, False), (-1, True, False), (-1, False, True), (1, True, True)]
+)
+def test_a_store_at_another_level_may_be_overwritten(backend, run, n, mends, is_faulty):
+    """With n = -1 the stray value goes to level 1, and with n = 1 to the level above the domain."""
+    stencil, q, out = gtscript.stencil(backend, spill), np.ones((2, 2, 3)), np.zeros((2, 2, 4))
+    if is_faulty:
+        with pytest.raises(CheckError, match="`q`"):
+            run(stencil, q, out, n, mends)
+    else:
+        run(stencil, q, out, n, mends)
+        assert out[0, 0].tolist() == ([7, 7, 7, 1] if mends else [0, 1, 1, 1])
+
+
 def shift(q: Field[float], out: Field[float], n: int):
     with computation(PARALLEL), interval(...):
         moved = q[0, 0, n]

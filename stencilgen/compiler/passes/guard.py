@@ -148,13 +148,14 @@ class _Writer:
         self.outputs = assigned & source.arguments().keys()
         self.inputs = source.arguments().keys() - assigned
         targets = [use.access for each in accesses for use in each if use.is_write]
-        self.scattered = {target.name for target in targets if target.is_vertical or target.is_inside}
-        self.final = {name for name in self.outputs - self.scattered if self._is_written_once(name)}
-        # A shadow has no values in other tiles' columns, nor on the levels beyond the domain.
+        added_to = {target.name for target in targets if target.is_inside}
+        scattered = added_to | {target.name for target in targets if target.is_vertical}
+        self.final = {name for name in self.outputs - scattered if self._is_written_once(name)}
+        # A shadow has no values in other tiles' columns.
         in_halo = list(outputs_in_halo(source, None))
         self.unshadowed_reads = {id(access) for access, _ in in_halo}
         passed_sideways = {access.name for access, is_changed in in_halo if is_changed} - self.final
-        self.reported_at_once = self.outputs & (self.scattered | passed_sideways)
+        self.reported_at_once = self.outputs & (added_to | passed_sideways)
         counts = Counter(name for each in accesses for name in {use.access.name for use in each})
         vertical = {use.access.name for each in accesses for use in each if use.access.is_vertical}
         self.local = {name for name, count in counts.items() if count == 1 and K in self.fields[name].axes}
@@ -263,10 +264,21 @@ class _Writer:
             taints[_LATENT] = self._not_finite(stmt.value)
         if name in self.reported_at_once:
             at_once, taints = self._any([at_once, *taints]), [None, None]
+        elif name in self.outputs and target.is_vertical:
+            taints = [taint and self._kept(taint) for taint in taints]
+            at_once = self._any([at_once, self._beyond_domain(target, self._any(taints))])
         if at_once is not None and name in self.in_halo:
             at_once = self._kept(at_once)
         stores = [*self._shadow_stores(target, taints), *self._spoiled(target, at_once)]
         return [*self._taken(), *self._noted(at_once), *stores, stmt]
+
+    def _beyond_domain(self, target: Access, taint: Taint) -> Taint:
+        """The taint of a store to an output, if it goes to a level that the shadows lack."""
+        shadows = (self.shadows.get((target.name, kind)) for kind in (_ACTUAL, _LATENT))
+        if taint is None or (shadow := next(filter(None, shadows), None)) is None:
+            return None
+        place = build.at_run_time(replace(target, name=shadow.name, dtype=self.dtype))
+        return build.select(build.strays(place), taint, self.zero)
 
     def _spoiled(self, target: Access, taint: Taint) -> list[Stmt]:
         """Taints all that a write with a run-time index may have been meant for, if a halo needs that."""
@@ -284,9 +296,10 @@ class _Writer:
             if taint is not None:
                 self.tainted.add((target.name, kind))
             if shadow := self.shadows.get((target.name, kind)):
-                yield Assign(
-                    replace(target, name=shadow.name, dtype=self.dtype), taint or self.zero, span=target.span
-                )
+                place = replace(target, name=shadow.name, dtype=self.dtype)
+                if target.name in self.outputs:  # so that a store beyond the domain is dropped
+                    place = build.at_run_time(place)
+                yield Assign(place, taint or self.zero, span=target.span)
 
     def _noted(self, taint: Taint) -> list[Stmt]:
         """Reports a fault whatever becomes of the value. Nothing is read back, so no halo grows."""
@@ -320,6 +333,8 @@ class _Writer:
         for target, boxes in dict.fromkeys((use.access, use.boxes) for use in uses([stmt]) if use.is_write):
             if target.is_static and target.name not in self.reported_at_once:
                 stores = list(self._shadow_stores(target, [taint]))
+                if target.name in self.outputs and target.is_vertical:
+                    stores += self._noted(self._beyond_domain(target, taint))
             else:
                 stores = [*self._noted(taint), *self._spoiled(target, taint)]
             marks += (in_regions(boxes, store) for store in stores)
