@@ -99,9 +99,8 @@ def embed(
     stencil = _with_defaults(interface, signature, arguments)
     if is_pure := is_pure_chosen():
         stencil = unroll_data_loops(stencil)
-    lowered = pipeline.lower(
-        stencil, Target(default_machine(backend.device), order, strict, (i, j, k)).as_one_kernel()
-    )
+    target = Target(default_machine(backend.device), order, strict, (i, j, k))
+    lowered = pipeline.lower(stencil, target.as_one_kernel() if is_pure else target)
     is_known = _are_numbers(domain) and all(map(_are_numbers, shapes.values()))
     copied = _crossed_inputs(interface, arguments, shapes, origins, sizes if is_known else None, lowered)
     with graphs.DACE_LOCK:

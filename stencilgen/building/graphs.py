@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from stencilgen.compiler.codegen import symbols
 from stencilgen.compiler.hardware import machine
 from stencilgen.compiler.pipeline import lower, lower_spec
-from stencilgen.compiler.schedule import choices
 from stencilgen.compiler.schedule.layout import Layout
 from stencilgen.compiler.schedule.lowered import Lowered, Target
 from stencilgen.errors import ArgumentError
@@ -80,7 +79,7 @@ def to_sdfg(
         raise ArgumentError(f"{mode!r} is not a mode", hint="Use `Mode.STENCIL` or `Mode.ORCHESTRATED`.")
     domain = placement.domain if placement and all(placement.domain) else OPEN_DOMAIN
     target = Target(machine.default_machine(backend.device), axis_order(backend), strict, domain)
-    lowered = lower(stencil, target.as_one_kernel())
+    lowered = lower(stencil, target)
     with DACE_LOCK:
         sdfg = build_graph(lowered, mode, {symbols.THREADS: machine.thread_count()}, placement)
         describe_uses(sdfg, Interface(stencil), lowered)
@@ -96,8 +95,7 @@ def program_to_sdfg(plan: LaunchPlan, parameters: Sequence[str]) -> "SDFG":
             "a program on a grid's fields has no graph", hint="`plan()` gives its launch plan."
         )
     usual = machine.default_machine(plan.program.device)
-    unsplit = replace(choices.DEFAULTS, split_kernels=False)
-    kernels = {each: lower_spec(replace(each, is_windowed=False), usual, unsplit) for each in plan.specs()}
+    kernels = {each: lower_spec(replace(each, is_windowed=False), usual) for each in plan.specs()}
     with DACE_LOCK:
         return build_program_sdfg(plan, kernels, machine.thread_count(), parameters)
 

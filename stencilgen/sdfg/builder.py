@@ -9,7 +9,7 @@ from stencilgen.compiler.analysis.axes import absent_axes
 from stencilgen.compiler.codegen import symbols
 from stencilgen.compiler.codegen.names import identifier
 from stencilgen.compiler.schedule.kernel import Buffer, Kernel
-from stencilgen.compiler.schedule.lowered import Lowered
+from stencilgen.compiler.schedule.lowered import Lowered, Target
 from stencilgen.ir.modes import Device, Mode
 from stencilgen.ir.nodes import Field, K, Scalar, Stencil
 from stencilgen.ir.span import Span
@@ -61,6 +61,15 @@ def scratch_descriptor(
     return _own_array(field, [workers, *sizes.values()], [size, *strides], workers * size, device, mode)
 
 
+def transient_descriptor(
+    field: Field, target: Target, domain: Sequence[Any], mode: Mode | None
+) -> dace.data.Array:
+    """The array that passes a temporary from one of a stencil's kernels to another."""
+    sizes = {axis: domain[axis] for axis in field.axes} | dict(enumerate(field.data_dims, K + 1))
+    strides, size = _dense_strides(sizes, target.order)
+    return _own_array(field, list(sizes.values()), strides, size, target.device, mode)
+
+
 def _dense_strides(sizes: Mapping[int, Any], order: Sequence[int]) -> tuple[list[Any], Any]:
     """The stride of each dimension, and the number of elements. Data dimensions follow the outermost axis."""
     data_dimensions = [dimension for dimension in sizes if dimension > K]
@@ -110,6 +119,7 @@ class _Builder:
         self.sdfg = dace.SDFG(identifier(lowered.stencil.name)[:60])
         self.names.reserve(map(str, symbols_in(known.values())))
         self.ports: dict[str, Port] = {}
+        self._accessed: set[str] = set()
         absent = absent_axes(lowered.stencil)
         self.domain = [1 if axis in absent else self.value(name) for axis, name in enumerate(symbols.DOMAIN)]
 
@@ -128,8 +138,11 @@ class _Builder:
             self._add_transient(field)
         undefine_macros(self.sdfg, variable_names(stencil))
         state = self.sdfg.add_state("kernel", is_start_block=True)
+        has_outline = self.is_guarded and len(self.lowered.kernels) > 1
+        if has_outline:  # so that a call is refused before any kernel has changed an array
+            self._add_kernel(self.lowered.outline(), self.sdfg.name, state)
         for number, kernel in enumerate(self.lowered.kernels):
-            state = self.sdfg.add_state_after(state, "kernel") if number else state
+            state = self.sdfg.add_state_after(state, "kernel") if number or has_outline else state
             self._add_kernel(kernel, f"{self.sdfg.name}_{number}", state)
         return self.sdfg
 
@@ -152,9 +165,7 @@ class _Builder:
         self.sdfg.add_datadesc(name, located(descriptor, debug_info(parameter.span)))
 
     def _add_transient(self, field: Field) -> None:
-        sizes = {axis: self.domain[axis] for axis in field.axes} | dict(enumerate(field.data_dims, K + 1))
-        strides, size = _dense_strides(sizes, self.lowered.target.order)
-        array = _own_array(field, list(sizes.values()), strides, size, self.device, self.mode)
+        array = transient_descriptor(field, self.lowered.target, self.domain, self.mode)
         name = self.sdfg.add_datadesc(self.names[field.name], array)
         self.ports[field.name] = Port(name, array.shape, [0] * len(field.axes))
 
@@ -179,6 +190,11 @@ class _Builder:
             self.ports[buffer.field.name] = Port(name, array.shape)
 
         def access(state: dace.SDFGState, name: str, is_write: bool, span: Span | None) -> Any:
-            return add_access(state, name, debug_info(span))
+            added = add_access(state, name, debug_info(span))
+            # DaCe warns of a transient that is an input at its first use, as one that is partly written is.
+            is_new = self.sdfg.arrays[name].transient and name not in self._accessed
+            added.setzero = self.is_guarded and is_new and not is_write
+            self._accessed.add(name)
+            return added
 
         kernels.add_node(state, node, kernel, names, self.ports, access)

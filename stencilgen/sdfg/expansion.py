@@ -30,7 +30,7 @@ _WORKER, _THREAD, _CHIP = "__worker", "__thread_in_block", "__chip"
 _FAULT = OUT_PREFIX + "__fault"
 
 
-def _allocate_anew_if_it_varies(sdfg: dace.SDFG, name: str) -> None:
+def allocate_anew_if_it_varies(sdfg: dace.SDFG, name: str) -> None:
     """Has an array of varying size allocated at each call. DaCe would size it once, by the first."""
     array = sdfg.arrays[name]
     varies = {str(symbol) for symbol in array.free_symbols} - sdfg.constants.keys()
@@ -49,7 +49,7 @@ class Expansion:
         self.memlets |= {edge.src_conn: edge.data for edge in outer.out_edges(node) if edge.src_conn}
         for connector, memlet in self.memlets.items():
             if node.is_guarded:
-                _allocate_anew_if_it_varies(outer.sdfg, memlet.data)
+                allocate_anew_if_it_varies(outer.sdfg, memlet.data)
             descriptor = copy.deepcopy(outer.sdfg.arrays[memlet.data])
             if isinstance(descriptor, dace.data.View):
                 descriptor = descriptor.as_array()
@@ -77,7 +77,9 @@ class Expansion:
         self.memlets[_FAULT] = dace.Memlet(data=_FAULT, subset="0", dynamic=True)
 
     def build(self) -> dace.SDFG:
-        if isinstance(self.kernel.schedule, CpuSchedule):
+        if not self.kernel.sweeps:
+            self.sdfg.add_state("nothing", is_start_block=True)
+        elif isinstance(self.kernel.schedule, CpuSchedule):
             self._build_for_cpu(self.kernel.schedule)
         else:
             self._build_for_gpu(self.kernel.schedule)

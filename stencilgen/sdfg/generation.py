@@ -85,6 +85,7 @@ def generate_cpu_program(sdfg: dace.SDFG) -> CpuProgram:
 def generate_gpu_program(sdfg: dace.SDFG) -> GpuProgram:
     """DaCe's device code for the graph, which is expanded in place. CuPy does the host's part."""
     kernels = [load_kernel(n.kernel) for n, _ in sdfg.all_nodes_recursive() if isinstance(n, StencilKernel)]
+    kernels = [(kernel, connectors) for kernel, connectors in kernels if kernel.sweeps]
     arrays = (each for nested in sdfg.all_sdfgs_recursive() for each in nested.arrays.items())
     transients = {name for name, array in arrays if array.transient}
     text = "".join(code.clean_code for code in _generate(sdfg) if code.language == "cu")

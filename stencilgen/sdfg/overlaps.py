@@ -66,7 +66,7 @@ def overlap_check(
         raise BuildError(f"the kernel's `uses` have format {document['version']}", hint="Upgrade stencilgen.")
     numbers = {name: uses["number"] for name, uses in document["fields"].items() if name in placed}
     for operand in kernel.operands:
-        if hull := _hull(operand, node.domain):
+        if operand.field.name in numbers and (hull := _hull(operand, node.domain)):
             field, own = operand.field, placed[operand.field.name]
             uses, origin = document["fields"][field.name], _numbers([-start for start in own.starts])
             array = _array(own.pointer, field.dtype.size, own.sizes, own.strides)

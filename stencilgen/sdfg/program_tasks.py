@@ -21,7 +21,7 @@ from stencilgen.ir.types import DType, Op
 from stencilgen.ir.views import part_of, strides_of
 from stencilgen.runtime.plans.spans import find_spans
 from stencilgen.sdfg import kernels
-from stencilgen.sdfg.builder import STORAGE, scratch_descriptor
+from stencilgen.sdfg.builder import STORAGE, scratch_descriptor, transient_descriptor
 from stencilgen.sdfg.elements import add_empty_path, add_path, debug_info, located
 from stencilgen.sdfg.kernels import Port, dace_type
 from stencilgen.sdfg.node import Headers
@@ -60,8 +60,14 @@ class Tasks:
         operands = {operand.field.name: operand for operand in launch.operands}
         atoms = dict(launch.scalars)
         ports = {scalar.name: Port(data.scalar(atoms[scalar.name])) for scalar in kernel.scalars}
-        for name in (operand.field.name for operand in kernel.operands):
-            ports[name] = data.port(operands[name].view, operands[name].origin, span)
+        for field in (operand.field for operand in kernel.operands):
+            if field in lowered.transients:
+                array = transient_descriptor(field, lowered.target, domain, Mode.ORCHESTRATED)
+                passing = ("transient", field.dtype, lowered.transients.index(field))
+                name = data.borrow(passing, "transient", field.name, array, field.span)
+                ports[field.name] = Port(name, array.shape, [0] * len(field.axes))
+            else:
+                ports[field.name] = data.port(operands[field.name].view, operands[field.name].origin, span)
         workers = kernels.count_workers(kernel.schedule, domain, lambda: self.threads)
         taken = Counter[DType]()
         for buffer in stored_buffers(kernel, is_guarded=True):

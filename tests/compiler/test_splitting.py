@@ -8,14 +8,19 @@ from column_workloads import remap, walls
 import stencilgen
 from stencilgen import gtscript
 from stencilgen.compiler import pipeline
+from stencilgen.compiler.codegen import symbols
 from stencilgen.compiler.hardware.machine import H100, USUAL_CPU
 from stencilgen.compiler.schedule.lowered import Target
+from stencilgen.errors import ArgumentError
 from stencilgen.gtscript import IJ, Field
 from stencilgen.ir.nodes import I, J, K, source_name
+from stencilgen.sdfg import StencilKernel
 from tests.random_stencils.case import generate
 from tests.random_stencils.check import imported
+from tests.sdfg.stencils import symbol_values
 
 F3 = Field[float]
+NAMES = ("source", "w", "out", "edge")
 
 
 def relaxed(source: F3, w: F3, out: F3, edge: F3):
@@ -88,8 +93,7 @@ def test_the_kernels_agree_with_the_interpreter(backend, way):
     expected = list(np.random.default_rng(1).random((4, *shape)))
     arrays = [stencilgen.storage.from_array(each, backend=backend) for each in expected]
     stencil = gtscript.stencil(backend, relaxed, strict=True)
-    names = ("source", "w", "out", "edge")
-    frozen = stencil.freeze(origin=dict.fromkeys(names, (0, 0, 0)), domain=shape)
+    frozen = stencil.freeze(origin=dict.fromkeys(NAMES, (0, 0, 0)), domain=shape)
 
     def step(source, w, out, edge):
         (frozen if way == "frozen" else stencil)(source=source, w=w, out=out, edge=edge)
@@ -100,6 +104,44 @@ def test_the_kernels_agree_with_the_interpreter(backend, way):
         run(*arrays)
     for actual, wanted in zip(arrays, expected, strict=True):
         np.testing.assert_array_equal(actual.tolist(), wanted)
+
+
+@pytest.mark.parametrize("implementation", ["scheduled", "pure"])
+def test_a_users_graph_has_the_kernels_and_checks_the_whole_call_first(implementation):
+    sdfg = gtscript.stencil("dace:cpu", relaxed, strict=True).to_sdfg()
+    nodes = [node for node, _ in sdfg.all_nodes_recursive() if isinstance(node, StencilKernel)]
+    assert len(nodes) == 3
+    for node in nodes:
+        node.implementation = implementation
+    compiled = sdfg.compile()
+
+    def call(domain, **arrays):
+        values = symbol_values(sdfg, **arrays) | dict(zip(symbols.DOMAIN, domain, strict=True))
+        compiled(**arrays, **{name: values.get(name, 0) for name in map(str, sdfg.free_symbols)})
+
+    for shape in ((5, 4, 3), (70, 9, 5)):  # the transients grow
+        expected = dict(zip(NAMES, np.random.default_rng(1).random((4, *shape)), strict=True))
+        actual = {name: array.copy() for name, array in expected.items()}
+        gtscript.stencil("numpy", relaxed)(**expected)
+        call(shape, **actual)
+        with pytest.raises(ArgumentError, match="'edge' is too small: `relaxed` would"):
+            call(shape, **actual | {"edge": actual["edge"][1:].copy()})
+        np.testing.assert_equal(actual, expected)
+
+
+def test_a_programs_graph_has_the_kernels():
+    stencil = gtscript.stencil("dace:cpu", relaxed, strict=True)
+
+    def step(source, w, out, edge):
+        stencil(source, w, out, edge)
+
+    expected = dict(zip(NAMES, np.random.default_rng(1).random((4, 9, 4, 3)), strict=True))
+    actual = {name: array.copy() for name, array in expected.items()}
+    sdfg = stencilgen.program(step).to_sdfg(**actual)
+    assert sum(isinstance(node, StencilKernel) for node, _ in sdfg.all_nodes_recursive()) == 2
+    sdfg(**actual)
+    gtscript.stencil("numpy", relaxed)(**expected)
+    np.testing.assert_equal(actual, expected)
 
 
 def test_no_kernel_names_a_temporary_of_its_own_as_a_transient_is_named():

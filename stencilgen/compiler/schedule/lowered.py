@@ -10,6 +10,7 @@ from stencilgen.compiler.hardware.machine import Machine
 from stencilgen.compiler.schedule import choices
 from stencilgen.compiler.schedule.choices import Choices
 from stencilgen.compiler.schedule.kernel import Kernel, Operand
+from stencilgen.compiler.schedule.operands import find_operands
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Domain, Field, I, J, K, Stencil
 from stencilgen.ir.sizes import OPEN_DOMAIN, PartialDomain, Size
@@ -54,7 +55,7 @@ class Target:
         return self.domain[I] or usual[I], self.domain[J] or usual[J], self.domain[K] or usual[K]
 
     def as_one_kernel(self) -> "Target":
-        """The same, for callers that check and start a stencil as one node or one launch."""
+        """The same, for the `pure` expansion, which has a map for each loop anyway."""
         return replace(self, choices=replace(self.choices, split_kernels=False))
 
     def without_axes(self, absent: Collection[int]) -> "Target":
@@ -117,6 +118,14 @@ class Lowered:
         kernels = tuple(replace(each, operands=tuple(map(narrowed, each.operands))) for each in self.kernels)
         parts = tuple(map(declared, self.parts))
         return replace(self, stencil=declared(self.stencil), kernels=kernels, parts=parts)
+
+    def outline(self) -> Kernel:
+        """A kernel with no statements, and the arguments of all. Its checks are those of the whole call."""
+        sweeps = tuple(sweep for kernel in self.kernels for sweep in kernel.sweeps)
+        used = find_operands(sweeps, self.stencil.arguments(), self.target.domain)
+        operands = tuple(replace(operand, fills=False) for operand in used)
+        first = self.kernels[0]
+        return Kernel(first.name, operands, (), (), (), (), (), first.schedule, first.strict, span=first.span)
 
     def facts(self) -> dict[str, object]:
         """What the cache keeps beside the code."""

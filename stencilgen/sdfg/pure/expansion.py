@@ -22,7 +22,7 @@ from stencilgen.ir.nodes import I, J, K, Order, source_name
 from stencilgen.ir.span import Span
 from stencilgen.sdfg.descriptors import sample
 from stencilgen.sdfg.elements import debug_info, located
-from stencilgen.sdfg.expansion import IN_PREFIX, OUT_PREFIX
+from stencilgen.sdfg.expansion import IN_PREFIX, OUT_PREFIX, allocate_anew_if_it_varies
 from stencilgen.sdfg.operands import unfollowable
 from stencilgen.sdfg.pure import connectors
 from stencilgen.sdfg.pure.checks import PureChecks
@@ -91,6 +91,7 @@ class PureExpansion:
         memlets |= {edge.src_conn: copy.deepcopy(edge.data) for edge in outer.out_edges(node)}
         inner_names = connectors.join_connectors(outer, node, self.names)
         for outer_name, name in inner_names.items():
+            allocate_anew_if_it_varies(outer.sdfg, outer_name)
             self.sdfg.add_datadesc(name, connectors.as_argument(outer.sdfg.arrays[outer_name]))
 
         def container(memlet: dace.Memlet, dimensions: Any) -> Container:
