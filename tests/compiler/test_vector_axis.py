@@ -45,3 +45,21 @@ def test_each_layout_agrees_with_numpy(name, backend, run):
         run(stencil, **arrays, origin=(halo, halo, 0), domain=domain)
         results.append(arrays["out"])
     np.testing.assert_array_equal(*results)
+
+
+def scaled(q: layouts.F3, out: layouts.F3):
+    with computation(PARALLEL), interval(...):  # noqa: F821
+        out = 2.0 * q + 1.0  # noqa: F841
+
+
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_long_rows_at_every_alignment(is_in_place):
+    """Vectors overlap so that most are aligned, except in place, where no point may be done twice."""
+    stencil = gtscript.stencil("dace:cpu", scaled)
+    for start, count in zip(range(9), range(200, 209), strict=True):
+        q = np.arange(3 * 221.0).reshape(3, 221, 1)
+        out = q if is_in_place else q.copy()
+        expected = q.copy()
+        expected[:, start : start + count] = 2.0 * q[:, start : start + count] + 1.0
+        stencil(q, out, origin=(0, start, 0), domain=(3, count, 1))
+        np.testing.assert_array_equal(out, expected)

@@ -217,7 +217,8 @@ class VectorLoop(Compound):
     """Runs its body on a vector of points at a time, of which `counter` is the first.
 
     A vector has the lanes that `vector_bytes`, or the processor, allows for elements of `element_bytes`.
-    `setup` runs once before. Unless `strict`, library functions take whole vectors.
+    `setup` runs once before. Unless `strict`, library functions take whole vectors. `shift` is the
+    number of lanes by which vectors may move to be aligned, if the body can run twice on a point.
     """
 
     counter: Variable
@@ -228,6 +229,7 @@ class VectorLoop(Compound):
     vector_bytes: int
     unroll: int
     strict: bool
+    shift: LoopExpr | None = None
 
 
 @dataclass(frozen=True, slots=True)

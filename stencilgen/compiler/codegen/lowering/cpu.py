@@ -37,6 +37,7 @@ from stencilgen.compiler.codegen.lowering import bounds
 from stencilgen.compiler.codegen.lowering.bounds import POINT, SIZES, STEP, TILE_START, TILE_STOP
 from stencilgen.compiler.codegen.lowering.cpu_traffic import (
     find_first_touches,
+    find_repeatable_stores,
     find_streamable,
 )
 from stencilgen.compiler.codegen.lowering.lanes import VectorRow
@@ -108,11 +109,23 @@ class _CpuLowering:
             SIZES[I] * SIZES[J] * SIZES[K] > self.schedule.stream_above,
             intrinsic("simd::can_stream", output, SIZES[vector], strides.pop(vector), *strides.values()),
         ]
-        for operand in self.kernel.operands:
-            if operand.writes is None:  # an output that is also an input is in the cache already
-                other = Convert(self.parameters.array(operand.field.name), type="const void*")
-                tests.append(infix("!=", other, output))
-        return bounds.all_of(tests)
+        # An output that is also an input is in the cache already.
+        return bounds.all_of([*tests, *self._apart_from_inputs(name)])
+
+    def _apart_from_inputs(self, output: str) -> list[LoopExpr]:
+        """The tests that a call is not in place."""
+        inputs = (operand.field.name for operand in self.kernel.operands if operand.writes is None)
+        pointers = (Convert(self.parameters.array(name), type="const void*") for name in inputs)
+        return [infix("!=", pointer, self.parameters.array(output)) for pointer in pointers]
+
+    def _shift(self, loop: Loop, rows: "_RowPointers") -> LoopExpr | None:
+        """The lanes by which to move a row's vectors, so that its stores do not straddle cache lines."""
+        vector, outputs = self.schedule.vector, find_repeatable_stores(self.kernel, loop)
+        if not outputs or self.schedule.unroll > 1 or self.parameters.stride(outputs[0], vector) != ONE:
+            return None
+        element = rows.element(outputs[0], {})
+        may_repeat = bounds.all_of(test for each in outputs for test in self._apart_from_inputs(each.name))
+        return intrinsic("simd::shift_to_align<W>", element.array + _START, _STOP - _START, may_repeat)
 
     def _tiles(self) -> None:
         """Runs the worker's tiles, and marches through the rows of each."""
@@ -231,6 +244,7 @@ class _CpuLowering:
         row = VectorRow(self.parameters, rows, schedule.vector, registers, streams, rows.setup)
         body.add(*(self._prefetch(access, rows, sweep) for access in fetches))
         lower_with_fast_paths(row, loop.body, self.buffers, body)
+        shift = self._shift(loop, rows)
         self.out.add(
             VectorLoop(
                 POINT[schedule.vector],
@@ -241,6 +255,7 @@ class _CpuLowering:
                 schedule.vector_bytes,
                 schedule.unroll,
                 self.kernel.strict,
+                shift,
                 body=tuple(body.statements),
             )
         )

@@ -41,6 +41,17 @@ def _largest_fields(kernel: Kernel, schedule: CpuSchedule) -> list[Field]:
     return [field for field in fields if axes == set(field.axes)]
 
 
+def find_repeatable_stores(kernel: Kernel, loop: Loop) -> list[Access]:
+    """A loop's stores, if they go to arguments that it does not read, and it uses no aligned buffer."""
+    operands = {operand.field.name for operand in kernel.operands}
+    in_memory = operands | {buffer.field.name for buffer in kernel.buffers}
+    found = [use for use in uses(loop.body) if use.access.name in in_memory]
+    stores = [use.access for use in found if use.is_write]
+    read = {use.access.name for use in found if not use.is_write}
+    is_plain = all(store.is_plain and store.name in operands - read for store in stores)
+    return stores if loop.is_straight and is_plain and read <= operands else []
+
+
 def _fill_rows(writes: list[tuple[Stage, Loop]], schedule: CpuSchedule) -> bool:
     if any(loop.boxes or not loop.is_straight for _, loop in writes):
         return False

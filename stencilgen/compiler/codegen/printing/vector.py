@@ -69,7 +69,7 @@ class VectorPrinter(ScalarPrinter):
         )
         self.statements(loop.setup)
         function = "simd::for_lanes<W>" if loop.unroll == 1 else f"simd::for_lanes<W, {loop.unroll}>"
-        ends = f"{self.expression(loop.start)}, {self.expression(loop.stop)}"
+        ends = ", ".join(self.expression(each) for each in (loop.start, loop.stop, loop.shift) if each)
         self.block(
             f"{function}({ends}, [&](const Index {loop.counter.name}, auto lanes) SG_LAMBDA", loop.body, ");"
         )

@@ -84,6 +84,25 @@ template <int W, int Unroll = 1, class Body> SG_INLINE void for_lanes(int64_t st
   if (start < stop) body(start, int(stop - start));
 }
 
+// The lanes from `first` up to the next aligned vector. 0 unless that pays, and a point may be done twice.
+template <int W, class T> SG_INLINE int64_t shift_to_align(const T* first, int64_t count, bool may_repeat) {
+  constexpr int shortest_row = 24;  // in vectors; the shift costs one more
+  return may_repeat && count >= shortest_row * W ? -(uintptr_t(first) / sizeof(T)) % W : 0;
+}
+
+// With a `shift`, the first and the last whole vector overlap their neighbours, and all between are aligned.
+// The same points are in whole vectors as without it, so that no rounding depends on an address.
+template <int W, class Body> SG_INLINE void for_lanes(int64_t start, int64_t stop, int64_t shift, Body body) {
+  const int64_t last = stop - uint64_t(stop - start) % W - W;
+  for (int64_t end = shift ? start : last, at = start; start <= last;) {
+    for (; at <= end; at += W) body(at, all{});
+    if (at == last + W) break;
+    at = end == start ? start + shift : last;
+    end = last;
+  }
+  if (last + W < stop) body(last + W, int(stop - last - W));
+}
+
 // The mask of the lanes that are in use.
 template <class M> SG_INLINE M in_use(all) { return ~M{}; }
 template <class M> SG_INLINE M in_use(int count) { return count_from<width<M>>(element<M>(0)) < element<M>(count); }
