@@ -148,14 +148,14 @@ class _Writer:
         self.outputs = assigned & source.arguments().keys()
         self.inputs = source.arguments().keys() - assigned
         targets = [use.access for each in accesses for use in each if use.is_write]
-        added_to = {target.name for target in targets if target.is_inside}
-        scattered = added_to | {target.name for target in targets if target.is_vertical}
+        unchecked = {target.name for target in targets if target.is_inside}
+        scattered = unchecked | {target.name for target in targets if target.is_vertical}
         self.final = {name for name in self.outputs - scattered if self._is_written_once(name)}
         # A shadow has no values in other tiles' columns.
         in_halo = list(outputs_in_halo(source, None))
         self.unshadowed_reads = {id(access) for access, _ in in_halo}
         passed_sideways = {access.name for access, is_changed in in_halo if is_changed} - self.final
-        self.reported_at_once = self.outputs & (added_to | passed_sideways)
+        self.reported_at_once = self.outputs & (unchecked | passed_sideways)
         counts = Counter(name for each in accesses for name in {use.access.name for use in each})
         vertical = {use.access.name for each in accesses for use in each if use.access.is_vertical}
         self.local = {name for name, count in counts.items() if count == 1 and K in self.fields[name].axes}
