@@ -41,7 +41,7 @@ _LONGEST_NAME = 31
 _TAKEN = """
 c m dl rt z gcc gomp omp mvec gfortran pthread cuda mpi math time string strings stdint stdio stdlib stddef
 stdbool features limits float signal error fortran sg stencilgen iso_c_binding iso_fortran_env error_unit
-shape any len trim lbound associated
+shape any len trim lbound associated c_funloc
 """
 """Names that would hide a system's library or header, or what a bundle's Fortran module uses."""
 
@@ -57,6 +57,7 @@ def compile(
     origin: Any = None,
     domain: Any = None,
     layouts: Sequence[str] = (),
+    ranks: Sequence[int] = (),
     target: str = "native",
     tuning: str | os.PathLike[str] | None = None,
     save_sdfg: bool = False,
@@ -74,6 +75,8 @@ def compile(
         raise ArgumentError(f"{shown(wrong[0])} is no layout", hint=hint)
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
         raise ArgumentError(f"`jobs` must be a positive integer, not {shown(jobs)}")
+    if not isinstance(ranks, Sequence) or not all(type(count) is int and count > 0 for count in ranks):
+        raise ArgumentError(f"`ranks` must be a list of positive integers, not {shown(ranks)}")
     folder, compiler = Path(out).resolve(), require_compiler()
     _check_replaceable(folder)
     with opened(source) as (module, namespace):
@@ -81,14 +84,14 @@ def compile(
         chosen = select(namespace, only, is_module=module is not None)
         exports = Overrides(backend, externals or {}, origin, domain).apply(chosen)
         function_names(name, chosen)  # so that a clash is refused before the work
-        device = _device(exports, backend)
+        device, rank_counts = _device(exports, backend), _rank_counts(exports, ranks)
         features = processors.needed_features(compiler, target) if device is Device.CPU else []
         target = target if device is Device.CPU else str(processors.gpu_architecture(target))
         tuned = Tuned(tuning, device, target)
         with _drafted(folder) as draft, contextlib.closing(BuildService(jobs)) as pool:
             builder = BundleBuilder(draft, compiler, device, target, tuned, save_sdfg, pool)
             report = progress or (lambda _: None)
-            entries, tables, faulty = _build_parts(name, exports, layouts, builder, report)
+            entries, tables, faulty = _build_parts(name, exports, layouts, rank_counts, builder, report)
             library.link_library(name, entries, tables, faulty, features, builder)
             _describe(name, entries, builder)
 
@@ -103,23 +106,38 @@ def _bundle_name(given: str | None, like: str) -> str:
 
 def _device(exports: Sequence[Export], backend: str | None) -> Device:
     devices = {each.backend.device for each in exports if isinstance(each, StencilExport)}
-    devices |= {compiled_backend(backend).device} if backend else set()
+    if backend:
+        devices.add(compiled_backend(backend).device)
+    else:
+        devices |= {
+            each.exported.captured.program.device for each in exports if isinstance(each, ProgramExport)
+        }
     if len(devices) > 1:
         hint = "Choose one backend for all, or build two bundles."
-        raise ArgumentError("some of the stencils are for the CPU, and some for the GPU", hint=hint)
+        raise ArgumentError(
+            "some of the stencils and programs are for the CPU, and some for the GPU", hint=hint
+        )
     return devices.pop() if devices else Device.CPU
+
+
+def _rank_counts(exports: Sequence[Export], ranks: Sequence[int]) -> list[int]:
+    programs = (each.exported.captured for each in exports if isinstance(each, ProgramExport))
+    if ranks and not any(captured.distribution for captured in programs):
+        raise ArgumentError("`ranks` is given, and there is no program on a grid")
+    return sorted(set(ranks)) or [1]
 
 
 def _build_parts(
     name: str,
     exports: Sequence[Export],
     layouts: Sequence[str],
+    rank_counts: Sequence[int],
     builder: BundleBuilder,
     report: Callable[[str], object],
 ) -> tuple[list[Entry], list[str], list[Entry]]:
     library.copy_headers(builder.draft)
     builds = [
-        ProgramBuild(each, builder)
+        ProgramBuild(each, rank_counts, builder)
         if isinstance(each, ProgramExport)
         else StencilBuild(each, layouts, builder)
         for each in exports
@@ -132,18 +150,25 @@ def _build_parts(
     for done, job in enumerate(as_completed(builder.jobs), 1):
         job.result()
         report(f"[{done}/{len(builder.jobs)}] {builder.jobs[job]}")
-    entries = [replace(build.entry, symbol=_symbol(name, build.entry, builder.device)) for build in builds]
+    entries = [_with_symbols(name, build.entry, builder.device) for build in builds]
     pairs = list(zip(builds, entries, strict=True))
     faulty = [entry for build, entry in pairs if isinstance(build, StencilBuild) and build.has_faults]
     return entries, [build.table(library.table_name(entry)) for build, entry in pairs], faulty
 
 
-def _symbol(bundle: str, entry: Entry, device: Device) -> str:
-    """An entry's name in the library. It changes with the signature, so a stale caller does not link."""
+def _with_symbols(bundle: str, entry: Entry, device: Device) -> Entry:
+    """Names an entry in the library. The names change with the signature, so a stale caller does not link."""
+
+    def symbol(signature: object) -> str:
+        return f"sg_{bundle}_{hashlib.sha256(repr(signature).encode()).hexdigest()[:16]}"
+
     parameters = [(p.name, p.dtype, p.rank, p.axes, p.is_state, p.shape, p.strides) for p in entry.parameters]
     uses = [p.access > 1 for p in entry.parameters]
     signature = WORDS_FORMAT, device.value, entry.name, bool(entry.backend), parameters, uses, entry.results
-    return f"sg_{bundle}_{hashlib.sha256(repr(signature).encode()).hexdigest()[:16]}"
+    if not (entry.state or entry.changeable):
+        return replace(entry, symbol=symbol(signature))
+    settings = [(each.name, each.dtype) for each in entry.changeable]
+    return replace(entry, symbol=symbol(signature), create_symbol=symbol((signature, settings, entry.halo)))
 
 
 def _describe(name: str, entries: list[Entry], builder: BundleBuilder) -> None:

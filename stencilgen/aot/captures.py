@@ -1,7 +1,7 @@
 """Captures a program once and for all calls, since a bundle has neither its guards nor its Python objects.
 
 Numbers that are passed in, or that the program changes, are unknown to the capture from the start, so nothing
-is assumed of them. All others are constants. What the program leaves behind must be state like that which it
+is assumed of them. All others are settings. What the program leaves behind must be state like that which it
 found: numbers of the same types, and the same arrays in some order.
 """
 
@@ -21,7 +21,7 @@ from stencilgen.compiler.frontend.source import plain_signature
 from stencilgen.errors import ArgumentTypeError, CaptureError
 from stencilgen.ir.launches import variables_read
 from stencilgen.ir.program import steps, swapped_slots
-from stencilgen.programs.capture import heap, scalars
+from stencilgen.programs.capture import grids, heap, scalars
 from stencilgen.programs.capture.exits import Exit, Exits, FinishedCall, Maker
 from stencilgen.programs.capture.guards import Guards
 from stencilgen.programs.capture.segments import Captured, Start, capture_statements
@@ -147,7 +147,7 @@ def _capture_once(
     own |= {parameter.name: types.CellType(value) for parameter, value in values.items()}
     cells = own | dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     body = definition.source.tree.body
-    trace = Trace(Guards(list(cells.values()), function), is_running=False)
+    trace = Trace(Guards(list(cells.values()), function), is_running=False, takes_grids=True)
     trace.reads_elements = trace.has_python = False
     exits = _StateExits(trace, own.values())
 
@@ -162,7 +162,8 @@ def _capture_once(
             place = cell.place(trace)
             trace.own_cells |= {place} if parameter.name not in definition.liveness.always else set()
             value = unknown(place) if parameter in variable else heap.original(trace, place)
-            if isinstance(value, Array) or scalars.is_number(value):
+            # Only the library knows the sizes of a rank's share, so a grid's field is always in the state.
+            if (isinstance(value, Array) and not grids.is_field(trace, value)) or scalars.is_number(value):
                 parameters[parameter] = value
         numbers = {place: unknown(place) for place in (address.place(trace) for address in changed)}
         # Nothing could stop the caller from reading scratch, so it is written as it is for a callback.

@@ -1,4 +1,4 @@
-"""Finds what a bundle's program has taken for constants, from what its capture has read."""
+"""Finds the settings of a bundle's program, from what its capture has read."""
 
 import enum
 import inspect
@@ -8,7 +8,7 @@ from typing import Any
 from stencilgen.aot.captures import Exported
 from stencilgen.aot.manifest import Setting
 from stencilgen.aot.settings import FUNCTION, ITEMS, SAME_AS, STENCIL, UNSET, text_of
-from stencilgen.programs.capture import heap
+from stencilgen.programs.capture import heap, scalars
 from stencilgen.programs.capture.guards import Fact, path
 from stencilgen.programs.capture.values import Object
 
@@ -16,9 +16,12 @@ AccessPath = tuple[Any, ...]
 _LOOKUPS = ("{}[{}]", "getattr({}, {})", "hasattr({}, {})")
 
 
-def find_settings(exported: Exported, members: dict[Object, str]) -> tuple[Setting, ...]:
-    """The constants of a captured program, sorted. `members` names the arrays of the state."""
-    trace, found = exported.trace, dict[str, Setting]()
+def find_settings(exported: Exported, members: dict[Object, str]) -> list[tuple[Object | None, Setting]]:
+    """A captured program's settings, by name, and the object of each that is a number.
+
+    `members` names the arrays of the state.
+    """
+    trace, found = exported.trace, dict[object, tuple[Object | None, Setting]]()
     varying = {heap.original(trace, place) for place in exported.numbers}
     varying |= {read for read, number in trace.lifted.items() if number in exported.parameters.values()}
     for name, keys, value in _candidates(exported):
@@ -29,8 +32,10 @@ def find_settings(exported: Exported, members: dict[Object, str]) -> tuple[Setti
         else:
             text = None if value in varying else text_of(value.value)
         if text and (keys or not text.startswith((FUNCTION, STENCIL, SAME_AS))):
-            found.setdefault(f"{name} {text}", Setting(name, keys, text))
-    return tuple(found[key] for key in sorted(found))
+            is_number = isinstance(value, Object) and scalars.is_number(value)
+            number = value if is_number and value not in exported.parameters.values() else None
+            found.setdefault(number or (name, text), (number, Setting(name, keys, text)))  # type: ignore[arg-type]
+    return sorted(found.values(), key=lambda pair: f"{pair[1].name} {pair[1].value}")
 
 
 def _candidates(exported: Exported) -> Iterator[tuple[str, AccessPath, Object | str]]:

@@ -22,6 +22,8 @@ from stencilgen.compiler.schedule.serialization import dump_kernel
 from stencilgen.ir.modes import Device
 
 _PACKED = "kernel.pickle"
+GPU_HELPERS = "sg_plan_kernels"
+"""The symbol of the binary with the kernels for a plan's copies and reductions."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class _LinkableRequest(KernelRequest):
         symbol, toolchain = f"sg_kernel_{self.stem}", self.toolchain
         if isinstance(toolchain, GpuToolchain):
             build_cubin(program.source, toolchain.architecture, strict, draft / f"{self.stem}.cu")
-            declaration = _embedded(symbol, f"{self.stem}.cubin")
+            declaration = embedded(symbol, f"{self.stem}.cubin")
         else:
             source = draft / f"{self.stem}.cpp"
             source.write_text(program.as_object(symbol), encoding="utf-8")
@@ -140,7 +142,7 @@ class BundleBuilder:
         return self.compiler.openmp_flags if self.device is Device.CPU else []
 
 
-def _embedded(symbol: str, file: str) -> str:
+def embedded(symbol: str, file: str) -> str:
     """C++ that puts a file's content into the library, as the array `symbol`."""
     return (
         f'asm(".pushsection .rodata; .balign 64; {symbol}: .incbin \\"{file}\\"; .popsection");\n'

@@ -8,8 +8,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from stencilgen.aot.manifest import HAS_DOMAIN, Entry, Manifest, Parameter, Status, fault_symbol
-from stencilgen.aot.settings import check_settings
+from stencilgen.aot.manifest import (
+    HAS_DOMAIN,
+    HAS_SETTINGS_WORD,
+    Entry,
+    Manifest,
+    Parameter,
+    Status,
+    fault_symbol,
+    wait_function,
+)
+from stencilgen.aot.settings import check_settings, setting_value
 from stencilgen.api.stencil import FrozenStencil, StencilObject
 from stencilgen.building.stencils import DefinedStencil
 from stencilgen.compiler.analysis.buffer_overlap import share_memory
@@ -28,7 +37,7 @@ from stencilgen.ir.nodes import Field, Scalar, Stencil
 from stencilgen.ir.types import DType
 from stencilgen.programs.running.signals import Deferral
 from stencilgen.runtime import cuda
-from stencilgen.runtime.arrays.foreign import as_array
+from stencilgen.runtime.arrays.foreign import as_array, unwrap
 from stencilgen.runtime.arrays.memory import address, is_aligned, is_plain_array
 from stencilgen.runtime.backends import find_backend
 from stencilgen.runtime.checks import unspecified
@@ -64,6 +73,16 @@ class Library:
         self._errors = _ERRORS | ({Status.OUT_OF_MEMORY: DeviceError} if manifest.device == "gpu" else {})
         self.is_of_this_release = manifest.version == __version__
         self._message.restype = ctypes.c_char_p
+        self.device = Device(manifest.device)
+        self._wait = getattr(handle, wait_function(manifest.name), None)
+
+    def run(self, function: Any, words: Any) -> int:
+        """Calls a program, and returns its status. On a GPU it uses CuPy's stream, and waits."""
+        if self._wait is None:
+            return int(function(None, words))
+        stream = ctypes.c_void_p(cuda.cupy().cuda.get_current_stream().ptr)
+        status = function(stream, words)
+        return int(self._wait(stream) or status if status in (Status.OK, Status.STOPPED) else status)
 
     def function(self, entry: Entry) -> Any:
         function = self._handle[entry.symbol]
@@ -234,6 +253,9 @@ class BundledProgram:
         return f"<program {self._entry.name}{self.__signature__} from a bundle>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._entry.ranks:
+            hint = "Call it from C or Fortran, or run its source."
+            raise ArgumentError(f"`{self._entry.name}` is on a grid, and Python cannot call it", hint=hint)
         if not self.state:
             return self._call(args, kwargs)
         with Deferral():  # until the state's numbers have caught up with its arrays
@@ -245,13 +267,17 @@ class BundledProgram:
         if self.state:
             check_settings(entry, state, self._library.is_of_this_release)
         pairs = list(zip(entry.parameters, values, strict=True))
-        given = [word for parameter, value in pairs for word in _program_words(parameter, value)]
+        device = self._library.device
+        given = [word for parameter, value in pairs for word in _program_words(parameter, value, device)]
         if unspecified.records:
             inputs = {p.name: v for p, v in pairs if p.access == AccessKind.READ and is_plain_array(v)}
             unspecified.claim_whole(entry.name, inputs)
         words = (ctypes.c_int64 * entry.words)(0, 0, 0, 0, *given)
-        status = self._function(None, words)
-        outputs = words[places[-1] :]
+        words[HAS_SETTINGS_WORD] = bool(self.state)
+        for place, setting in enumerate(entry.changeable if self.state else (), entry.first_setting):
+            (words[place],) = _program_words(setting.parameter, setting_value(setting, state), device)
+        status = self._library.run(self._function, words)
+        outputs = words[places[-1] : entry.first_setting]
         if status in (Status.OK, Status.STOPPED):
             for member, word in zip(entry.state, outputs, strict=False):
                 value = values[places.index(word)] if member.rank else _number(word, member.type)
@@ -275,17 +301,18 @@ class BundledProgram:
             raise ArgumentTypeError(f"{self._entry.name}{self.__signature__}: {problem}", hint=hint) from None
 
 
-def _program_words(parameter: Parameter, value: Any) -> list[int]:
+def _program_words(parameter: Parameter, value: Any, device: Device) -> list[int]:
     name, dtype = parameter.name, parameter.type
     if parameter.rank is None:
         return [as_word(check_scalar(Scalar(name, dtype), value, validate=True), dtype)]
     if value is None:
         return [0] * parameter.words
-    array = as_array(name, value, Device.CPU)
+    array = as_array(name, value, device)
     check_dtype(name, array.dtype, dtype)
     if array.ndim != parameter.rank:
         raise ArgumentError(f"Field '{name}' has shape {array.shape}, and must have {parameter.shape}")
-    if parameter.access & AccessKind.WRITE and not array.flags.writeable:
+    is_read_only = cuda.is_read_only(unwrap(value)) if device is Device.GPU else not array.flags.writeable
+    if parameter.access & AccessKind.WRITE and is_read_only:
         raise Refusal.READ_ONLY.error(name, "program")
     return _array_words(array)
 

@@ -2,12 +2,19 @@
 
 An entry is `int symbol(void* stream, int64_t* words)`, and returns a `Status`. The words are:
 
-- flags, and the three sizes of the domain; a program ignores these. On a GPU, the address of a pinned word
-  may be added to the flags. A fault's number then goes there, and `int symbol_fault(int64_t)` explains it;
+- for a stencil, flags and the three sizes of the domain. On a GPU, the address of a pinned word may be added
+  to the flags. A fault's number then goes there, and `int symbol_fault(int64_t)` explains it;
+- for a program, in their place, the handle of a state that the library has made or 0, whether the call has
+  settings, and two zeros;
 - for each parameter that is a number, an integer or the bits of a double;
 - for each array, its address, its shape, its strides in bytes, and its origin along each of its `axes`;
 - for each member of a program's state and then each result, a word that the library fills. For an array, that
-  is the first word of the parameter whose array it now holds.
+  is the first word of the parameter whose array it now holds;
+- for each changeable setting, a number. Only a call that has settings needs these words.
+
+A program's `create_symbol` takes the same words and four more. On a grid, the first two give it the host's
+function for an `MpiAction`, and a communicator. It fills in the handle, the state's members, the settings,
+and last this rank's first and last column. `free_symbol` takes the handle as its only word.
 """
 
 import dataclasses
@@ -21,16 +28,18 @@ from pathlib import Path
 from typing import Any
 
 from stencilgen.errors import BuildError
+from stencilgen.info import AccessKind
 from stencilgen.ir.types import DType
 
-FORMAT = 2
-"""Format 1 lacks a program's `settings`."""
+FORMAT = 3
+"""Format 1 lacks a program's `settings`, and format 2 all that follows them in an `Entry`."""
 WORDS_FORMAT = 1
 MANIFEST = "manifest.json"
 HELPER = "lib/stencilgen-replay.so"
 """runtime/cpu/replay.cpp, for Python's repeated calls. It is no part of the format, and may be ignored."""
 VALIDATE, HAS_DOMAIN = 1, 2
 HEAD_WORDS = 4
+STATE_WORD, HAS_SETTINGS_WORD = 0, 1
 MOST_DIMENSIONS = 8
 _REBUILD = "Copy the bundle again, or rebuild it."
 
@@ -43,13 +52,30 @@ class Status(enum.IntEnum):
     DEVICE_FAILED = 4
     STOPPED = 5
     CHECK_FAILED = 6
+    RANKS_FAILED = 7
+
+
+class MpiAction(enum.IntEnum):
+    """What the library asks of `int mpi(int action, int numbers[4], void* bytes)`, which returns MPI's code.
+
+    The numbers are a communicator, a rank, a count of bytes and a request. Handles are Fortran's.
+    """
+
+    JOIN = 0  # duplicates the communicator, and gives the new one, this rank and the number of ranks
+    LEAVE = 1  # frees the communicator
+    SEND = 2  # starts to send, and gives the request
+    RECEIVE = 3
+    WAIT = 4
+    GATHER = 5  # gathers so many bytes from each rank on all, in place
+    ABORT = 6
 
 
 @dataclass(frozen=True)
 class Parameter:
     """An entry's array, or its number, which has no `rank`. `access` is an `AccessKind`; `default` is JSON.
 
-    `origin` is a frozen one. A program's arrays have a `shape` and `strides`, in elements.
+    `origin` is a frozen one. A program's arrays have a `shape` and `strides`, in elements. A grid's field
+    has the whole grid's shape, and no strides. Unless `has_values`, an array of a new state is zeros.
     """
 
     name: str
@@ -65,6 +91,11 @@ class Parameter:
     origin: tuple[int, ...] = ()
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
+    has_values: bool = False
+
+    @property
+    def is_on_grid(self) -> bool:
+        return bool(self.shape) and not self.strides
 
     @property
     def type(self) -> DType:
@@ -77,16 +108,27 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Setting:
-    """A constant of a program, as text. `path` leads to it from a state, if one could hold it."""
+    """A value that a program is built with, as text. `path` leads to it from a state, if one could hold it.
+
+    One that a host can change has a `dtype`.
+    """
 
     name: str
     path: tuple[str | int, ...]
     value: str
+    dtype: str = ""
+
+    @property
+    def parameter(self) -> Parameter:
+        return Parameter(self.name, self.dtype, None, int(AccessKind.READ))
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A stencil, which has a `backend`, or a program. `domain` is a frozen one."""
+    """A stencil, which has a `backend`, or a program. `domain` is a frozen one.
+
+    A program's `settings` are constants. One on a grid has a `halo`, and serves these numbers of `ranks`.
+    """
 
     name: str
     doc: str
@@ -100,6 +142,10 @@ class Entry:
     results: tuple[str, ...] = ()
     returns_tuple: bool = False
     settings: tuple[Setting, ...] = ()
+    changeable: tuple[Setting, ...] = ()
+    create_symbol: str = ""
+    halo: tuple[int, ...] = ()
+    ranks: tuple[int, ...] = ()
 
     @property
     def state(self) -> list[Parameter]:
@@ -114,8 +160,12 @@ class Entry:
         return {p.name: place for p, place in zip(self.parameters, self.places(), strict=False)}
 
     @property
-    def words(self) -> int:
+    def first_setting(self) -> int:
         return self.places()[-1] + len(self.state) + len(self.results)
+
+    @property
+    def words(self) -> int:
+        return self.first_setting + len(self.changeable)
 
 
 @dataclass(frozen=True)
@@ -135,6 +185,10 @@ class Manifest:
 def fault_symbol(entry: Entry) -> str:
     """The function that explains a fault's number. Only a GPU's stencil that may report one has it."""
     return f"{entry.symbol}_fault"
+
+
+def free_symbol(bundle: str) -> str:
+    return f"sg_{bundle}_free"
 
 
 def wait_function(bundle: str) -> str:
@@ -178,8 +232,12 @@ def read_manifest(folder: Path) -> Manifest:
 
 def _entry(fields: dict[str, Any]) -> Entry:
     parameters = tuple(Parameter(**each) for each in fields["parameters"])
-    settings = tuple(Setting(**each) for each in fields.get("settings", ()))
-    return dataclasses.replace(Entry(**fields), parameters=parameters, settings=settings)
+    settings, changeable = (
+        tuple(Setting(**each) for each in fields.get(key, ())) for key in ("settings", "changeable")
+    )
+    return dataclasses.replace(
+        Entry(**fields), parameters=parameters, settings=settings, changeable=changeable
+    )
 
 
 def _tuples(value: Any) -> Any:

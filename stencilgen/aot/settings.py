@@ -1,4 +1,4 @@
-"""The settings that a bundle's program has as constants, as text, and the check of a state against them."""
+"""The settings of a bundle's program, as text, and what a state in Python says of them."""
 
 import ast
 import contextlib
@@ -48,6 +48,15 @@ def check_settings(entry: Entry, state: Any, knows_stencils: bool) -> None:
                     f"and this state has {_shown(setting, value)}",
                     hint="The bundle has it as a constant. Make it an argument, or build again.",
                 )
+
+
+def setting_value(setting: Setting, state: Any) -> Any:
+    """The state's value for a changeable setting, or the built-in one if it has none."""
+    places = (getattr(state, setting.name, _MISSING), _follow(state, setting.path)) if setting.path else ()
+    changed = (value for value in places if value is not _MISSING and not _agrees(setting, value, state))
+    dtype = setting.parameter.type
+    built_in = float(setting.value) if dtype.is_float else ast.literal_eval(setting.value)
+    return next(changed, dtype.numpy.type(built_in))
 
 
 def _follow(value: Any, path: tuple[Any, ...]) -> Any:

@@ -217,14 +217,14 @@ class StencilBuild:
     def _gpu_code(self, built: BundledKernel) -> tuple[Any, ...]:
         image = Raw(built.symbol), int(self._builder.target)
         if not built.program.launches:
-            return *image, None, (), (), (), 0, (), (), 0, (), -1
+            return (*image, None), (), (), (), 0, (), (), 0, (), -1
         (launch,) = built.program.launches
         names = [name for name, _ in launch.arguments]
         floats = [n for n, (_, kind) in enumerate(launch.arguments) if kind.split()[-1] == "float"]
         scratch = [(names.index(name), *size) for name, size in launch.scratch.items() if name in names]
         shape = launch.threads, launch.tile, launch.most_tiles, launch.most_blocks or 0, launch.shared_bytes
         sources = self._sources(launch.arguments)
-        return *image, launch.function, sources, floats, scratch, *shape, _mailbox(launch.arguments)
+        return (*image, launch.function), sources, floats, scratch, *shape, _mailbox(launch.arguments)
 
 
 def _mailbox(arguments: Sequence[tuple[str, str]]) -> int:

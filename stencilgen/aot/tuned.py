@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from stencilgen.building import record_keys, records
@@ -54,7 +55,7 @@ class Tuned:
 
     def plan_choices(self, program: ProgramIR) -> PlanChoices:
         """The tuned fusions, without time tiles, which are cut for one number of threads."""
-        found = self._find(record_keys.plan_key(program)) or PlanChoices()
+        found = self._find(record_keys.plan_key(replace(program, device=Device.CPU))) or PlanChoices()
         return PlanChoices(fused=found.fused, split=found.split)
 
     def check_used(self) -> None:

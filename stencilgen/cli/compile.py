@@ -64,6 +64,13 @@ def _externals(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) ->
     metavar="AXES",
     help="An order of axes to be fast on: KJI is Fortran's, and IJK is C's. By default both. Repeatable.",
 )
+@click.option(
+    "--ranks",
+    multiple=True,
+    type=click.IntRange(1),
+    metavar="N",
+    help="A number of ranks that the programs on a grid are to run on. By default 1. Repeatable.",
+)
 @click.option("--target", default="native", help="A processor, such as x86-64-v3, or a GPU, such as sm_90.")
 @click.option(
     "--tuning", type=click.Path(), metavar="FILE", help="Tuning records, as `export_tuning` writes them."

@@ -9,6 +9,8 @@ from stencilgen.errors import ArgumentError
 from stencilgen.ir.boxes import Box, shift, within
 from stencilgen.ir.nodes import I, J
 
+ROW_COST = 8
+"""A halo across the unit stride takes a cache line for each of its rows."""
 RankCoordinates = tuple[int, int]
 """A rank's numbers along I and J."""
 

@@ -10,7 +10,7 @@ import numpy as np
 from stencilgen import storage
 from stencilgen.distributed import saves
 from stencilgen.distributed.communicator import communicator_of, world
-from stencilgen.distributed.decomposition import decompose
+from stencilgen.distributed.decomposition import ROW_COST, decompose
 from stencilgen.distributed.distribution import GridDistribution
 from stencilgen.distributed.fields import GridField, local_arrays_of, on_device
 from stencilgen.distributed.links import make_link, start_device
@@ -25,9 +25,6 @@ from stencilgen.runtime.arrays.buffers import sliced
 from stencilgen.runtime.arrays.foreign import unwrap
 from stencilgen.runtime.backends import find_backend
 from stencilgen.runtime.checks.arguments import integers
-
-_ROW_COST = 8
-"""A halo across the unit stride takes a cache line for each of its rows."""
 
 
 class Grid:
@@ -71,7 +68,7 @@ class Grid:
             self.periodic,
             communicator.size,
             None if parts is None else _pair(parts, "parts", 1),
-            _ROW_COST if chosen.order[-1] == "I" else 1,
+            ROW_COST if chosen.order[-1] == "I" else 1,
         )
         self.size, self.parts = communicator.size, tuple(axis.parts for axis in grid.axes)
         # Messages are packed in the order of the arrays' axes. Their device is each rank's own business.

@@ -16,7 +16,19 @@ from stencilgen.distributed.exchanges import ExchangedBody, place_exchanges
 from stencilgen.distributed.local_arrays import LocalArray, distrust, lent_flags
 from stencilgen.ir.launches import slots_used, variables_read, variables_set
 from stencilgen.ir.nodes import Scalar
-from stencilgen.ir.program import Branch, Compute, Leave, Pause, ProgramIR, Reduce, Repeat, Step, Swap, steps
+from stencilgen.ir.program import (
+    Branch,
+    Check,
+    Compute,
+    Leave,
+    Pause,
+    ProgramIR,
+    Reduce,
+    Repeat,
+    Step,
+    Swap,
+    steps,
+)
 from stencilgen.programs.capture.segments import Captured
 from stencilgen.programs.running import watching
 from stencilgen.programs.running.compiled import CompiledSegment
@@ -50,8 +62,7 @@ class GridSegment(CompiledSegment):
         steering = _steering(body, fields)
         inputs = zip(captured.inputs, captured.program.inputs, strict=True)
         self._steering = [index for index, variable in inputs if variable in steering]
-        reductions = (step for step in body if isinstance(step, Reduce) and step.source.slot not in fields)
-        self._may_diverge = self._own.communicator.size > 1 and any(r.result in steering for r in reductions)
+        self._may_diverge = self._own.communicator.size > 1 and may_diverge(body, fields)
 
     @functools.cached_property
     def _placed(self) -> ExchangedBody:
@@ -158,16 +169,23 @@ def _uses_fields(body: Sequence[Step], fields: Collection[int]) -> bool:
     return any(not slots_used(step).isdisjoint(fields) for step in steps(body) if not isinstance(step, Swap))
 
 
-def _steering(body: Sequence[Step], fields: Collection[int]) -> set[Scalar]:
-    """The variables that decide which steps on fields are done."""
+def may_diverge(body: Sequence[Step], fields: Collection[int], also: type[Step] = Leave) -> bool:
+    """True if an ordinary array, which may differ between ranks, is among what steers the steps."""
+    steering = _steering(body, fields, also)
+    ordinary = (step for step in body if isinstance(step, Reduce) and step.source.slot not in fields)
+    return any(reduce.result in steering for reduce in ordinary)
+
+
+def _steering(body: Sequence[Step], fields: Collection[int], also: type[Step] = Leave) -> set[Scalar]:
+    """The variables that decide which steps on fields are done, and which of the kind `also`."""
     found: set[Scalar] = set()
 
     def matters(step: Step) -> bool:
         is_on_fields = not slots_used(step).isdisjoint(fields)
-        return is_on_fields or isinstance(step, Leave) or not found.isdisjoint(variables_set(step))
+        return is_on_fields or isinstance(step, (Leave, also)) or not found.isdisjoint(variables_set(step))
 
     while True:
-        deciding = (step for step in body if isinstance(step, Branch | Repeat | Compute))
+        deciding = (step for step in body if isinstance(step, Branch | Repeat | Compute | Check))
         sources = (step for step in deciding if any(map(matters, steps([step]))))
         if not (more := set().union(*map(variables_read, sources)) - found):
             return found

@@ -26,14 +26,14 @@ class Subdomain:
         self, grid: Decomposition, communicator: Communicator, link: MpiLink, device: Device, strict: bool
     ) -> None:
         self.grid, self.communicator, self.link, self.device = grid, communicator, link, device
-        self._strict = strict
+        self.strict = strict
         self.slices = grid.slices(communicator.rank)
         self._share = functools.lru_cache(maxsize=1024)(self._find_share)
         self._messages = functools.lru_cache(maxsize=256)(self._find_messages)
 
     def sharer(self, slots: Collection[int], prints: bool = False) -> Sharer:
         """Finds this rank's share of steps in which these slots hold fields."""
-        return Sharer(self.grid, self.communicator.rank, slots, prints, self._strict)
+        return Sharer(self.grid, self.communicator.rank, slots, prints, self.strict)
 
     def _find_share(self, step: Step, slots: frozenset[int], prints: bool) -> Share:
         return self.sharer(slots, prints).share(step)

@@ -71,7 +71,7 @@ def python(code, cwd, **variables):
 
 def link(compiler, source, bundles, cwd):
     """Builds `main` from one file's text, with the flags that pkg-config gives."""
-    is_fortran, flags, modules = compiler[0] == "gfortran", [], []
+    is_fortran, flags, modules = compiler[0] in ("gfortran", "mpifort"), [], []
     for each in bundles:
         path = {"PKG_CONFIG_PATH": str(each / "lib/pkgconfig")}
         name = next((each / "include").glob("*.h")).stem

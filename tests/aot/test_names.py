@@ -7,7 +7,7 @@ import pytest
 from stencilgen.aot.building import _bundle_name
 from stencilgen.aot.c_header import write_header
 from stencilgen.aot.fortran import write_module
-from stencilgen.aot.manifest import Entry, Parameter
+from stencilgen.aot.manifest import Entry, Parameter, Setting
 from stencilgen.aot.signatures import find_signatures
 from stencilgen.ir.types import DType
 from tests.aot.conftest import FORTRAN, C, needs, run
@@ -21,9 +21,11 @@ def binding(write, bundle="model", function="step", names=()):
     unused = Parameter("an_unused", "float64", None, 0)
     state = [Parameter(name, "float64", 1, 3, is_state=True, shape=(2,), strides=(1,)) for name in ("u", "v")]
     state.append(Parameter("time", "float32", None, 3, is_state=True))
+    settings = tuple(Setting(each.name, (), "0", each.dtype) for each in numbers)
+    made = {"changeable": settings, "create_symbol": "sg_create"}
     entries = [
         Entry(function, "", (field, unused, *numbers), "sg_stencil", "dace:gpu"),
-        Entry("advance", "", (*state, *numbers), "sg_program", results=("int32", "bool")),
+        Entry("advance", "", (*state, *numbers), "sg_program", results=("int32", "bool"), **made),
     ]
     return write(bundle, find_signatures(bundle, entries), True)
 

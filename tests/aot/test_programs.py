@@ -174,15 +174,6 @@ def test_an_examples_argument_may_not_stand_for_a_member_of_the_state():
         capture_for_export(stencilgen.program(model.step), [model.work, 0.5], {})
 
 
-def test_a_program_on_a_grids_fields_is_refused():
-    def on_grid(q, out):
-        relax(q, out, 0.5)
-
-    grid = stencilgen.Grid(SHAPE, 1, (True, True), backend="dace:cpu")
-    with pytest.raises(CaptureError, match=r"(?s)needs a Python callback.*relax\(q, out"):
-        capture_for_export(stencilgen.program(on_grid), [grid.zeros(), grid.zeros()], {})
-
-
 def alias(s):
     s.a = s.b
 

@@ -1,4 +1,4 @@
-"""The constants of a bundle's program."""
+"""The settings of a bundle's program."""
 
 import enum
 import functools
@@ -80,6 +80,14 @@ def test_a_state_with_the_same_settings_or_with_none_is_taken(bundle):
         assert (state.q[:, 0, 0].tolist(), state.time) == ([GRAVITY, 1.0], 2.0)
 
 
+@pytest.mark.parametrize("changes", [{"dt": 10.0}, {"gain": 2}, {"weights": [1.0, 4.0]}])
+def test_a_state_may_change_a_number_that_shapes_no_code(bundle, changes):
+    model, plain = Model(**changes), Model(**changes)
+    bundle.step(model, 3)
+    plain.step(3)
+    assert (model.q == plain.q).all() and model.time == plain.time
+
+
 def test_an_element_of_an_array_is_no_constant(bundle):
     bundle.step(model := Model(profile=np.full(3, 7.0)), 1)
     assert model.q[1, 0, 0] == 7.0
@@ -88,14 +96,11 @@ def test_an_element_of_an_array_is_no_constant(bundle):
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
-        ("dt", {"dt": 10.0}),
-        ("gain", {"gain": 2.0}),
         ("boost", {"boost": 2.0}),
         ("config_is_damped", {"config": SimpleNamespace(is_damped=True)}),
         ("config_is_damped", {"config_is_damped": True}),
         ("config_label", {"config": SimpleNamespace(label="")}),
         ("config_scheme", {"config": SimpleNamespace(scheme=Scheme.CENTRED)}),
-        ("weights_1", {"weights": [1.0, 4.0]}),
         ("weights", {"weights": [1.0, 3.0, 1.0]}),
         ("forcing", {"forcing": np.zeros(3)}),
         ("limit", {"limit": add}),
@@ -123,13 +128,13 @@ def test_a_handler_sees_the_numbers_that_go_with_the_arrays(bundle):
 
 
 @pytest.mark.parametrize("file", ["settings.h", "settings.f90"])
-def test_the_headers_list_the_constants(folder, file):
-    text = (folder / "include" / file).read_text().partition("These constants are built in:")[2]
-    lines = [line[4:].strip() for line in text.splitlines()[1:]]
-    assert lines[:12] == [
-        *("GRAVITY: 9.75", "also_q: the array q", "boost: unset", "config_is_damped: False"),
-        *("config_label: '* / a'", "config_scheme: Scheme.UPWIND", "dt: 0.5", "forcing: None", "gain: 1.0"),
-        *("weights: a length of 2", "weights_0: 1.0", "weights_1: 3.0"),
+def test_the_headers_list_the_settings(folder, file):
+    text = (folder / "include" / file).read_text().partition("which may be changed:")[2]
+    lines = [line.strip(" *!") for line in text.splitlines()[1:]]
+    assert lines[:13] == [
+        *("GRAVITY: 9.75", "dt: 0.5", "gain: 1.0", "weights_0: 1.0", "weights_1: 3.0"),
+        *("These constants are built in:", "also_q: the array q", "boost: unset", "config_is_damped: False"),
+        *("config_label: '* / a'", "config_scheme: Scheme.UPWIND", "forcing: None", "weights: a length of 2"),
     ]
 
 

@@ -19,7 +19,7 @@ using namespace sg::overlap;
 constexpr int64_t most_bytes = int64_t(1) << 56;  // so that sums of a few sizes cannot overflow
 
 // As in manifest.py.
-enum Status { ok, bad_argument, out_of_memory, wrong_processor, device_failed, stopped, check_failed };
+enum Status { ok, bad_argument, out_of_memory, wrong_processor, device_failed, stopped, check_failed, ranks_failed };
 
 thread_local char message[1024];
 
@@ -29,6 +29,13 @@ thread_local char message[1024];
   vsnprintf(message, sizeof message, format, values);
   va_end(values);
   throw status;
+}
+
+// New memory of the host's, for `free`.
+template <class T> T* zeroed(int64_t count) {
+  void* memory = calloc(count + 1, sizeof(T));
+  if (!memory) fail(out_of_memory, "no memory for %ld bytes", count * int64_t(sizeof(T)));
+  return static_cast<T*>(memory);
 }
 
 // What a kernel may write to its mailbox: see ir/faults.py.

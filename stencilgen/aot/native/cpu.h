@@ -1,13 +1,10 @@
-// Runs kernels and plans on the CPU.
+// Runs kernels on the CPU.
 #pragma once
 #include "calls.h"
 #include "quota.h"
 #ifdef _OPENMP
 #include <omp.h>
 #endif
-
-// The plan machine, from runtime/plans. Only a bundle with a program has it.
-extern "C" int64_t sg_replay(const int64_t* code, const int64_t* tasks, int64_t* registers);
 
 namespace {
 
@@ -68,36 +65,6 @@ struct Code {
   Cache* cache;
 };
 
-// A number of bytes that grows with the number of threads.
-struct ByteCount {
-  int64_t fixed, per_thread;
-
-  int64_t at(int64_t threads) const { return fixed + per_thread * threads; }
-};
-
-// A register that points into a plan's block of local arrays and scratch.
-struct Pointer {
-  int target;
-  ByteCount offset;
-};
-
-// A plan's kernel, and the registers for its two addresses.
-struct PlanKernel {
-  int run_register, idle_register;
-  int (*run)(void**, const int64_t*);
-  void** idle;
-};
-
-// A plan as `CpuCode` of runtime/plans/cpu_driver.py has it.
-struct Plan {
-  List<int64_t> code, tasks;
-  List<PlanKernel> kernels;
-  ByteCount block;
-  List<Pointer> pointers;
-  int threads_register, fault_register;
-  Cache* cache;
-};
-
 // What stencil.h and program.h ask of a device. gpu.h has the other one.
 class Device {
  public:
@@ -133,22 +100,12 @@ class Device {
     if (fault) fail_with_fault(fault);
   }
 
-  // Returns the machine's status. With no deadline and no other rank, it runs to its end at once.
-  int64_t replay(const Plan& plan, int64_t* registers) {
-    const int64_t threads = registers[plan.threads_register] = thread_count();
-    Kept kept = plan.cache->take({threads, 0, 0, 0});
-    if (!kept.memory[0] && posix_memalign(kept.memory, 256, plan.block.at(threads) + 1))
-      fail(out_of_memory, "no memory for the program's local arrays");
-    for (const auto& [target, offset] : plan.pointers) registers[target] = int64_t(kept.memory[0]) + offset.at(threads);
-    for (const PlanKernel& kernel : plan.kernels) {
-      registers[kernel.run_register] = int64_t(kernel.run);
-      registers[kernel.idle_register] = int64_t(kernel.idle);
-    }
-    const int64_t status = sg_replay(plan.code.begin(), plan.tasks.begin(), registers);
-    plan.cache->give_back(kept, [](void** memory) { free(memory[0]); });
-    if (registers[plan.fault_register]) fail_with_fault(registers[plan.fault_register]);
-    return status;
-  }
+  // The host's memory is this device's, so a state and its messages stay where they are.
+  static constexpr bool is_host = true;
+  int64_t adopt(char* host, int64_t) { return int64_t(host); }
+  void disown(int64_t) {}
+  void download(char*, int64_t, int64_t) {}
+  void upload(int64_t, const char*, int64_t) {}
 };
 
 }  // namespace

@@ -19,6 +19,11 @@ namespace {
   X(cuMemPoolSetAttribute, void*, int, void*) X(cuMemAllocFromPoolAsync, int64_t*, size_t, void*, void*) \
   X(cuMemcpy2DAsync_v2, const RowCopy*, void*) X(cuMemAllocHost_v2, void**, size_t) X(cuStreamSynchronize, void*) \
   X(cuMemFreeAsync, int64_t, void*) X(cuMemcpyDtoDAsync_v2, int64_t, int64_t, size_t, void*) \
+  X(cuMemAlloc_v2, int64_t*, size_t) X(cuMemFree_v2, int64_t) \
+  X(cuMemcpyHtoD_v2, int64_t, const void*, size_t) X(cuMemcpyDtoH_v2, void*, int64_t, size_t) \
+  X(cuGraphCreate, void**, unsigned) X(cuGraphAddKernelNode_v2, void**, void*, void* const*, size_t, const KernelNode*) \
+  X(cuGraphInstantiateWithFlags, void**, void*, unsigned long long) X(cuGraphLaunch, void*, void*) \
+  X(cuGraphExecKernelNodeSetParams_v2, void*, void*, const KernelNode*) \
   X(cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**)
 constexpr int capability_major = 75, capability_minor = 76, pointer_is_managed = 8, pointer_device = 9;
 constexpr int most_dynamic_shared_bytes = 8, pool_release_threshold = 4, pinned_allocation = 1, on_device = 1;
@@ -43,6 +48,14 @@ constexpr int device_memory = 2;
 struct PoolProperties {
   int allocation, handles, location, gpu;
   int64_t zeros[9];
+};
+
+// CUDA_KERNEL_NODE_PARAMS
+struct KernelNode {
+  void* function;
+  unsigned blocks[3], threads[3], shared_bytes;
+  void** arguments;
+  void* unused[3];
 };
 
 struct Driver {
@@ -114,12 +127,25 @@ struct Scratch {
   int64_t unit, extents[3][2], padding;
 };
 
+// A kernel, by its name in a binary. A stencil that does nothing has no name.
+struct Function {
+  const void* image;
+  int architecture;
+  const char* name;
+};
+
+// Turns a word with a double into one that starts with that float.
+void narrow(int64_t& word) {
+  double real;
+  memcpy(&real, &word, sizeof real);
+  const float single = real;
+  memcpy(&word, &single, sizeof single);
+}
+
 // A stencil's kernel, as `LaunchConfig` has it. `arguments` are places among a call's values, and `floats` those
 // arguments that have single precision. `mailbox` is an argument's number, or -1.
 struct Code {
-  const void* image;
-  int architecture;
-  const char* function;
+  Function function;
   List<int> arguments, floats;
   List<Scratch> scratch;
   int64_t threads, tile[3], most_tiles[3], most_blocks, shared_bytes[2];
@@ -136,10 +162,18 @@ struct Code {
   }
 };
 
-// What stencil.h asks of a device, for one call on one stream. cpu.h has the other one.
+// What stencil.h and program.h ask of a device, for one call on one stream. cpu.h has the other one.
 class Device {
  public:
   explicit Device(void* stream) : stream(stream) {}
+
+  void* const stream;
+
+  // The thread's context. One that has none gets that of the first GPU.
+  void* context() {
+    if (!current) enter(0);
+    return current;
+  }
 
   // Refuses an array that is not on the current GPU. A thread without a context gets that of the first array's GPU.
   void require(const char* name, const Array& array) {
@@ -150,28 +184,81 @@ class Device {
     const int error = cuda.cuPointerGetAttribute(&owner, pointer_device, array.address);
     if (error != invalid_value && error != invalid_context) cuda.check(error, "finding an array's GPU");
     if (error || owner < 0)
-      fail(bad_argument, "Field '%s' is not in GPU memory, but the stencil runs on the GPU", name);
-    if (!context) enter(owner);
+      fail(bad_argument, "Field '%s' is not in GPU memory, but the bundle runs on the GPU", name);
+    if (!current) enter(owner);
     cuda.check(cuda.cuDeviceGet(&own, owner), "finding an array's GPU");
     if (own != gpu && (cuda.cuPointerGetAttribute(&is_managed, pointer_is_managed, array.address) || !is_managed))
       fail(bad_argument, "Field '%s' is on GPU %d, but the current one is %d", name, owner, gpu);
   }
 
   // Fails if the GPU has come to a fault in one of this thread's calls.
-  void check_earlier_calls() {
+  void check_earlier_calls() { check_mailbox("\nIt happened in an earlier call on the GPU, which did not wait."); }
+
+  void check_mailbox(const char* note) {
     if (!mailboxes.first) return;
-    if (!context) enter(0);
-    volatile int64_t* word = mailboxes.of(context);
+    volatile int64_t* word = mailboxes.of(context());
     if (const int64_t number = word ? *word : 0) {
       *word = 0;
-      fail_with_fault(number, "\nIt happened in an earlier call on the GPU, which did not wait.");
+      fail_with_fault(number, note);
     }
   }
 
-  void wait() {
-    enter(0);
+  void synchronize() {
+    context();
     driver().check(driver().cuStreamSynchronize(stream), "waiting for the GPU");
+  }
+
+  void wait() {
+    synchronize();
     check_earlier_calls();
+  }
+
+  static constexpr bool is_host = false;
+
+  // A block of the GPU's with a copy of these bytes, for a state.
+  int64_t adopt(const char* host, int64_t bytes) {
+    int64_t memory = 0;
+    context();
+    driver().check(driver().cuMemAlloc_v2(&memory, bytes + 1), "allocating a state");
+    try {
+      upload(memory, host, bytes);
+    } catch (Status) {
+      disown(memory);
+      throw;
+    }
+    return memory;
+  }
+
+  // This waits for the work that uses it.
+  void disown(int64_t memory) {
+    context();
+    driver().cuMemFree_v2(memory);
+  }
+
+  // Copies once the stream's work so far has ended.
+  void download(char* host, int64_t memory, int64_t bytes) {
+    synchronize();
+    if (bytes) driver().check(driver().cuMemcpyDtoH_v2(host, memory, bytes), "copying to the host");
+  }
+
+  // Returns when the bytes have arrived, which those of pageable memory do later than the copy returns.
+  void upload(int64_t memory, const char* host, int64_t bytes) {
+    if (bytes) driver().check(driver().cuMemcpyHtoD_v2(memory, host, bytes), "copying to the GPU");
+    driver().check(driver().cuStreamSynchronize(nullptr), "copying to the GPU");
+  }
+
+  // Words that start as zeros. With unified addressing, a kernel reaches them at the host's address.
+  volatile int64_t* pinned(int64_t count) {
+    void* made;
+    driver().check(driver().cuMemAllocHost_v2(&made, count * sizeof(int64_t)), "allocating pinned memory");
+    return static_cast<int64_t*>(memset(made, 0, count * sizeof(int64_t)));
+  }
+
+  // The address of this thread's word for faults.
+  int64_t mailbox() {
+    volatile int64_t*& word = mailboxes.of(context());
+    if (!word) word = pinned(1);
+    return int64_t(word);
   }
 
   int64_t allocate(int64_t bytes) {
@@ -194,23 +281,18 @@ class Device {
   void release(int64_t memory) { driver().cuMemFreeAsync(memory, stream); }
 
   void run(const Code& code, const int64_t* values) {
-    if (!code.function) return;  // the stencil does nothing
-    if (!context) enter(0);
+    if (!code.function.name) return;
     const int64_t* domain = values + 1;
     const int64_t blocks = code.blocks(domain), shared_bytes = code.shared_bytes[0] + code.shared_bytes[1] * domain[2];
     if (blocks > INT32_MAX) fail(bad_argument, "Compute domain %s needs more blocks than a launch has", Tuple(domain, 3).text);
-    void* function = prepare(code, shared_bytes);
+    void* function = load(code.function, *code.cache, shared_bytes);
     const int count = code.arguments.size();
     int64_t words[count + 1], bytes = 0;
     void* arguments[count + 1];
     for (int n = 0; n < count; ++n) words[n] = values[code.arguments.begin()[n]], arguments[n] = words + n;
-    if (code.mailbox >= 0) words[code.mailbox] = mailbox(values[0] & ~flag_bits);
-    for (int n : code.floats) {
-      double real;
-      memcpy(&real, words + n, sizeof real);
-      const float narrow = real;
-      memcpy(words + n, &narrow, sizeof narrow);
-    }
+    const int64_t callers_mailbox = values[0] & ~flag_bits;
+    if (code.mailbox >= 0) words[code.mailbox] = callers_mailbox ? callers_mailbox : mailbox();
+    for (int n : code.floats) narrow(words[n]);
     for (const Scratch& scratch : code.scratch) {
       int64_t size = scratch.unit;
       for (int axis = 0; axis < 3; ++axis) size *= scratch.extents[axis][0] + scratch.extents[axis][1] * domain[axis];
@@ -225,36 +307,48 @@ class Device {
                                       : "launching a kernel");
   }
 
+  // A kernel in this context, which may then have so much shared memory.
+  void* load(const Function& kernel, Cache& cache, int64_t shared_bytes) {
+    const Driver& cuda = driver();
+    const char* action = "loading a kernel";
+    const Lock lock(cache.mutex);
+    Loaded& loaded = cache.of(context());
+    if (!loaded.function) {
+      int major, minor;
+      void *module, *function;
+      cuda.check(cuda.cuDeviceGetAttribute(&major, capability_major, gpu), action);
+      cuda.check(cuda.cuDeviceGetAttribute(&minor, capability_minor, gpu), action);
+      if (10 * major + minor != kernel.architecture)
+        fail(device_failed, "This bundle was built for sm_%d, and this GPU is sm_%d%d\nBuild it with `--target sm_%d%d`.",
+             kernel.architecture, major, minor, major, minor);
+      cuda.check(cuda.cuModuleLoadData(&module, kernel.image), action);
+      cuda.check(cuda.cuModuleGetFunction(&function, module, kernel.name), action);
+      loaded = {function, default_shared_bytes};
+    }
+    if (shared_bytes > loaded.shared_bytes) {
+      cuda.check(cuda.cuFuncSetAttribute(loaded.function, most_dynamic_shared_bytes, shared_bytes), "asking for shared memory");
+      loaded.shared_bytes = shared_bytes;
+    }
+    return loaded.function;
+  }
+
  private:
   void enter(int ordinal) {
     const Driver& cuda = driver();
     const char* action = "finding the current GPU";
-    cuda.check(cuda.cuCtxGetCurrent(&context), action);
-    if (!context) {
+    cuda.check(cuda.cuCtxGetCurrent(&current), action);
+    if (!current) {
       cuda.check(cuda.cuDeviceGet(&gpu, ordinal), action);
-      cuda.check(cuda.cuDevicePrimaryCtxRetain(&context, gpu), action);
-      cuda.check(cuda.cuCtxSetCurrent(context), action);
+      cuda.check(cuda.cuDevicePrimaryCtxRetain(&current, gpu), action);
+      cuda.check(cuda.cuCtxSetCurrent(current), action);
     }
     cuda.check(cuda.cuCtxGetDevice(&gpu), action);
-  }
-
-  // The caller's mailbox, or this thread's. With unified addressing, a kernel reaches pinned memory at the host's address.
-  int64_t mailbox(int64_t callers) {
-    if (callers) return callers;
-    volatile int64_t*& word = mailboxes.of(context);
-    if (!word) {
-      void* made;
-      driver().check(driver().cuMemAllocHost_v2(&made, sizeof *word), "allocating pinned memory");
-      word = static_cast<int64_t*>(made);
-      *word = 0;
-    }
-    return int64_t(word);
   }
 
   // The pool for scratch. It is our own, since the default one gives its memory back whenever the host waits for the GPU.
   void* pool() {
     const Lock lock(pools.mutex);
-    void*& kept = pools.of(context);
+    void*& kept = pools.of(context());
     if (!kept) {
       const PoolProperties properties = {pinned_allocation, 0, on_device, gpu, {}};
       uint64_t all = UINT64_MAX;
@@ -266,31 +360,7 @@ class Device {
     return kept;
   }
 
-  void* prepare(const Code& code, int64_t shared_bytes) {
-    const Driver& cuda = driver();
-    const char* action = "loading a kernel";
-    const Lock lock(code.cache->mutex);
-    Loaded& loaded = code.cache->of(context);
-    if (!loaded.function) {
-      int major, minor;
-      void *module, *function;
-      cuda.check(cuda.cuDeviceGetAttribute(&major, capability_major, gpu), action);
-      cuda.check(cuda.cuDeviceGetAttribute(&minor, capability_minor, gpu), action);
-      if (10 * major + minor != code.architecture)
-        fail(device_failed, "This bundle was built for sm_%d, and this GPU is sm_%d%d\nBuild it with `--target sm_%d%d`.",
-             code.architecture, major, minor, major, minor);
-      cuda.check(cuda.cuModuleLoadData(&module, code.image), action);
-      cuda.check(cuda.cuModuleGetFunction(&function, module, code.function), action);
-      loaded = {function, default_shared_bytes};
-    }
-    if (shared_bytes > loaded.shared_bytes) {
-      cuda.check(cuda.cuFuncSetAttribute(loaded.function, most_dynamic_shared_bytes, shared_bytes), "asking for shared memory");
-      loaded.shared_bytes = shared_bytes;
-    }
-    return loaded.function;
-  }
-
-  void *const stream, *context = nullptr;
+  void* current = nullptr;
   int gpu = -1;
 };
 

@@ -137,6 +137,8 @@ class Guards:
         if otherwise and (text, False) not in self._tests and not self._evaluate(text):
             self._test(f"not ({text})", is_assumption=True)
             raise Unsupported(otherwise)
+        if otherwise:
+            self.facts.append(Fact(template, operands, True))
         self._test(text, is_assumption=False)
 
     def _test(self, text: str, is_assumption: bool) -> None:

@@ -33,14 +33,17 @@ _FEWEST_COLUMNS = 8192
 """Fewer leave some of an H100 idle, if their levels must run in order."""
 
 
-def is_worth_fusing(first: Group, second: Group, fused: Group, device: Device) -> bool:
+def is_worth_fusing(
+    first: Group, second: Group, fused: Group, device: Device, target: Machine | None
+) -> bool:
+    """Without a `target`, it is for the device that this process has."""
     streams = sum(not s.is_temporary and s.anchor.operand.field.axes == (I, J, K) for s in fused.fields)
     if len(fused.calls) > _MOST_MEMBERS or streams > _USUAL[device].most_streams:
         return False
     # Without an array in common there is only a launch to save, and each call would need a kernel of its own.
     if len(fused.fields) == len(first.fields) + len(second.fields):
         return False
-    machine = find_machine(device)
+    machine = target or find_machine(device)
     apart = _seconds(first, machine) + _seconds(second, machine)
     newest = len(fused.calls) - 1
     changed = (field.accesses for field in fused.fields if field.is_written)

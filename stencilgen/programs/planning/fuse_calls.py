@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stencilgen.compiler.analysis.buffer_overlap import any_overlap
+from stencilgen.compiler.hardware.machine import Machine
 from stencilgen.compiler.schedule.plan_choices import PlanChoices
 from stencilgen.ir.launches import effects, variables_read, variables_set
 from stencilgen.ir.nodes import Scalar
@@ -33,7 +34,12 @@ Witness = Callable[[Run, Step | Group | None, Live], None]
 """Is told of each obstacle that a call meets, with what is live after that, and of None once it is fused."""
 
 
-def fuse_calls(program: ProgramIR, choices: PlanChoices, witness: Witness = lambda *_: None) -> ProgramIR:
+def fuse_calls(
+    program: ProgramIR,
+    choices: PlanChoices,
+    witness: Witness = lambda *_: None,
+    target: Machine | None = None,
+) -> ProgramIR:
     """f(a, t); g(t, b); h(a, c)  ->  one kernel, in which `t` is a temporary if nothing reads it later
 
     Works backward. Each call moves down to the nearest group that it is legal and worth while to join.
@@ -53,7 +59,9 @@ def fuse_calls(program: ProgramIR, choices: PlanChoices, witness: Witness = lamb
             is_related = any(program.buffers[p.slot].memory in used for p in (*entry.reads, *entry.writes))
             if isinstance(entry.content, Group) and is_related:
                 fused = grouper.prepended(run, entry.content, entry.live)
-                if fused and (is_forced or is_worth_fusing(alone, entry.content, fused, program.device)):
+                if fused and (
+                    is_forced or is_worth_fusing(alone, entry.content, fused, program.device, target)
+                ):
                     entry.content = fused
                     entry.reads += reads
                     entry.writes += writes

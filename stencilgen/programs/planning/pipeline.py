@@ -25,9 +25,14 @@ def tidy_program(program: ProgramIR) -> ProgramIR:
 
 
 @without_collection()
-def plan_program(program: ProgramIR, chosen: PlanChoices = planner.DEFAULTS) -> LaunchPlan:
-    """Plans a captured program, and checks the plan. Its kernels are lowered later, by `lower_spec`."""
-    program = fuse_calls(tidy_program(program), chosen)
+def plan_program(
+    program: ProgramIR, chosen: PlanChoices = planner.DEFAULTS, target: machine.Machine | None = None
+) -> LaunchPlan:
+    """Plans a captured program, and checks the plan. Its kernels are lowered later, by `lower_spec`.
+
+    It is for this machine, unless there is a `target`.
+    """
+    program = fuse_calls(tidy_program(program), chosen, target=target)
     program = share_memory(program)
     if program.device is Device.CPU:
         program = expand_exchanges(tile_loops(program, chosen, machine.thread_count()))

@@ -71,4 +71,11 @@ for notice in (stencilgen.synchronize, lambda: bundle.shift(ones, out, 0)):
     with pytest.raises(CheckError, match=stray):
         notice()
     stencilgen.synchronize()
+
+ones, out = cupy.asarray(q + 1), cupy.asarray(q)
+assert bundle.shift_twice(ones, out, 1) == 8 * 7 * 2 == out.get().sum()
+with pytest.raises(CheckError, match=stray):
+    bundle.shift_twice(ones, out, 2)
+with pytest.raises(ArgumentTypeError, match="is in CPU memory"):
+    bundle.shift_twice(q, out, 1)
 print(len(calls))

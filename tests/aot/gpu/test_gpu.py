@@ -12,7 +12,7 @@ import pytest
 
 from stencilgen import gtscript
 from stencilgen.runtime import cuda
-from tests.aot import kernels
+from tests.aot import kernels, test_states
 from tests.aot.conftest import FORTRAN, ROOT, C, needs, once, run
 
 HERE = Path(__file__).parent
@@ -34,9 +34,9 @@ def build_driver(folder):
     source, parts, rows = bundle_for("sm_90") / "src", [], []
     for path in sorted(source.glob("*.cu")):
         text = re.sub(r'(?m)^extern "C" |^extern __shared__.*|^#(?!pragma).*', "", path.read_text())
-        name = re.search(r"(?m)^__global__.* (\w+)\(", text)[1]
         parts.append(f"namespace {path.stem} {{\n{text}}}")
-        rows.append(f'{{"{path.with_suffix(".cubin")}", "{name}", launcher({path.stem}::{name})}}')
+        for name in re.findall(r"(?m)^__global__.*? (?!__)(\w+)\(", text):
+            rows.append(f'{{"{path.with_suffix(".cubin")}", "{name}", launcher({path.stem}::{name})}}')
     folder.mkdir()
     (folder / "kernels.h").write_text("\n".join([*parts, f"Kernel kernels[] = {{{', '.join(rows)}}};\n"]))
     flags = ["-shared", "-cudart=none", "-std=c++17", "-Xcompiler=-fPIC,-w,-O0", "-I.", f"-I{source}/include"]
@@ -58,12 +58,12 @@ on_both = pytest.mark.parametrize(
 )
 
 
-def link(folder, language, cwd):
+def link(folder, language, cwd, stem="main"):
     """With no library of CUDA's."""
     run([*C, "-c", HERE / "device.c"], cwd)
     first = [*C, "-pthread"] if language == "c" else [*FORTRAN, folder / "include/on_gpu.f90"]
     flags = [f"-I{folder}/include", f"-L{folder}/lib", f"-Wl,-rpath,{folder}/lib", "-lon_gpu", "-ldl"]
-    run([*first, HERE / f"main.{language}", "device.o", *flags, "-o", "main"], cwd)
+    run([*first, HERE / f"{stem}.{language}", "device.o", *flags, "-o", "main"], cwd)
     return cwd / "main"
 
 
@@ -84,6 +84,18 @@ def test_c_and_fortran_pass_device_pointers_and_a_stream(gpu, language, tmp_path
     smooth(q, out := np.zeros_like(q), 0.5, origin=(1, 1, 0))
     smooth(out, out, 0.25, origin=(1, 1, 0))
     np.testing.assert_array_equal(np.fromfile(tmp_path / "out.bin"), out.ravel(order="F"))
+
+
+@on_both
+def test_c_makes_states_and_runs_a_program(gpu, tmp_path):
+    folder, variables = gpu()
+    printed = run([link(folder, "c", tmp_path, "program")], tmp_path, **variables)
+    models, wanted = [test_states.Model(gain=np.float32(0.5 * n)) for n in range(10)], []
+    for call in range(2):
+        for n, model in enumerate(models):
+            model.dt = 1.0 + call + n % 2
+            wanted += [*model.step(), model.time, model.q[4, 2, 1]]
+    assert list(map(float.fromhex, printed.split())) == wanted
 
 
 @needs_nvcc

@@ -1,4 +1,4 @@
-"""As much of CuPy as a bundled stencil's call uses, on the simulated driver."""
+"""As much of CuPy as a call of a bundle uses, on the simulated driver."""
 
 import ctypes
 from types import SimpleNamespace
@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 _driver = ctypes.CDLL("libcuda.so.1")
+_LIKE_THE_HOSTS = "shape", "ndim", "strides", "dtype", "itemsize"
 
 
 def _call(name, *arguments):
@@ -21,7 +22,7 @@ def _new(name, argument):
 class ndarray:
     def __init__(self, host):
         self._like, self.data = host, SimpleNamespace(ptr=_new("cuMemAlloc_v2", host.nbytes), device_id=0)
-        vars(self).update({name: getattr(host, name) for name in ("shape", "strides", "dtype", "itemsize")})
+        vars(self).update({name: getattr(host, name) for name in _LIKE_THE_HOSTS})
         _call("cuMemcpyHtoD_v2", self.data.ptr, host.ctypes.data, host.nbytes)
 
     def __dlpack_device__(self):

@@ -22,18 +22,21 @@ namespace {
 constexpr size_t guard = 256, most_shared_bytes = 227 * 1024;
 constexpr uint8_t unset = 0xff;  // as a number, NaN
 
+using Call = std::function<void()>;
+
+// `bind` copies a launch's arguments, as CUDA does.
 struct Kernel {
   const char *cubin, *name;
-  std::function<void(void**)> run;
+  std::function<Call(void**)> bind;
   size_t granted = 48 * 1024;
 };
 
-template <class... A, size_t... N> void call(void (*kernel)(A...), void** values, std::index_sequence<N...>) {
-  kernel(*static_cast<A*>(values[N])...);
+template <class... A, size_t... N> Call bound(void (*kernel)(A...), void** values, std::index_sequence<N...>) {
+  return std::bind(kernel, *static_cast<A*>(values[N])...);
 }
 
-template <class... A> std::function<void(void**)> launcher(void (*kernel)(A...)) {
-  return [kernel](void** values) { call(kernel, values, std::index_sequence_for<A...>()); };
+template <class... A> std::function<Call(void**)> launcher(void (*kernel)(A...)) {
+  return [kernel](void** values) { return bound(kernel, values, std::index_sequence_for<A...>()); };
 }
 
 // A block's threads take turns, from one barrier to the next.
@@ -43,7 +46,7 @@ struct Thread {
   char stack[1 << 16];
 } threads[1024];
 ucontext_t scheduler;
-std::function<void()> body;
+Call body;
 struct { unsigned x; } threadIdx, blockIdx, gridDim;
 alignas(16) uint8_t __dace_dynsmem_extern[most_shared_bytes + guard];
 
@@ -70,10 +73,13 @@ namespace dace { using bool_ = bool; }
 #define __device__
 #define __global__ static
 #define __launch_bounds__(...)
+#define __noinline__
+#define __grid_constant__
+#define __shared__ static
 #define __fma_rn fma
 #define atomicAdd(place, x) (*(place) += (x))
 #define __dmul_rn(a, b) ((a) * (b))
-#include "stencilgen/scalar.h"
+#include "stencilgen/spans.h"
 #define asm
 #define volatile(...)
 #include "stencilgen/gpu.h"
@@ -107,6 +113,43 @@ CUresult queue(CUstream stream) {
   return current ? require(busy.size() == 1, CUDA_ERROR_ILLEGAL_STATE) : CUDA_ERROR_INVALID_CONTEXT;
 }
 
+// A launch, or a node of a graph. `after` has the numbers of the nodes that it waits for.
+struct Launch {
+  Kernel* kernel;
+  unsigned blocks, threads, shared_bytes;
+  Call call;
+  std::vector<size_t> after;
+
+  CUresult set(const CUDA_KERNEL_NODE_PARAMS& given) {
+    kernel = (Kernel*)given.func, blocks = given.gridDimX, threads = given.blockDimX, shared_bytes = given.sharedMemBytes;
+    call = kernel->bind(given.kernelParams);
+    const bool is_flat = given.gridDimY * given.gridDimZ * given.blockDimY * given.blockDimZ == 1;
+    return require(blocks && is_flat && threads <= 1024 && shared_bytes <= kernel->granted && !given.extra && !given.kern);
+  }
+
+  CUresult run() const {
+    body = call;
+    for (gridDim.x = blocks, blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
+      memset(__dace_dynsmem_extern, unset, shared_bytes + guard);
+      run_block(threads);
+      if (!is_intact(__dace_dynsmem_extern + shared_bytes)) return CUDA_ERROR_ILLEGAL_ADDRESS;
+    }
+    for (const auto& [start, bytes] : ::blocks)
+      if (!is_intact((void*)(start + bytes))) return CUDA_ERROR_ILLEGAL_ADDRESS;
+    return CUDA_SUCCESS;
+  }
+};
+
+// A node's handle is its number plus 1.
+using Graph = std::vector<Launch>;
+
+// Scratch that is never given back is a leak.
+struct AtExit {
+  ~AtExit() {
+    if (!pooled.empty()) abort();
+  }
+} at_exit;
+
 }  // namespace
 
 CUresult cuInit(unsigned) { return require(setting("SIMULATED_GPUS", 1), CUDA_ERROR_NO_DEVICE); }
@@ -126,7 +169,7 @@ CUresult cuCtxSetCurrent(CUcontext context) { return require((current = context)
 CUresult cuCtxGetDevice(CUdevice* gpu) { return *gpu = 0, require(current, CUDA_ERROR_INVALID_CONTEXT); }
 CUresult cuCtxGetId(CUcontext context, unsigned long long* id) { return *id = 1, require(context == primary); }
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return *stream = CUstream(next_stream++), CUDA_SUCCESS; }
-CUresult cuStreamSynchronize(CUstream stream) { return busy.erase(stream), require(pooled.empty()); }
+CUresult cuStreamSynchronize(CUstream stream) { return busy.erase(stream), CUDA_SUCCESS; }
 
 CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
   *static_cast<int*>(value) = 0;
@@ -137,6 +180,7 @@ CUresult cuMemAlloc(CUdeviceptr* memory, size_t bytes) {
   blocks[*memory = CUdeviceptr(memset(malloc(bytes + guard), unset, bytes + guard))] = bytes;
   return require(current, CUDA_ERROR_INVALID_CONTEXT);
 }
+CUresult cuMemFree(CUdeviceptr memory) { return free((void*)memory), require(blocks.erase(memory)); }
 CUresult cuMemAllocHost(void** memory, size_t bytes) {
   *memory = memset(malloc(bytes), unset, bytes);
   return require(current, CUDA_ERROR_INVALID_CONTEXT);
@@ -186,7 +230,10 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return CUDA_ERROR_INVALID_IMAGE;
 }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-  return *function = CUfunction(module), require(!strcmp(name, ((Kernel*)module)->name), CUDA_ERROR_NOT_FOUND);
+  for (Kernel& kernel : kernels)
+    if (!strcmp(kernel.cubin, ((Kernel*)module)->cubin) && !strcmp(kernel.name, name))
+      return *function = CUfunction(&kernel), CUDA_SUCCESS;
+  return CUDA_ERROR_NOT_FOUND;
 }
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int bytes) {
   ((Kernel*)function)->granted = bytes;
@@ -196,16 +243,35 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** values,
                         void** extra) {
-  const Kernel& kernel = *(Kernel*)function;
-  if (!grid_x || grid_y * grid_z * block_y * block_z != 1 || block_x > 1024 || shared_bytes > kernel.granted || extra)
-    return CUDA_ERROR_INVALID_VALUE;
-  body = [&] { kernel.run(values); };
-  for (gridDim.x = grid_x, blockIdx.x = 0; blockIdx.x < grid_x; ++blockIdx.x) {
-    memset(__dace_dynsmem_extern, unset, shared_bytes + guard);
-    run_block(block_x);
-    if (!is_intact(__dace_dynsmem_extern + shared_bytes)) return CUDA_ERROR_ILLEGAL_ADDRESS;
+  Launch launch;
+  CUresult result = launch.set({function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, values, extra});
+  return result || (result = launch.run()) ? result : queue(stream);
+}
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned flags) { return *graph = CUgraph(new Graph), require(!flags); }
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph handle, const CUgraphNode* after, size_t count,
+                              const CUDA_KERNEL_NODE_PARAMS* parameters) {
+  Graph& graph = *(Graph*)handle;
+  Launch& launch = graph.emplace_back();
+  for (size_t n = 0; n < count; ++n) launch.after.push_back(size_t(after[n]) - 1);
+  return *node = CUgraphNode(graph.size()), launch.set(*parameters);
+}
+CUresult cuGraphInstantiate(CUgraphExec* instance, CUgraph graph, unsigned long long flags) {
+  return *instance = CUgraphExec(new Graph(*(Graph*)graph)), require(!flags);
+}
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec instance, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* parameters) {
+  return ((Graph*)instance)->at(size_t(node) - 1).set(*parameters);
+}
+
+// Runs the last node that is ready first, so that a missing dependence shows.
+CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {
+  const Graph& graph = *(Graph*)instance;
+  std::set<size_t> done;
+  while (done.size() < graph.size()) {
+    size_t n = graph.size() - 1;
+    while (done.count(n) || !std::all_of(graph[n].after.begin(), graph[n].after.end(), [&](size_t each) { return done.count(each); })) --n;
+    if (const CUresult error = graph[n].run()) return error;
+    done.insert(n);
   }
-  for (const auto& [start, bytes] : blocks)
-    if (!is_intact((void*)(start + bytes))) return CUDA_ERROR_ILLEGAL_ADDRESS;
   return queue(stream);
 }
