@@ -52,7 +52,7 @@ need_clang() {
 # The programs that tests start. A test that skips for want of one in STENCILGEN_REQUIRE fails instead.
 need_test_tools() {
     need g++ gcc gfortran cmake make pkg-config mpirun:openmpi-bin
-    echo '#include <mpi.h>' | mpicc -E - >/dev/null 2>&1 || install_packages libopenmpi-dev
+    echo '#include <mpi.h>' | mpicc -E -x c - >/dev/null 2>&1 || install_packages libopenmpi-dev
     need_clang
     if ! command -v nvcc >/dev/null; then
         uv pip install -q --target "$environments/cuda" "cuda-toolkit[cccl,cudart,nvcc]==13.0.*"

@@ -20,7 +20,7 @@ EXAMPLE = ROOT / "examples/bundle_mpi"
 @functools.cache
 def has_mpi_headers():
     """A system may have MPI's wrappers without them."""
-    check = "echo '#include <mpi.h>' | mpicc -E -"
+    check = "echo '#include <mpi.h>' | mpicc -E -x c -"
     return subprocess.run(check, shell=True, capture_output=True).returncode == 0
 
 
