@@ -15,6 +15,7 @@ from stencilgen.compiler.schedule.kernel import (
     loops_of,
 )
 from stencilgen.compiler.schedule.serialization import dump_kernel
+from stencilgen.ir.boxes import hull
 from stencilgen.ir.nodes import Bound, Domain, Field, K, Range, Scalar
 from stencilgen.ir.span import Span
 from stencilgen.ir.traversal import uses
@@ -119,14 +120,14 @@ def add_node(
         read = operand.reads if operand.reads is not None or operand.fills else operand.writes
         for window, is_write in ((read, False), (operand.writes, True)):
             if window is not None:
-                box, is_exact = _box(operand, window, port, node.domain)
+                box, is_exact = _box(kernel, operand, window, port, node.domain)
                 is_dynamic = not is_exact or (is_write and not operand.fills)
                 connect(operand.field, port.memlet(box, is_dynamic), is_write)
         starts += [first - at for (first, _), at in zip(box, port.origin, strict=True)]
     node.starts = tuple(starts)
     if node.is_guarded:
         node.margins = tuple(
-            n for each in kernel.operands for n in _margins(each, ports[each.field.name], node)
+            n for each in kernel.operands for n in _margins(kernel, each, ports[each.field.name], node)
         )
     for scalar in kernel.scalars:
         connect(scalar, ports[scalar.name].memlet(), False)
@@ -134,19 +135,42 @@ def add_node(
         connect(buffer.field, ports[buffer.field.name].memlet(), True)
 
 
-def _margins(operand: Operand, port: Port, node: StencilKernel) -> Iterator[Any]:
+def _margins(kernel: Kernel, operand: Operand, port: Port, node: StencilKernel) -> Iterator[Any]:
     """The points to spare at both ends of each axis. One with a clamped index needs only a point."""
     windows = reached_windows(operand)
     for place, (axis, at, size) in enumerate(zip(operand.field.axes, port.origin, port.shape, strict=False)):
         if not windows or (axis == K and operand.clamped):
             yield from (0, size - 1 if operand.clamped else 0)
             continue
-        yield sympy.Min(*(at + position(window[place].start, node.domain[axis]) for window in windows))
-        yield sympy.Min(*(size - at - position(window[place].stop, node.domain[axis]) for window in windows))
+        ends = [_ends(kernel, operand, window[place], axis, node.domain[axis]) for window in windows]
+        yield sympy.Min(*(at + start for start, _ in ends))
+        yield sympy.Min(*(size - at - stop for _, stop in ends))
+
+
+def _ends(kernel: Kernel, operand: Operand, limits: Range, axis: int, size: Any) -> tuple[Any, Any]:
+    """The start and the stop of a window. On a narrow domain, a region at one edge ends at the other."""
+    assert limits.start and limits.stop
+    start, stop = position(limits.start, size), position(limits.stop, size)
+    if axis == K or (limits.stop.from_end and not limits.start.from_end):
+        return start, stop
+    low, high = hull(
+        (loop.halo[axis][0] + access.offset[axis], loop.halo[axis][1] + access.offset[axis])
+        for _, _, loop in loops_of(kernel.sweeps)
+        for access, _, _ in uses(loop.body)
+        if access.name == operand.field.name
+    )
+    narrowest = 1
+    if limits.start.from_end and limits.start.at(narrowest) < low:
+        start = sympy.Max(start, low)
+        stop = sympy.Max(stop, low + 1) if limits.stop.at(narrowest) <= low else stop
+    if not limits.stop.from_end and limits.stop.offset > narrowest + high:
+        stop = sympy.Min(stop, size + high)
+        start = sympy.Min(start, size + high - 1) if limits.start.at(narrowest) > high else start
+    return start, stop
 
 
 def _box(
-    operand: Operand, window: tuple[Range, ...], port: Port, domain: Sequence[Any]
+    kernel: Kernel, operand: Operand, window: tuple[Range, ...], port: Port, domain: Sequence[Any]
 ) -> tuple[list[tuple[Any, Any]], bool]:
     """The elements that the kernel may touch, and no more; and whether the window alone has settled them."""
     is_unreached = any(limits.start == limits.stop for limits in window)
@@ -155,6 +179,6 @@ def _box(
         if is_unreached or (axis == K and operand.clamped):
             box.append((0, size - 1))
         else:
-            start, stop = (at + position(end, domain[axis]) for end in (limits.start, limits.stop))
-            box.append((start, stop - 1))
+            start, stop = _ends(kernel, operand, limits, axis, domain[axis])
+            box.append((at + start, at + stop - 1))
     return box, not (is_unreached or operand.clamped)

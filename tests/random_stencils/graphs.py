@@ -10,7 +10,6 @@ from unittest import mock
 
 from stencilgen import StencilObject
 from stencilgen.compiler.codegen import symbols
-from stencilgen.compiler.schedule.serialization import load_kernel
 from tests.random_stencils.case import Call, Case, Domain
 
 OPTIMISERS = ("none", "simplify", "auto_optimize")
@@ -100,14 +99,7 @@ class PureGraph:
 
 
 def _takes(node: Any, domain: Domain) -> bool:
-    """An open graph refuses a small domain, and asks for room where a region overhangs the other edge."""
-    for operand in load_kernel(node.kernel)[0].operands:
-        for window in filter(None, (operand.reads, operand.writes)):
-            for axis, limits in zip(operand.field.axes, window, strict=True):
-                starts_before = limits.start.from_end and limits.start.at(domain[axis]) < 0
-                stops_after = not limits.stop.from_end and limits.stop.offset > domain[axis]
-                if starts_before or stops_after:
-                    return False
+    """An open graph refuses a small domain."""
     return all(size >= least for size, least in zip(domain, node.smallest, strict=True))
 
 

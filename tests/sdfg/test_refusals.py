@@ -61,6 +61,28 @@ def test_one_strict_graph_is_exact_on_any_levels_and_refuses_what_does_not_fit(b
     call(8)
 
 
+def sponge(east: F3, south: F3):
+    with computation(PARALLEL), interval(...):
+        with horizontal(region[I[-1] - 2 :, :]):
+            east = 1.0
+        with horizontal(region[:, : J[0] + 3]):
+            south = 2.0
+
+
+@pytest.mark.parametrize("implementation", ["scheduled", "pure"])
+def test_a_region_that_is_wider_than_the_domain_needs_no_room_beyond_it(implementation):
+    sdfg = gtscript.stencil("dace:cpu", sponge).to_sdfg()
+    with dace.library.change_default(importlib.import_module("stencilgen.sdfg"), implementation):
+        sdfg.expand_library_nodes()
+    compiled = sdfg.compile()
+    for size in (1, 2, 5):
+        arrays = {name: np.zeros((size, size, 2)) for name in ("east", "south")}
+        values = dict.fromkeys(sdfg.free_symbols, 0) | symbol_values(sdfg, **arrays)
+        compiled(**arrays, **values | {"__domain_I": size, "__domain_J": size, "__domain_K": 2})
+        assert arrays["east"][:, 0, 0].tolist() == [0, 0, 1, 1, 1][-size:]
+        assert arrays["south"][0, :, 0].tolist() == [2, 2, 2, 0, 0][:size]
+
+
 def test_a_program_checks_symbolic_sizes_where_it_comes_to_the_call():
     stencil = gtscript.stencil("dace:cpu", around)
 
