@@ -94,14 +94,17 @@ def _checked(parsed: Parsed) -> tuple[Stencil, list[Access]]:
     return stencil, doubtful_reads(as_written)
 
 
-def optimise(stencil: Stencil, strict: bool, device: Device = Device.CPU) -> Stencil:
-    """Checked IR to flat, clean IR with the same results."""
+def optimise(stencil: Stencil, strict: bool, device: Device = Device.CPU, skips: bool = True) -> Stencil:
+    """Checked IR to flat, clean IR with the same results. With `skips`, long operations keep their masks."""
+
+    def is_worth_skipping(expr: Expr) -> bool:
+        return skips and (holds_long_operation(expr) if device is Device.GPU else holds_expensive(expr))
 
     def tidy(expr: Expr) -> Expr:
         return simplify_algebra(unfold_powers(fold_constants(expr), strict))
 
     stencil = confine(lower_limits(stencil))
-    stencil = flatten(stencil, holds_long_operation if device is Device.GPU else holds_expensive)
+    stencil = flatten(stencil, is_worth_skipping)
     stencil = relax_order(stencil)
     stencil = merge_blocks(stencil)
     stencil = split_versions(stencil)
@@ -120,7 +123,8 @@ def lower(stencil: Stencil, target: Target, fused: Iterable[str] = ()) -> Lowere
     running = form_gathers(dry_run(guarded.stencil) if target.is_dry else guarded.stencil)
     if absent := absent_axes(stencil):
         running, target = lifted(running, absent), target.without_axes(absent)
-    lowered = schedule_in_parts(optimise(running, target.strict, target.device), target, schedule)
+    flat = optimise(running, target.strict, target.device, target.choices.skip_branches)
+    lowered = schedule_in_parts(flat, target, schedule)
     if absent:
         lowered = lowered.on_fields(stencil.arguments())
     kernels = (replace(each, faults=guarded.faults, fault_base=guarded.base) for each in lowered.kernels)

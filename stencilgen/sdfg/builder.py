@@ -49,7 +49,7 @@ def scratch_descriptor(
 ) -> dace.data.Array:
     """The array that holds a buffer. Its dimensions are the worker, I, J, K, the data's, and a stack's."""
     field = buffer.field
-    sizes = {axis: kernels.position(extent.size, domain[axis]) for axis, extent in enumerate(buffer.extents)}
+    sizes = {axis: extent.size.at(domain[axis]) for axis, extent in enumerate(buffer.extents)}
     sizes |= dict(enumerate(field.data_dims, 3))
     strides, size = _dense_strides(sizes, order)
     if layers > 1:

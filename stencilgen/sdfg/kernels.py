@@ -16,13 +16,13 @@ from stencilgen.compiler.schedule.kernel import (
 )
 from stencilgen.compiler.schedule.serialization import dump_kernel
 from stencilgen.ir.boxes import hull
-from stencilgen.ir.nodes import Bound, Domain, Field, K, Range, Scalar
+from stencilgen.ir.nodes import Domain, Field, K, Range, Scalar
 from stencilgen.ir.span import Span
 from stencilgen.ir.traversal import uses
 from stencilgen.ir.types import DType
 from stencilgen.sdfg.elements import debug_info, located
 from stencilgen.sdfg.node import IN_PREFIX, OUT_PREFIX, StencilKernel
-from stencilgen.sdfg.overlaps import reached_windows
+from stencilgen.sdfg.overlaps import ends_of, reached_windows
 from stencilgen.sdfg.stacks import stored_buffers
 
 AddAccess = Callable[[dace.SDFGState, str, bool, Span | None], Any]
@@ -50,11 +50,6 @@ class Port(NamedTuple):
 
 def dace_type(dtype: DType) -> dace.typeclass:
     return dace.bool_ if dtype is DType.BOOL else getattr(dace, str(dtype))
-
-
-def position(bound: Bound | None, size: Any) -> Any:
-    assert bound is not None
-    return bound.offset + (size if bound.from_end else 0)
 
 
 def count_workers(
@@ -150,7 +145,7 @@ def _margins(kernel: Kernel, operand: Operand, port: Port, node: StencilKernel) 
 def _ends(kernel: Kernel, operand: Operand, limits: Range, axis: int, size: Any) -> tuple[Any, Any]:
     """The start and the stop of a window. On a narrow domain, a region at one edge ends at the other."""
     assert limits.start and limits.stop
-    start, stop = position(limits.start, size), position(limits.stop, size)
+    start, stop = ends_of(limits, size)
     if axis == K or (limits.stop.from_end and not limits.start.from_end):
         return start, stop
     low, high = hull(

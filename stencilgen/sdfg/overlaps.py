@@ -99,6 +99,12 @@ def reached_windows(operand: Operand) -> list[tuple[Range, ...]]:
     return [window for window in windows if all(limits.start != limits.stop for limits in window)]
 
 
+def ends_of(limits: Range, size: Any) -> tuple[Any, Any]:
+    """The start and the stop of an operand's range, on an axis whose size may be a symbol."""
+    assert limits.start and limits.stop
+    return limits.start.at(size), limits.stop.at(size)
+
+
 def _numbers(values: Sequence[Any]) -> list[Raw]:
     return [Raw(f"int64_t({sym2cpp(value)})") for value in values]
 
@@ -115,6 +121,6 @@ def _hull(operand: Operand, domain: Sequence[Any]) -> tuple[list[Raw], list[Raw]
         return None
     starts, stops = [-_FAR] * 3, [_FAR] * 3
     for axis, *ranges in zip(operand.field.axes, *windows, strict=True):
-        starts[axis] = sympy.Min(*(each.start.at(domain[axis]) for each in ranges))
-        stops[axis] = sympy.Max(*(each.stop.at(domain[axis]) for each in ranges))
+        firsts, lasts = zip(*(ends_of(each, domain[axis]) for each in ranges), strict=True)
+        starts[axis], stops[axis] = sympy.Min(*firsts), sympy.Max(*lasts)
     return _numbers(starts), _numbers(stops)

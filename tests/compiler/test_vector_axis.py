@@ -1,11 +1,19 @@
 """Vectors run along an axis that is long enough to fill them, whatever the order of the arrays."""
 
+import column_workloads
 import layouts
+import measure
 import numpy as np
 import pytest
 
 from stencilgen import gtscript
+from stencilgen.compiler import pipeline
+from stencilgen.compiler.hardware.machine import USUAL_CPU
+from stencilgen.compiler.schedule import choices
 from stencilgen.compiler.schedule.layout import element_strides, find_layout
+from stencilgen.compiler.schedule.lowered import Target
+from stencilgen.compiler.schedule.moves import MOVES
+from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Field, I, J, K
 from stencilgen.ir.types import DType
 
@@ -63,3 +71,24 @@ def test_long_rows_at_every_alignment(is_in_place):
         expected[:, start : start + count] = 2.0 * q[:, start : start + count] + 1.0
         stencil(q, out, origin=(0, start, 0), domain=(3, count, 1))
         np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [("ice", {"skip_branches": False}), ("adjust", {"vector_bytes": 8}), ("remap", {"vector_axis": J})],
+)
+def test_the_tuner_can_undo_what_vectors_do_by_default(monkeypatch, name, change):
+    workload = column_workloads.WORKLOADS[name]
+    reference = gtscript.stencil("numpy", workload.definition)
+    target = Target(USUAL_CPU, (K, J, I), domain=(9, 12, 20))
+    usual = pipeline.lower(reference._defined.interface.stencil, target)
+    assert change in [offer for move in MOVES[Device.CPU].values() for offer in move(usual)]
+
+    monkeypatch.setattr(choices, "DEFAULTS", choices.Choices(**change))
+    results = []
+    for stencil in (reference, gtscript.stencil("dace:cpu", workload.definition)):
+        fields, _ = measure.allocate(workload, "dace:cpu", target.domain, 0)
+        measure.fill_inputs(workload, fields, np)
+        stencil(**fields, **measure.scalars_of(workload))
+        results.append([fields[name] for name in workload.outputs])
+    np.testing.assert_allclose(*results, rtol=1e-9, atol=1e-14)

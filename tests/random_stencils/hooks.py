@@ -12,7 +12,7 @@ from stencilgen.compiler.schedule import plan_choices as planner
 @contextlib.contextmanager
 def varied_schedule(seed: int, backend: str) -> Iterator[None]:
     """Surrounds the definition of a case's stencil on `backend`, and all its calls."""
-    pick = random.Random(seed).choice
+    pick, other = random.Random(seed).choice, random.Random(-seed - 1).choice
     on_cpu = choices.Choices(
         recompute_budget=pick([0, 16, 16, 300]),
         width=pick([None, 1, 3, 16, 16]),
@@ -28,6 +28,8 @@ def varied_schedule(seed: int, backend: str) -> Iterator[None]:
         parallel_work=pick([0, 0, 200_000]),
         fma=pick([True, True, True, False]),
         split_kernels=pick([True, True, True, False]),
+        vector_axis=other([None] * 6 + [0, 1, 2]),
+        skip_branches=other([True, True, True, False]),
     )
     on_gpu = choices.Choices(
         recompute_budget=pick([0, 16, 200]),

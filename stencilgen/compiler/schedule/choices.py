@@ -37,6 +37,11 @@ class Choices:
     block: int | None = None
     """Levels that one inner loop does together, so that they share loads in registers."""
     vector_bytes: int | None = None
+    """With 8, it runs point by point."""
+    vector_axis: int | None = None
+    """The axis of the inner loop, which is then scheduled as if it had the smallest stride."""
+    skip_branches: bool = True
+    """The library calls of a branch are skipped where no lane takes it."""
     split_expensive: bool = True
     """One library call a loop: short iterations overlap in the processor, where long ones wait."""
     merge_sweeps: bool = True
@@ -65,7 +70,7 @@ class Choices:
             is_plane = len(value) == 2 and all(is_count(n, 1, MOST_THREADS) for n in value)
             return is_plane and math.prod(value) <= MOST_THREADS
         if name == "vector_bytes":
-            return value is None or (is_count(value, 16, 64) and value.bit_count() == 1)
+            return value is None or (is_count(value, 8, 64) and value.bit_count() == 1)
         return (value is None and usual is None) or is_count(value, *_LIMITS.get(name, (1, 0)))
 
 
@@ -80,6 +85,7 @@ _LIMITS = {
     "prefetch": (0, 64),
     "width": (1, 2**16),
     "block": (1, 8),
+    "vector_axis": (0, 2),
     "parallel_work": (0, 2**40),
     "level_threads": (1, 32),
     "thread_columns": (1, 8),

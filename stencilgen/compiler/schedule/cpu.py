@@ -46,7 +46,9 @@ _MANY_STREAMS = 6
 
 def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
     """Threads take tiles, and march along the horizontal axis that has the larger stride."""
-    choices, order = target.choices, target.order
+    choices = target.choices
+    order = tuple(sorted(target.order, key=lambda axis: axis == choices.vector_axis))
+    target = replace(target, order=order)
     march = next(axis for axis in order if axis != K)
     has_sweeps = any(block.order is not Order.PARALLEL for block in stencil.blocks)
     vector = K if order[-1] == K and not has_sweeps else 1 - march

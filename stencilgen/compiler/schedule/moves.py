@@ -4,13 +4,15 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from stencilgen.compiler.analysis.cost import is_expensive
 from stencilgen.compiler.schedule.choices import MOST_THREADS
-from stencilgen.compiler.schedule.kernel import CpuSchedule, GpuSchedule
+from stencilgen.compiler.schedule.kernel import ONE_LANE, CpuSchedule, GpuSchedule, loops_of
 from stencilgen.compiler.schedule.lowered import Lowered
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import K, source_name
-from stencilgen.ir.traversal import uses
+from stencilgen.ir.traversal import expressions, uses
 
+_LONG_ROW = 32
 Change = dict[str, Any]
 KernelMove = Callable[[Lowered], Iterable[Change]]
 
@@ -59,7 +61,25 @@ def _tile_width(lowered: Lowered) -> Iterator[Change]:
 
 def _vector_width(lowered: Lowered) -> Iterator[Change]:
     half = lowered.target.machine.vector_bytes // 2
-    yield from ({"vector_bytes": size} for size in (None, half) if size != 8)
+    yield from ({"vector_bytes": size} for size in (None, half) if size != ONE_LANE)
+    if not all(loop.is_straight for kernel in lowered.kernels for _, _, loop in loops_of(kernel.sweeps)):
+        yield {"vector_bytes": ONE_LANE}  # lanes that go different ways may wait for each other too long
+
+
+def _vector_axis(lowered: Lowered) -> Iterator[Change]:
+    """Longer rows, where the inner loop's are short or their lanes lie apart."""
+    schedule, target = lowered.kernels[-1].schedule, lowered.target
+    assert isinstance(schedule, CpuSchedule)
+    sizes = target.planned_domain
+    if sizes[schedule.vector] < _LONG_ROW or target.order[-1] != schedule.vector:
+        others = (axis for axis in reversed(target.order) if axis != schedule.vector)
+        yield from ({"vector_axis": axis} for axis in others if sizes[axis] >= sizes[schedule.vector])
+
+
+def _branch_skipping(lowered: Lowered) -> Iterator[Change]:
+    body = [stmt for block in lowered.stencil.blocks for stmt in block.body]
+    if any(map(is_expensive, expressions(body))):
+        yield {"skip_branches": not lowered.target.choices.skip_branches}
 
 
 def _block_shape(lowered: Lowered) -> Iterator[Change]:
@@ -85,6 +105,8 @@ MOVES: dict[Device, dict[str, KernelMove]] = {
         "register blocking": _among("block", 2, 4, 1, 3),
         "unrolling": _among("unroll", 2, 1, 4),
         "vector width": _vector_width,
+        "vector axis": _vector_axis,
+        "skip branches": _branch_skipping,
         "streaming stores": _among("stream", False, True),
         "prefetch": _among("prefetch", 0, 2, 1, 4),
         "split kernels": _kernel_count,
