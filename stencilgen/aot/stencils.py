@@ -21,6 +21,7 @@ from stencilgen.building.graphs import Placement
 from stencilgen.building.requests import StencilSource
 from stencilgen.compiler import pipeline
 from stencilgen.compiler.codegen import symbols
+from stencilgen.compiler.codegen.generated import LaunchConfig
 from stencilgen.compiler.codegen.tables import Raw, initialiser
 from stencilgen.compiler.schedule import choices
 from stencilgen.compiler.schedule.choices import Choices
@@ -128,8 +129,6 @@ class StencilBuild:
         target = Target(
             machine, layout.order, self.entry.strict, domain, chosen or choices.DEFAULTS, layout.is_huge
         )
-        if target.device is Device.GPU:
-            target = target.as_one_kernel()
         if target.device is Device.GPU and layout.strides:
             lowered = pipeline.lower(stencil, target)
             if lowered.has_room_for(domain[K]) or domain[K] is None:
@@ -152,7 +151,13 @@ class StencilBuild:
             *(self.entry.words, self.entry.min_levels, placement.domain if placement else ()),
             *(fields, [(limits, *facts) for limits, facts in found], kernels),
         )
-        declarations = (f"{each.declaration}\nstatic Cache {each.symbol}_cache;\n" for each in built)
+        counts = (
+            len(each.lowered.kernels) if self._builder.device is Device.GPU else 1 for each in self._kernels
+        )
+        declarations = (
+            f"{each.declaration}\nstatic Cache {each.symbol}_caches[{max(count, 1)}];\n"
+            for each, count in zip(built, counts, strict=True)
+        )
         return f"{''.join(declarations)}constexpr Stencil {name} = {initialiser(table)};"
 
     def _field(self, field: Field) -> tuple[Any, ...]:
@@ -202,7 +207,7 @@ class StencilBuild:
         ]
         in_place = in_place_pairs(self._interface, lowered)
         code = self._gpu_code(built) if self._builder.device is Device.GPU else self._cpu_code(built)
-        return strides, in_place, not layout.is_huge, (*code, Raw(f"&{built.symbol}_cache"))
+        return strides, in_place, not layout.is_huge, (*code, Raw(f"{built.symbol}_caches"))
 
     def _sources(self, arguments: Sequence[tuple[str, str]]) -> list[int]:
         """The place of each argument's value. Unused parameters and scratch get the zero after the words."""
@@ -215,16 +220,21 @@ class StencilBuild:
         return *functions, self._sources(built.program.arguments), sizes, _mailbox(built.program.arguments)
 
     def _gpu_code(self, built: BundledKernel) -> tuple[Any, ...]:
-        image = Raw(built.symbol), int(self._builder.target)
-        if not built.program.launches:
-            return (*image, None), (), (), (), 0, (), (), 0, (), -1
-        (launch,) = built.program.launches
+        launches = built.program.launches
+        transients = {name: size for launch in launches for name, size in launch.transients.items()}
+        rows = [self._launch(built.symbol, launch, list(transients)) for launch in launches]
+        return rows, [tuple(size) for size in transients.values()]
+
+    def _launch(self, symbol: str, launch: LaunchConfig, transients: list[str]) -> tuple[Any, ...]:
+        """A `Launch` of gpu.h. An array that it reads and writes is two of its arguments."""
+        function = Raw(symbol), int(self._builder.target), launch.function
         names = [name for name, _ in launch.arguments]
         floats = [n for n, (_, kind) in enumerate(launch.arguments) if kind.split()[-1] == "float"]
-        scratch = [(names.index(name), *size) for name, size in launch.scratch.items() if name in names]
+        scratch = [(names.index(name), tuple(size)) for name, size in launch.scratch.items() if name in names]
+        passed = [(n, transients.index(name)) for n, name in enumerate(names) if name in transients]
         shape = launch.threads, launch.tile, launch.most_tiles, launch.most_blocks or 0, launch.shared_bytes
         sources = self._sources(launch.arguments)
-        return (*image, launch.function), sources, floats, scratch, *shape, _mailbox(launch.arguments)
+        return function, sources, floats, scratch, passed, *shape, _mailbox(launch.arguments)
 
 
 def _mailbox(arguments: Sequence[tuple[str, str]]) -> int:

@@ -1,6 +1,7 @@
 """Builds a stencil's unexpanded graph in its final form: no later pass sets a lifetime, storage or device."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dace
@@ -140,7 +141,7 @@ class _Builder:
         state = self.sdfg.add_state("kernel", is_start_block=True)
         has_outline = self.is_guarded and len(self.lowered.kernels) > 1
         if has_outline:  # so that a call is refused before any kernel has changed an array
-            self._add_kernel(self.lowered.outline(), self.sdfg.name, state)
+            self._add_kernel(self.lowered.outline(), self.sdfg.name, state, only_checks=True)
         for number, kernel in enumerate(self.lowered.kernels):
             state = self.sdfg.add_state_after(state, "kernel") if number or has_outline else state
             self._add_kernel(kernel, f"{self.sdfg.name}_{number}", state)
@@ -169,13 +170,16 @@ class _Builder:
         name = self.sdfg.add_datadesc(self.names[field.name], array)
         self.ports[field.name] = Port(name, array.shape, [0] * len(field.axes))
 
-    def _add_kernel(self, kernel: Kernel, label: str, state: dace.SDFGState) -> None:
+    def _add_kernel(
+        self, kernel: Kernel, label: str, state: dace.SDFGState, only_checks: bool = False
+    ) -> None:
         schedule, names, domain = kernel.schedule, self.names, self.domain
         for buffer in kernel.buffers:
             if buffer.field.name in self.ports:  # an earlier kernel has one of the same name
                 names.forget(buffer.field.name)
         workers = kernels.count_workers(schedule, domain, lambda: self.value(symbols.THREADS))
-        node = kernels.make_node(label, kernel, names, domain, self.smallest, workers)
+        stored = replace(kernel, registers=(), sweeps=()) if only_checks else kernel
+        node = kernels.make_node(label, stored, names, domain, self.smallest, workers)
         node.is_guarded = self.is_guarded
         node.lifetime = LIFETIME[self.mode or Mode.ORCHESTRATED]
         if kernel.faults and not self.is_guarded:

@@ -15,33 +15,13 @@ from stencilgen.errors import ArgumentError
 from stencilgen.gtscript import IJ, Field
 from stencilgen.ir.nodes import I, J, K, source_name
 from stencilgen.sdfg import StencilKernel
+from tests.compiler.stencils import relaxed
 from tests.random_stencils.case import generate
 from tests.random_stencils.check import imported
 from tests.sdfg.stencils import symbol_values
 
 F3 = Field[float]
 NAMES = ("source", "w", "out", "edge")
-
-
-def relaxed(source: F3, w: F3, out: F3, edge: F3):
-    """The old values beside the walls cross to the second kernel, and so does a sum of each column."""
-    with computation(FORWARD), interval(0, 1):
-        total: Field[IJ, float] = 0.0
-    with computation(FORWARD), interval(...):
-        total = total + w
-    with computation(PARALLEL), interval(...):
-        beside = 0.0
-        with horizontal(region[I[0], :]):
-            beside = out[1, 0, 0]
-        with horizontal(region[:, J[-1]]):
-            beside = out[0, -1, 0]
-    with computation(FORWARD):
-        with interval(0, 1):
-            out = source + beside
-        with interval(1, None):
-            out = source + beside + w * out[0, 0, -1]
-    with computation(PARALLEL), interval(...):
-        edge = out / total
 
 
 def corner(source: F3, w: F3, out: F3, edge: F3):
@@ -104,6 +84,18 @@ def test_the_kernels_agree_with_the_interpreter(backend, way):
         run(*arrays)
     for actual, wanted in zip(arrays, expected, strict=True):
         np.testing.assert_array_equal(actual.tolist(), wanted)
+
+
+def test_a_graph_checks_a_field_that_only_an_edge_uses():
+    def skirted(source: F3, out: F3, edge: F3):
+        with computation(PARALLEL), interval(...), horizontal(region[I[0], :]):
+            edge = out[1, 0, 0]
+        with computation(PARALLEL), interval(...):
+            out = source
+
+    sdfg = gtscript.stencil("dace:cpu", skirted).to_sdfg()
+    sdfg.validate()
+    assert sum(isinstance(node, StencilKernel) for node, _ in sdfg.all_nodes_recursive()) == 3
 
 
 @pytest.mark.parametrize("implementation", ["scheduled", "pure"])

@@ -121,13 +121,30 @@ PerContext<void*> pools;
 thread_local PerContext<volatile int64_t*> mailboxes;
 constexpr int64_t flag_bits = 7;
 
-// Bytes for each block, as `ScratchSize` has them. An extent is a number, and whether the domain's size is added.
-struct Scratch {
-  int argument;
+// Bytes, as `ScratchSize` has them. An extent is a number, and whether the domain's size is added.
+struct Size {
   int64_t unit, extents[3][2], padding;
+
+  // For so many blocks, rounded up so that the next array is aligned.
+  int64_t on(const int64_t* domain, int64_t blocks) const {
+    int64_t size = unit;
+    for (int axis = 0; axis < 3; ++axis) size *= extents[axis][0] + extents[axis][1] * domain[axis];
+    return (blocks * (size + padding) + 511) / 512 * 512;
+  }
 };
 
-// A kernel, by its name in a binary. A stencil that does nothing has no name.
+// An argument of which each block has its own part.
+struct Scratch {
+  int argument;
+  Size size;
+};
+
+// An argument that is one of the transients which a stencil's kernels share.
+struct Passed {
+  int argument, transient;
+};
+
+// A kernel, by its name in a binary.
 struct Function {
   const void* image;
   int architecture;
@@ -142,15 +159,15 @@ void narrow(int64_t& word) {
   memcpy(&word, &single, sizeof single);
 }
 
-// A stencil's kernel, as `LaunchConfig` has it. `arguments` are places among a call's values, and `floats` those
+// One of a stencil's kernels, as `LaunchConfig` has it. `arguments` are places among a call's values, and `floats` those
 // arguments that have single precision. `mailbox` is an argument's number, or -1.
-struct Code {
+struct Launch {
   Function function;
   List<int> arguments, floats;
   List<Scratch> scratch;
+  List<Passed> passed;
   int64_t threads, tile[3], most_tiles[3], most_blocks, shared_bytes[2];
   int mailbox;
-  Cache* cache;
 
   int64_t blocks(const int64_t* domain) const {
     int64_t count = 1;
@@ -160,6 +177,13 @@ struct Code {
     }
     return most_blocks ? lesser(count, most_blocks) : count;
   }
+};
+
+// A stencil's kernels, in the order in which they run. `caches` has one for each.
+struct Code {
+  List<Launch> launches;
+  List<Size> transients;
+  Cache* caches;
 };
 
 // What stencil.h and program.h ask of a device, for one call on one stream. cpu.h has the other one.
@@ -281,11 +305,25 @@ class Device {
   void release(int64_t memory) { driver().cuMemFreeAsync(memory, stream); }
 
   void run(const Code& code, const int64_t* values) {
-    if (!code.function.name) return;
+    int64_t transients[code.transients.size() + 1], bytes = 0, count = 0;
+    for (const Size& size : code.transients) transients[count++] = bytes, bytes += size.on(values + 1, 1);
+    const int64_t memory = bytes ? allocate(bytes) : 0;
+    for (int64_t n = 0; n < count; ++n) transients[n] += memory;
+    Cache* cache = code.caches;
+    try {
+      for (const Launch& each : code.launches) launch(each, *cache++, values, transients);
+    } catch (Status) {
+      if (memory) release(memory);
+      throw;
+    }
+    if (memory) release(memory);
+  }
+
+  void launch(const Launch& code, Cache& cache, const int64_t* values, const int64_t* transients) {
     const int64_t* domain = values + 1;
     const int64_t blocks = code.blocks(domain), shared_bytes = code.shared_bytes[0] + code.shared_bytes[1] * domain[2];
     if (blocks > INT32_MAX) fail(bad_argument, "Compute domain %s needs more blocks than a launch has", Tuple(domain, 3).text);
-    void* function = load(code.function, *code.cache, shared_bytes);
+    void* function = load(code.function, cache, shared_bytes);
     const int count = code.arguments.size();
     int64_t words[count + 1], bytes = 0;
     void* arguments[count + 1];
@@ -293,12 +331,8 @@ class Device {
     const int64_t callers_mailbox = values[0] & ~flag_bits;
     if (code.mailbox >= 0) words[code.mailbox] = callers_mailbox ? callers_mailbox : mailbox();
     for (int n : code.floats) narrow(words[n]);
-    for (const Scratch& scratch : code.scratch) {
-      int64_t size = scratch.unit;
-      for (int axis = 0; axis < 3; ++axis) size *= scratch.extents[axis][0] + scratch.extents[axis][1] * domain[axis];
-      words[scratch.argument] = bytes;
-      bytes += (blocks * (size + scratch.padding) + 511) / 512 * 512;
-    }
+    for (const Passed& passed : code.passed) words[passed.argument] = transients[passed.transient];
+    for (const Scratch& scratch : code.scratch) words[scratch.argument] = bytes, bytes += scratch.size.on(domain, blocks);
     const int64_t memory = bytes ? allocate(bytes) : 0;
     for (const Scratch& scratch : code.scratch) words[scratch.argument] += memory;
     const int error = driver().cuLaunchKernel(function, blocks, 1, 1, code.threads, 1, 1, shared_bytes, stream, arguments, nullptr);

@@ -120,12 +120,14 @@ class Lowered:
         return replace(self, stencil=declared(self.stencil), kernels=kernels, parts=parts)
 
     def outline(self) -> Kernel:
-        """A kernel with no statements, and the arguments of all. Its checks are those of the whole call."""
+        """The arguments and the sweeps of all the kernels, to check a whole call by. It cannot run."""
         sweeps = tuple(sweep for kernel in self.kernels for sweep in kernel.sweeps)
         used = find_operands(sweeps, self.stencil.arguments(), self.target.domain)
         operands = tuple(replace(operand, fills=False) for operand in used)
         first = self.kernels[0]
-        return Kernel(first.name, operands, (), (), (), (), (), first.schedule, first.strict, span=first.span)
+        return replace(
+            first, operands=operands, scalars=(), invariants=(), buffers=(), sweeps=sweeps, faults=()
+        )
 
     def facts(self) -> dict[str, object]:
         """What the cache keeps beside the code."""

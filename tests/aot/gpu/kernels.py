@@ -9,9 +9,13 @@ import stencilgen
 from stencilgen import gtscript
 from tests.aot.kernels import frozen, mixed, smooth  # noqa: F401
 from tests.aot.test_states import step  # noqa: F401
+from tests.compiler.stencils import relaxed
 
 # Its columns need more than the default of shared memory at 60 levels, and device memory at 200.
 columns = gtscript.stencil("numpy", workloads.pressure_gradient, strict=True)
+
+# Two kernels, with transients between them.
+walled = gtscript.stencil("numpy", relaxed, strict=True)
 
 
 def _shift(q: gtscript.Field[float], out: gtscript.Field[float], n: int):

@@ -42,6 +42,7 @@ for stream, order in ((contextlib.nullcontext(), "F"), (cupy.cuda.Stream(non_blo
         compare("frozen", fields(order, q=(8, 7, 4), out=(8, 7, 4)), *weights)
         (q,) = fields(order, q=(45, 13, 9)).values()
         compare("smooth", {"q": q, "out": q}, *weights, origin=(1, 1, 0))
+        compare("walled", fields(order, **dict.fromkeys(("source", "w", "out", "edge"), (70, 9, 5))), {})
         for nk in (7, 60, 200):
             shapes = dict.fromkeys(("dp", "theta", "u_out", "v_out"), (35, 7, nk))
             compare("columns", fields(order, **shapes, rdx=(35, 7)), {"top": 2.0}, {"top": 3.0})

@@ -70,7 +70,7 @@ def link(folder, language, cwd, stem="main"):
 @on_both
 def test_python_gets_numpys_results(gpu, tmp_path):
     folder, variables = gpu()
-    assert run([sys.executable, HERE / "main.py", folder], tmp_path, **variables).split()[:1] == ["34"]
+    assert run([sys.executable, HERE / "main.py", folder], tmp_path, **variables).split()[:1] == ["36"]
 
 
 @on_both
