@@ -21,6 +21,7 @@ from stencilgen.version import __version__
 if TYPE_CHECKING:
     from stencilgen.aot.building import compile
     from stencilgen.aot.loading import load
+    from stencilgen.api.derivatives import differentiable, grad, jvp, value_and_grad, vjp
     from stencilgen.api.program import Program, callback, program, scratch
     from stencilgen.explain.profiles import profile
 else:
@@ -29,6 +30,9 @@ else:
         """Imports bundles, profiles and programs when they are asked for, since many processes need none."""
         modules = {"compile": "aot.building", "load": "aot.loading", "profile": "explain.profiles"}
         modules |= dict.fromkeys(("Program", "callback", "program", "scratch"), "api.program")
+        modules |= dict.fromkeys(
+            ("differentiable", "grad", "jvp", "value_and_grad", "vjp"), "api.derivatives"
+        )
         if name not in modules:
             raise AttributeError(f"module 'stencilgen' has no attribute {name!r}")
         globals()[name] = getattr(importlib.import_module(f"stencilgen.{modules[name]}"), name)
@@ -48,10 +52,13 @@ __all__ = [
     "boundaries",
     "callback",
     "compile",
+    "differentiable",
     "export_tuning",
     "geometry_cache",
+    "grad",
     "gtscript",
     "import_tuning",
+    "jvp",
     "load",
     "profile",
     "program",
@@ -59,4 +66,6 @@ __all__ = [
     "scratch",
     "storage",
     "synchronize",
+    "value_and_grad",
+    "vjp",
 ]

@@ -99,6 +99,10 @@ class CaptureError(GTError, ValueError):
     """A function that cannot be a program, or a line that is in the way of its plan or graph."""
 
 
+class DerivativeError(GTError, ValueError):
+    """Something on the path of a derivative that has none, or whose derivative cannot be computed."""
+
+
 class BuildError(GTError, RuntimeError):
     """Code could not be compiled, stored or loaded on this machine."""
 

@@ -1,9 +1,9 @@
-"""Checks a stencil against the interpreter, which defines its results."""
+"""Checks for users' tests: of a stencil against the interpreter, and of a function's derivatives."""
 
 import inspect
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,7 @@ from stencilgen.runtime.arrays.copies import copies_of
 from stencilgen.runtime.checks.arguments import CheckedCall, check_domain, field_origin, origins_by_name
 from stencilgen.runtime.runners.reference import ReferenceRunner
 
-__all__ = ["assert_matches_interpreter"]
+__all__ = ["assert_derivatives", "assert_matches_interpreter"]
 
 _SMALL_DOMAIN = (19, 7, 6)
 """Rows hold whole vectors and a remainder, and the interpreter is still quick."""
@@ -204,3 +204,24 @@ def _has_numbers(stencil: DefinedStencil, call: CheckedCall, name: str, result: 
     axes = zip(call.fields[name].field.axes, call.fields[name].origin, strict=True)
     written = result[tuple(slice(at + window[n][0], at + window[n][1]) for n, at in axes)]
     return bool(np.isfinite(written).any())
+
+
+def assert_derivatives(
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    argnums: int | Sequence[int] | None = None,
+    step: float | None = None,
+    rtol: float | None = None,
+    seed: int = 0,
+) -> None:
+    """Raises `AssertionError` unless `jvp` agrees with central differences, and `vjp` is its transpose.
+
+    It varies the arguments in `argnums`, or else all that hold floats. The function runs on copies of them.
+    `step` is relative to each array's size, and `rtol` is for the differences. Both follow the precision.
+    """
+    __tracebackhide__ = True
+    from stencilgen.api.derivative_checks import check_derivatives
+
+    if problem := check_derivatives(function, args, argnums, step, rtol, seed):
+        raise AssertionError(problem)

@@ -20,7 +20,7 @@ from stencilgen.aot.stencils import StencilExport
 from stencilgen.api.definition import define
 from stencilgen.api.lazy import LazyStencil
 from stencilgen.api.program import Program
-from stencilgen.api.stencil import FrozenStencil, StencilObject
+from stencilgen.api.stencil import DerivedStencil, FrozenStencil, StencilObject
 from stencilgen.errors import ArgumentError, ArgumentTypeError, BuildError, GTError, shown
 from stencilgen.ir.span import Span
 from stencilgen.runtime.backends import BACKENDS, Backend, Engine, find_backend
@@ -167,6 +167,9 @@ class Overrides:
             raise ArgumentTypeError(f"`{name}` is {shown(value)}, which cannot be compiled", hint=hint)
         if not self.externals.keys() & stencil.constants.keys():
             return stencil
+        if isinstance(stencil, DerivedStencil):
+            hint = "Define the stencil with them, and take the derivative of that."
+            raise ArgumentError(f"`{name}` is a derivative, which cannot be given other externals", hint=hint)
         options = stencil._defined.options
         parts = stencil.definition_func, stencil._defined.backend, options
         again = self._with_externals(*parts)

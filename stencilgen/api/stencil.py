@@ -4,8 +4,9 @@ A call first asks its runner to replay an earlier one just like it. Any other go
 """
 
 import dataclasses
+import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from stencilgen.api.calls import check_and_run, is_on_grid, tune_call
@@ -16,6 +17,7 @@ from stencilgen.building.embedding import embed
 from stencilgen.building.stencils import DefinedStencil, StencilHandle
 from stencilgen.errors import ArgumentError, ArgumentTypeError
 from stencilgen.explain.explainable import Explainable
+from stencilgen.info import Boundary
 from stencilgen.ir.modes import Mode
 from stencilgen.ir.nodes import Domain
 from stencilgen.runtime.checks.arguments import (
@@ -33,6 +35,8 @@ from stencilgen.tuning.session import DEFAULT_BUDGET, Tuning, deadline_after
 
 if TYPE_CHECKING:
     from dace import SDFG
+
+    from stencilgen.api.derived_stencils import Derivation
 
 _CALL_OPTIONS = [
     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
@@ -159,6 +163,24 @@ class StencilObject(_CallableStencil):
         """The stencil, specialised on an origin for each field and a domain."""
         return FrozenStencil(self, origin, domain)
 
+    @functools.cached_property
+    def tangent(self) -> "DerivedStencil":
+        """The stencil that also updates a tangent, `d_q`, after each float field `q` along I and J."""
+        return DerivedStencil(self, None, is_adjoint=False)
+
+    @functools.cached_property
+    def adjoint(self) -> "DerivedStencil":
+        """The transpose of `tangent`, with the same parameters. It changes only the shadows."""
+        return DerivedStencil(self, None, is_adjoint=True)
+
+    def tangent_for(self, *names: str) -> "DerivedStencil":
+        """As `tangent`, with shadows of the outputs and of just these inputs, which may be scalars."""
+        return DerivedStencil(self, names, is_adjoint=False)
+
+    def adjoint_for(self, *names: str) -> "DerivedStencil":
+        """The transpose of `tangent_for`."""
+        return DerivedStencil(self, names, is_adjoint=True)
+
     def tune(
         self,
         /,
@@ -187,6 +209,28 @@ class StencilObject(_CallableStencil):
 
     def __copy__(self) -> "StencilObject":
         return self
+
+
+class DerivedStencil(StencilObject):
+    """The tangent or the adjoint of a stencil. Its domain is the original's, and `growth` round that."""
+
+    _has_own_class = False
+
+    def __init__(self, original: StencilObject, names: Sequence[str] | None, is_adjoint: bool) -> None:
+        from stencilgen.api.derived_stencils import derive
+
+        self._original = original
+        self._derivation: Derivation = derive(original._defined, names, is_adjoint)
+        self._gt_id_ = self._derivation.defined.fingerprint
+        self.growth = Boundary((-low, high) for low, high in self._derivation.grown.margins)
+        super().__init__(self._derivation.defined, None, original.source, original.constants)
+
+    def freeze_like(self, *, origin: Mapping[str, Any], domain: Any) -> "FrozenStencil":
+        """Freezes it for the original's call with these origins and domain. Shadows lie as their fields."""
+        interface = self._original._defined.interface
+        sizes = check_domain(domain, interface.axes, may_be_empty=False)
+        origins, domain = self._derivation.placement(_frozen_origins(interface, origin), sizes)
+        return self.freeze(origin=origins, domain=domain)
 
 
 class FrozenStencil(_CallableStencil):
@@ -233,6 +277,16 @@ class FrozenStencil(_CallableStencil):
             return Tuning(stencil.name)
         call = stencil.check(arguments, self._origins, self._domain, reorder=True, validate=False)
         return tune_call(stencil, call, self._placement, deadline, seed)
+
+    @functools.cached_property
+    def tangent(self) -> "FrozenStencil":
+        """The stencil's tangent, frozen for the same call."""
+        return self.stencil_object.tangent.freeze_like(origin=self.origin, domain=self.domain)
+
+    @functools.cached_property
+    def adjoint(self) -> "FrozenStencil":
+        """The stencil's adjoint, frozen for the same call."""
+        return self.stencil_object.adjoint.freeze_like(origin=self.origin, domain=self.domain)
 
     def __repr__(self) -> str:
         return f"<{repr(self.stencil_object)[1:-1]}, frozen on {self.domain}>"

@@ -321,3 +321,13 @@ def swapped_slots(body: Iterable[Step]) -> dict[int, frozenset[int]]:
             circle = frozenset(pair).union(*(circles.get(slot, ()) for slot in pair))
             circles |= dict.fromkeys(circle, circle)
     return circles
+
+
+def cycles(moves: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
+    """The cycles of a permutation such as a swap's. In each, a place takes what the next one has."""
+    sources = dict(moves)
+    while sources:
+        cycle = [next(iter(sources))]
+        while (source := sources.pop(cycle[-1])) != cycle[0]:
+            cycle.append(source)
+        yield cycle

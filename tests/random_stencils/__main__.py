@@ -17,6 +17,7 @@ from pathlib import Path
 
 from tests.random_stencils.case import Case, generate
 from tests.random_stencils.check import Outcome, check
+from tests.random_stencils.derivatives import check_derivatives
 from tests.random_stencils.graphs import OPTIMISERS
 from tests.random_stencils.peer import check_against_peer
 from tests.random_stencils.reduce import reduce
@@ -43,11 +44,14 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--pure", choices=[*OPTIMISERS, "any"], help="DaCe runs the pure expansion, so optimised"
     )
+    parser.add_argument("--derivatives", action="store_true", help="check tangents and adjoints instead")
     return parser.parse_args()
 
 
 def main(options: argparse.Namespace) -> int:
     checker = functools.partial(check, backend=options.backend, pure=options.pure)
+    if options.derivatives:
+        checker = functools.partial(check_derivatives, backend=options.backend)
     if options.peer_python:
         checker = functools.partial(check_against_peer, python=options.peer_python)
     started, tally = time.monotonic(), collections.Counter(passed=0, refused=0, failed=0)

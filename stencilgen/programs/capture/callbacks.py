@@ -79,7 +79,7 @@ def _arrays_in(trace: Trace, name: str, value: Value) -> Iterator[Array]:
     if isinstance(value, Complex):
         yield from _arrays_in(trace, name, value.parts)
     elif isinstance(value, Array) and not grids.is_field(trace, value):
-        if not trace.origins[value.view.slot].given:
+        if not (trace.origins[value.view.slot].given or trace.shows_own_arrays):
             raise Unsupported(f"the callback `{name}` uses an array that the plan has made")
         yield value
     elif (is_dict := heap.type_of(value) is dict) or heap.is_sequence(value):

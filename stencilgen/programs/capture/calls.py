@@ -19,6 +19,7 @@ from stencilgen.programs.capture import (
     quiet_calls,
 )
 from stencilgen.programs.capture.frames import Frame
+from stencilgen.programs.capture.intrinsics import CallSite, interceptor_of
 from stencilgen.programs.capture.source import FunctionSource, definition_of, is_library_code, is_relay
 from stencilgen.programs.capture.stencils import call_stencil
 from stencilgen.programs.capture.values import (
@@ -50,6 +51,7 @@ def call(
     callee: Value,
     arguments: list[Value],
     keywords: dict[str, Value],
+    is_intercepted: bool = True,
 ) -> Value:
     """Unwraps the callee until it is one of those three. `run_body` captures a function's statements."""
     trace, guards = frame.trace, frame.trace.guards
@@ -83,6 +85,11 @@ def call(
         return BoundFunction(arguments[0], tuple(map(heap.kept, arguments[1:])), pairs)
     if isinstance(found, types.FunctionType):
         function = guards.read("{}", callee) if not isinstance(callee, Object) else callee
+        if is_intercepted and (interceptor := interceptor_of(found)):
+            guards.require("{}({}) is {}", interceptor_of, function, interceptor)
+            if not frame.outer and is_library_code(frame.function.value):
+                trace.span = None  # Python has called it, and no error should name a line of ours
+            return interceptor(CallSite(frame, again, function), *arguments, **keywords)
         if callbacks.declaration_of(found):
             select = functools.partial(again, arguments=arguments, keywords=keywords)
             return callbacks.call_back(frame, function, arguments, keywords, select)
@@ -139,7 +146,7 @@ def _is_library_method(method: types.MethodType) -> bool:
     function = method.__func__
     if not inspect.isfunction(function) or function.__code__ is _MANAGER_CODE:
         return False
-    return is_library_code(function) and not callbacks.declaration_of(function)
+    return is_library_code(function) and not (callbacks.declaration_of(function) or interceptor_of(function))
 
 
 def _frame(outer: Frame, definition: FunctionSource, function: Object) -> Frame:

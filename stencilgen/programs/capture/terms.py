@@ -37,6 +37,15 @@ class Term:
     def __truediv__(self, other: "Operand") -> "Term":
         return call(Op.DIV, self, other)
 
+    def __radd__(self, other: float) -> "Term":
+        return call(Op.ADD, other, self)
+
+    def __rsub__(self, other: float) -> "Term":
+        return call(Op.SUB, other, self)
+
+    def __rmul__(self, other: float) -> "Term":
+        return call(Op.MUL, other, self)
+
     def __rtruediv__(self, other: float) -> "Term":
         return call(Op.DIV, other, self)
 

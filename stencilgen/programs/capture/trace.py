@@ -127,6 +127,8 @@ class Trace:
         """If not, the capture is only to be looked at, and may hold stencils of any backend."""
         self.reads_elements = True
         """Whether the guards may read a number from an array, which they then do at each call."""
+        self.shows_own_arrays = False
+        """Whether a callback may be given arrays that the plan has made, as a derivative's rule must be."""
         self.has_python = True
         """Whether Python will be there to call back, and to fill an `exec_info`. It is not in a bundle."""
         self.span: Span | None = None

@@ -18,10 +18,12 @@ from stencilgen.ir.program import (
     Role,
     Step,
     Swap,
+    cycles,
     swapped_slots,
 )
 
 _MOST_BOXES = 32
+_LONGEST_CYCLE = 5
 
 
 class Live:
@@ -58,7 +60,7 @@ class Live:
         has_grown = False
         for slot, box in parts:
             known = self.boxes.get(slot, ())
-            if not any(covers(other, box) for other in known):
+            if box not in known and not any(covers(other, box) for other in known):
                 known = (*(other for other in known if not covers(box, other)), box)
                 self.boxes[slot] = known if len(known) <= _MOST_BOXES else (box_hull(known),)
                 has_grown = True
@@ -72,6 +74,18 @@ class Live:
             if len(rest) <= _MOST_BOXES:
                 self.boxes[slot] = rest
         self.add(reads)
+
+
+def step_back_over(swap: Swap, boxes: dict[int, tuple[Box, ...]]) -> None:
+    """Turns the boxes that are live in each slot after a swap into those before it.
+
+    The slots of a long cycle all get the same, or a loop would need a round of analysis for each of them.
+    """
+    boxes |= {source: boxes.get(target, ()) for target, source in swap.moves}
+    for cycle in cycles(swap.moves):
+        if len(cycle) > _LONGEST_CYCLE:
+            found = [box for slot in cycle for box in boxes[slot]]
+            boxes |= dict.fromkeys(cycle, (box_hull(set(found)),) if found else ())
 
 
 StepRewrite = Callable[[Sequence[Step], Live], Sequence[Step]]
@@ -128,8 +142,8 @@ class _Walk:
                 return step, left.copy()
             case Check():
                 live.add(self.at_exit)
-            case Swap(moves):
-                live.boxes |= {source: live.boxes.get(target, ()) for target, source in moves}
+            case Swap():
+                step_back_over(step, live.boxes)
             case Branch():
                 then, first = self.body(step.then, live, left, rewrite)
                 otherwise, live = self.body(step.otherwise, live, left, rewrite)

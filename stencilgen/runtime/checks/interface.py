@@ -48,7 +48,7 @@ class Interface:
     """
 
     def __init__(self, stencil: Stencil, reduces: bool = False, demands: Demands | None = None) -> None:
-        self.stencil = stencil
+        self.stencil, self.reduces = stencil, reduces
         self.axes = axes_of(stencil.parameters)
         self.absent_axes = absent_axes(stencil)
         self.has_regions = has_regions(stencil)

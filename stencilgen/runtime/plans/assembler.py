@@ -1,6 +1,7 @@
 """Turns a launch plan's control flow and arithmetic into instructions, which are the same on any device."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable
 
 from stencilgen.ir import program
 from stencilgen.ir.launches import Graph, variables_read, variables_set
@@ -57,7 +58,8 @@ class Assembly:
                 case program.Compute(result, value):
                     self._compute(result, value)
                 case program.Swap(moves):
-                    for first, second in _exchanges(dict(moves)):
+                    pairs = (pair for cycle in program.cycles(moves) for pair in itertools.pairwise(cycle))
+                    for first, second in pairs:
                         self._add(Opcode.SWAP, slot_register(first), slot_register(second))
                 case program.Branch(condition, then, otherwise):
                     to_otherwise = self._add(Opcode.JUMP_UNLESS, self.registers.of(condition))
@@ -105,12 +107,3 @@ class Assembly:
             self._add(Opcode.MOVE, target, *sources)
         else:
             self._add(Opcode.COMPUTE, target, OPS.index(op), result.dtype, operand_type, *sources)
-
-
-def _exchanges(moves: dict[int, int]) -> Iterator[tuple[int, int]]:
-    """Splits a permutation into exchanges of two."""
-    while moves:
-        start = slot = next(iter(moves))
-        while (source := moves.pop(slot)) != start:
-            yield slot, source
-            slot = source

@@ -1,0 +1,331 @@
+"""Reverse mode for a program: a *forward sweep* that saves what will be needed, and a *backward sweep*.
+
+A value is saved only if an adjoint reads it and a later step overwrites it. The backward sweep changes
+only shadows and its own copies, so the program's effects happen once. A loop is reversed a trip at a time:
+the trip's state comes from a checkpoint, and the trip is swept forward and backward like a small program.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from stencilgen.compiler.analysis.buffer_overlap import overlap
+from stencilgen.derivatives import rules
+from stencilgen.derivatives.programs.adjoint_runs import RunTransposer
+from stencilgen.derivatives.programs.budget import Budget
+from stencilgen.derivatives.programs.checkpoints import Checkpoints
+from stencilgen.derivatives.programs.reductions import count_ties, masked
+from stencilgen.derivatives.programs.renaming import renamed
+from stencilgen.derivatives.programs.ruled_calls import RuledCall, all_steps
+from stencilgen.derivatives.programs.shadows import Shadows, refusal
+from stencilgen.derivatives.programs.slicing import Data, sliced
+from stencilgen.derivatives.programs.writing import StepWriter
+from stencilgen.errors import DerivativeError
+from stencilgen.ir import build, views
+from stencilgen.ir.launches import slots_used
+from stencilgen.ir.nodes import Call, Literal, Scalar
+from stencilgen.ir.program import (
+    Atom,
+    Branch,
+    Compute,
+    Copy,
+    Leave,
+    Reduce,
+    Repeat,
+    Run,
+    Step,
+    Swap,
+    View,
+    steps,
+)
+from stencilgen.ir.types import DType, Op
+from stencilgen.programs.capture.terms import Term
+
+
+class Sweeps(NamedTuple):
+    forward: tuple[Step, ...]
+    backward: tuple[Step, ...]
+
+
+def reverse(body: Sequence[Step], shadows: Shadows, changed_later: Data, budget: Budget) -> Sweeps:
+    """The two sweeps of some steps. Between them, the data in `changed_later` may be overwritten.
+
+    The checkpoints of all loops together take at most the `budget`.
+    """
+    loops = sum(isinstance(step, Repeat) and shadows.are_changed_by(step) for step in steps(body))
+    forward, backward = _Reverser(shadows, budget.share(loops), changed_later, None).sweeps(body)
+    # A loop's first checkpoint may take variables that only its trips set.
+    writer, looped = StepWriter(shadows.allocator), Data(changed_later.buffers)
+    looped.add_changes(step for step in steps(body) if isinstance(step, Repeat))
+    for variable in sorted(looped.variables, key=lambda each: each.name):
+        writer.set(variable, 0)
+    return Sweeps((*writer.steps, *forward), backward)
+
+
+@dataclass
+class _Reverser:
+    """Goes through steps from the last to the first. `changed` has what the later ones overwrite.
+
+    In a trip that is run again, only the steps that compute `needed` data are kept.
+    """
+
+    shadows: Shadows
+    budget: Budget
+    changed: Data
+    needed: Data | None
+
+    def sweeps(self, body: Sequence[Step]) -> Sweeps:
+        parts = [self._step(step) for step in reversed(body)]
+        forward = (step for part in reversed(parts) for step in part.forward)
+        return Sweeps(tuple(forward), tuple(step for part in parts for step in part.backward))
+
+    def _writer(self, step: Step) -> StepWriter:
+        return StepWriter(self.shadows.allocator, step.span)
+
+    def _kept(self, body: Sequence[Step]) -> tuple[Step, ...]:
+        """Passes backward over steps of the forward sweep, and gives those that it needs."""
+        kept = tuple(body) if self.needed is None else sliced(body, self.needed)
+        self.changed.add_changes(kept)
+        return kept
+
+    def _saved_view(self, view: View, saves: StepWriter) -> View:
+        """A view that will hold, in the backward sweep, what this one holds now."""
+        part = views.part_of(view)
+        if self.needed:
+            self.needed.add([part])
+        if not self.changed.meets([part]):
+            return view
+        # A view that repeats is saved once.
+        followed = {dim.axis for dim in view.dims}
+        once = view._replace(shape=tuple(size if n in followed else 1 for n, size in enumerate(view.shape)))
+        saves.copy(saved := saves.allocator.like(once, "{}_saved"), once)
+        return views.broadcast(saved, view.shape)
+
+    def _saved_atom(self, atom: Atom, saves: StepWriter) -> Atom:
+        return atom if isinstance(atom, Literal) else self._saved_variable(atom, saves)
+
+    def _saved_variable(self, atom: Scalar, saves: StepWriter) -> Scalar:
+        if self.needed:
+            self.needed.add(variables=[atom])
+        return saves.variable(f"{atom.name}_saved", atom) if atom in self.changed.variables else atom
+
+    def _step(self, step: Step) -> Sweeps:
+        if not self.shadows.are_changed_by(step):
+            return Sweeps(self._kept([step]), ())
+        if isinstance(step, Branch):
+            return self._branch(step)
+        if isinstance(step, Repeat):
+            return self._loop(step)
+        if isinstance(step, RuledCall):
+            return self._ruled_call(step)
+        kept, saves, writer = self._kept([step]), self._writer(step), self._writer(step)
+        saved_view = functools.cache(functools.partial(self._saved_view, saves=saves))
+        saved_atom = functools.cache(functools.partial(self._saved_atom, saves=saves))
+        match step:
+            case Run():
+                RunTransposer(step, self.shadows, writer, saved_view, saved_atom).write()
+            case Copy():
+                self._copy(step, writer)
+            case Compute(_, Call() as value):
+                needs_values = value.op not in (Op.ADD, Op.SUB, Op.NEG, Op.CAST)
+                self._operation(step, value, writer, saved_atom if needs_values else lambda atom: atom)
+            case Compute(result, value):
+                self._give(value, self._taken(result, writer), writer)
+            case Reduce(result, op, source):
+                adjoint = self._taken(result, writer)
+                if self.shadows.has(source) and (op is Op.ADD or source.size == 1):
+                    self._spread(adjoint, self.shadows.view(source), writer)
+                elif self.shadows.has(source):
+                    extreme = writer.reduce(op, values := saved_view(source))
+                    share = writer.atom(Term(adjoint) / count_ties(writer, values, extreme))
+                    shares = writer.allocator.like(values, "{}_shares")
+                    writer.store("at_extreme", shares, masked, values, extreme, share)
+                    writer.add(self.shadows.view(source), shares)
+            case Swap(moves):
+                back = tuple((source, target) for target, source in moves if target in self.shadows.slots)
+                writer.emit(*renamed([replace(step, moves=back)], self.shadows.slots, {}))
+            case _:
+                raise refusal(step, "adjoint")
+        return Sweeps((*saves.steps, *kept), tuple(writer.steps))
+
+    def _taken(self, variable: Scalar, writer: StepWriter) -> Scalar:
+        """The adjoint of a variable's new value. The value that it has replaced has none."""
+        shadow = self.shadows.variables[variable]
+        adjoint = writer.variable("adjoint", shadow)
+        writer.set(shadow, 0)
+        return adjoint
+
+    def _give(self, atom: object, share: Atom, writer: StepWriter) -> None:
+        if shadow := self.shadows.variable(atom):
+            writer.increase(shadow, share)
+
+    def _spread(self, adjoint: Scalar, target: View, writer: StepWriter) -> None:
+        """Adds a number to each element of a view, as often as the view has it."""
+        followed = {dim.axis for dim in target.dims}
+        once = target._replace(
+            shape=tuple(size if n in followed else 1 for n, size in enumerate(target.shape))
+        )
+        repeats = target.size // once.size
+        writer.add(once, writer.atom(Term(adjoint) * repeats) if repeats > 1 else adjoint)
+
+    def _copy(self, copy: Copy, writer: StepWriter) -> None:
+        adjoint = self.shadows.view(copy.target)
+        if isinstance(copy.source, View) and self.shadows.has(copy.source):
+            writer.add(self.shadows.view(copy.source), adjoint)
+        elif self.shadows.has(copy.source):
+            self._give(copy.source, writer.reduce(Op.ADD, adjoint), writer)
+        writer.clear(adjoint)
+
+    def _operation(
+        self, step: Compute, value: Call, writer: StepWriter, saved: Callable[[Any], Atom]
+    ) -> None:
+        adjoint = self._taken(step.result, writer)
+        for place in rules.differentiable_operands(value):
+            if self.shadows.variable(value.args[place]):
+                again = replace(value, args=tuple(map(saved, value.args)))
+                share = rules.adjoint_share(again, again, place, adjoint, writer.atom)
+                self._give(value.args[place], writer.atom(share), writer)
+
+    def _ruled_call(self, call: RuledCall) -> Sweeps:
+        """A user's rule is given the arguments as the call has left them."""
+        if call.rules.adjoint is None:
+            raise refusal(call, "adjoint")
+        saves, writer = self._writer(call), self._writer(call)
+        arrays = [self._saved_view(view, saves) for view in call.arrays]
+        numbers = [self._saved_atom(atom, saves) for atom in call.numbers]
+        writer.emit(*call.rules.adjoint(arrays, numbers, self.shadows.for_rule(call, writer)))
+        return Sweeps((*self._kept([call]), *saves.steps), tuple(writer.steps))
+
+    def _branch(self, branch: Branch) -> Sweeps:
+        other = replace(self, changed=self.changed.copy(), needed=self.needed and self.needed.copy())
+        then, otherwise = self.sweeps(branch.then), other.sweeps(branch.otherwise)
+        self.changed.join(other.changed)
+        if self.needed and other.needed:
+            self.needed.join(other.needed)
+        saves = self._writer(branch)
+        condition = self._saved_atom(branch.condition, saves)
+        forward = replace(branch, then=then.forward, otherwise=otherwise.forward)
+        backward = Branch(condition, then.backward, otherwise.backward, span=branch.span)
+        return Sweeps((*saves.steps, forward), (backward,))
+
+    def _loop(self, loop: Repeat) -> Sweeps:
+        buffers, before = self.changed.buffers, self._writer(loop)
+        trip = _without_leaving(loop.body, before)
+        needed = Data(buffers)
+        turn = _Reverser(self.shadows, self.budget, Data(buffers), needed).sweeps(trip)
+        while True:
+            advance = sliced(trip, earlier := needed.copy())
+            if not needed.join(earlier):
+                break
+
+        # What the trips need is the loop's state as far as they change it, and otherwise constant.
+        changes = Data(buffers)
+        changes.add_changes(trip)
+        _refuse_aliases(loop, changes, needed)
+        own = changes.slots()
+        state = Data(
+            buffers, {s: b for s, b in needed.boxes.items() if s in own}, needed.variables & changes.variables
+        )
+        checkpoints = self._checkpoints(loop, state, before) if state.slots() or state.variables else None
+        count = checkpoints.count if checkpoints else before.variable("trips", 0)
+
+        with (first_run := self._writer(loop)).repeat(loop.trips):
+            if checkpoints:
+                checkpoints.keep_some(first_run)
+            first_run.set(count, Term(count) + 1)
+            first_run.emit(*loop.body)
+        if self.needed:
+            self.needed.add(variables=[count])
+            if checkpoints:
+                self.needed.join(checkpoints.data(buffers))
+        forward = self._kept(first_run.steps)
+
+        allocator = before.allocator
+        slots = {slot: allocator.like(allocator.whole(slot), "{}_again").slot for slot in sorted(own)}
+        ordered = sorted(changes.variables, key=lambda each: each.name)
+        variables = {each: allocator.variable(f"{each.name}_again", each.dtype) for each in ordered}
+        for slot in sorted(needed.slots() - own):
+            slots[slot] = self._saved_slot(slot, needed, before)
+        for variable in sorted(needed.variables - changes.variables, key=lambda each: each.name):
+            variables[variable] = self._saved_variable(variable, before)
+        if self.needed:
+            self.needed.variables -= {each.result for each in before.steps if isinstance(each, Compute)}
+
+        writer, both = self._writer(loop), renamed([*turn.forward, *turn.backward], slots, variables)
+        if checkpoints:
+            checkpoints.reverse(writer, renamed(advance, slots, variables), both, slots, variables)
+        else:
+            with writer.repeat(count):
+                writer.emit(*both)
+        return Sweeps((*before.steps, *forward), tuple(writer.steps))
+
+    def _saved_slot(self, slot: int, needed: Data, saves: StepWriter) -> int:
+        """A slot that will hold, in the backward sweep, what is needed of this one now."""
+        parts = [part for part in needed.parts() if part.slot == slot]
+        if self.needed:
+            self.needed.add(parts)
+        if not self.changed.meets(parts):
+            return slot
+        saves.copy(saved := saves.allocator.like(whole := saves.allocator.whole(slot), "{}_saved"), whole)
+        if self.needed:
+            self.needed.add([views.part_of(whole)])
+        return saved.slot
+
+    def _checkpoints(self, loop: Repeat, state: Data, writer: StepWriter) -> Checkpoints:
+        buffers = [state.buffers[slot] for slot in state.slots()]
+        size = sum(views.whole(0, buffer.shape).size * buffer.dtype.size for buffer in buffers)
+        if size > self.budget.bytes:
+            raise DerivativeError(
+                f"this loop's state takes {size} bytes, and its part of `memory` is {self.budget.bytes}",
+                loop.span,
+                "Allow more memory.",
+            )
+        capacity = min(self.budget.bytes // size, self.budget.states) if size else self.budget.states
+        most_trips = int(loop.trips.value) if isinstance(loop.trips, Literal) else None
+        return Checkpoints(state, capacity, most_trips, writer)
+
+
+def _without_leaving(body: Sequence[Step], writer: StepWriter) -> tuple[Step, ...]:
+    """One trip of a loop, in which a flag skips what would follow a `Leave`."""
+    has_left = writer.allocator.variable("has_left", DType.BOOL)
+
+    def rewritten(some: Sequence[Step]) -> tuple[Step, ...]:
+        for place, step in enumerate(some):
+            if isinstance(step, Leave):
+                return *some[:place], Compute(has_left, build.literal(True, DType.BOOL), span=step.span)
+            if isinstance(step, Branch) and _may_leave([step]):
+                rest = tuple(some[place + 1 :])
+                if _surely_leaves(step.then) or _surely_leaves(step.otherwise):
+                    then, otherwise = (rewritten((*arm, *rest)) for arm in (step.then, step.otherwise))
+                    return *some[:place], replace(step, then=then, otherwise=otherwise)
+                step = replace(step, then=rewritten(step.then), otherwise=rewritten(step.otherwise))
+                return *some[:place], step, Branch(has_left, (), rewritten(rest), span=step.span)
+        return tuple(some)
+
+    return (Compute(has_left, build.literal(False, DType.BOOL)), *rewritten(body))
+
+
+def _may_leave(body: Iterable[Step]) -> bool:
+    arms = (step.then + step.otherwise for step in body if isinstance(step, Branch))
+    return _surely_leaves(body) or any(map(_may_leave, arms))
+
+
+def _surely_leaves(body: Iterable[Step]) -> bool:
+    return any(isinstance(step, Leave) for step in body)
+
+
+def _refuse_aliases(loop: Repeat, changes: Data, needed: Data) -> None:
+    """Copies of two slots that share memory would no longer do so."""
+    buffers = changes.buffers
+    used = needed.slots() | {slot for step in all_steps(loop.body) for slot in slots_used(step)}
+    for part in changes.parts():
+        for other in used - {part.slot}:
+            is_shared = buffers[other].memory == buffers[part.slot].memory
+            if is_shared and overlap(buffers, part, changes.whole(other)):
+                raise DerivativeError(
+                    f"this loop changes `{buffers[part.slot].name}`, "
+                    f"which shares memory with `{buffers[other].name}`",
+                    loop.span,
+                    "Take the view within the function, or pass a copy.",
+                )

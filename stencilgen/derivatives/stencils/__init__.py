@@ -1,0 +1,1 @@
+"""The tangent and the adjoint of a stencil, which are stencils."""

@@ -1,0 +1,304 @@
+"""Runs one block's instructions backward, passing each value's adjoint on to what it was computed from.
+
+A read of a neighbour becomes a read of the adjoint at the opposite offset, so every point is written only
+by its own column. Only run-time indices, and a sweep's reads of its own earlier levels, scatter along K.
+"""
+
+import functools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from stencilgen.compiler.analysis.ranges import shifted
+from stencilgen.derivatives import rules
+from stencilgen.derivatives.stencils.assignments import (
+    Define,
+    Instruction,
+    Load,
+    Loop,
+    Shift,
+    Store,
+    instructions,
+    names_read,
+)
+from stencilgen.derivatives.stencils.statements import (
+    Memory,
+    assign,
+    loop_statements,
+    one_pass,
+    only_when,
+    started,
+    written_out,
+    zero,
+)
+from stencilgen.errors import DerivativeError
+from stencilgen.ir import build
+from stencilgen.ir.nodes import (
+    Access,
+    Block,
+    Call,
+    Expr,
+    Field,
+    I,
+    If,
+    J,
+    K,
+    Literal,
+    Offset,
+    Order,
+    Range,
+    Stmt,
+    While,
+    source_name,
+    unnamed,
+)
+from stencilgen.ir.traversal import Temporaries, map_subscripts, uses
+from stencilgen.ir.types import DType, Op
+
+_REMEMBERED_PASSES = 6
+"""A loop that is run backward keeps the state of so many passes. For earlier ones it starts again."""
+
+
+@dataclass
+class Listed:
+    """One read of a table whose adjoint is left to the caller: its shares, and their indices."""
+
+    table: str
+    offset: Offset
+    shares: Field
+    indices: tuple[Field, ...]
+
+
+@dataclass
+class Adjoints:
+    """Where the adjoints of a stencil's fields are.
+
+    `fields` has the one that accumulates each active field's. Those of the `seeds` are only read.
+    Reads of the `tables` are listed in `listed`.
+    """
+
+    active: Collection[str]
+    fields: Mapping[str, Field]
+    seeds: Collection[str]
+    tables: Collection[str]
+    listed: list[Listed] = field(default_factory=list)
+
+    def element(self, access: Access) -> Access:
+        return replace(access, name=self.fields[access.name].name)
+
+
+class Transposer:
+    """Transposes one block. `output` has the statements that do so, and `shares` the adjoints of values."""
+
+    def __init__(self, block: Block, adjoints: Adjoints, memory: Memory, temporaries: Temporaries) -> None:
+        self.block, self.adjoints, self.memory, self.temporaries = block, adjoints, memory, temporaries
+        self.output: list[Stmt] = []
+        self.shares: dict[str, list[Expr]] = {}
+        self.changed: set[str] = set()
+        """The fields that the block stores to."""
+        self.gathers: dict[Access, list[Expr]] = {}
+        """What is added, after the block, to the adjoints of the fields that it only reads."""
+        self.passes: dict[int, Access] = {}
+        """By the `id` of a loop, its number of passes."""
+        self.loop_depth = 0
+
+    def counted(self, instruction: Instruction) -> Iterable[Stmt] | None:
+        """Writes a loop that is to be transposed so that it counts its passes."""
+        if not (isinstance(instruction, Loop) and self._is_active(instruction)):
+            return None
+        self.passes[id(instruction)] = passes = self._counter("passes", instruction)
+        return [assign(passes, zero(passes)), *loop_statements(instruction, self.memory, [_step(passes, 1)])]
+
+    def blocks(self, replay: Sequence[Stmt], body: Sequence[Instruction]) -> Iterator[Block]:
+        """The block's adjoint. `replay` sets the values of its instructions."""
+        self.changed = {each.target.name for each in body if isinstance(each, Store)}
+        self._reverse(body)
+        gathers: dict[tuple[Order, Range], list[Stmt]] = {}
+        for element, shares in self.gathers.items():
+            has_levels = K in self.adjoints.fields[element.name].axes
+            place = (
+                Order.PARALLEL if has_levels else Order.FORWARD,
+                shifted(self.block.interval, element.offset[K]),
+            )
+            total = rules.total([self.adjoints.element(replace(element, offset=(0, 0, 0))), *shares])
+            assert total is not None
+            stmt = self.memory.store(self.adjoints.element(replace(element, offset=(0, 0, 0))), total)
+            is_at_hand = has_levels and not element.offset[K]
+            (self.output if is_at_hand else gathers.setdefault(place, [])).append(stmt)
+
+        order = Order(-self.block.order)
+        if order is Order.PARALLEL and self._needs_order():
+            order = Order.FORWARD
+        yield replace(self.block, order=order, body=(*replay, *self.output))
+        for (order, levels), stmts in gathers.items():
+            yield Block(order, levels, tuple(stmts), span=self.block.span)
+
+    def _needs_order(self) -> bool:
+        """Whether two levels may add to one element."""
+        flat = {each.name for each in self.adjoints.fields.values() if K not in each.axes}
+        targets = (use.access for use in uses(self.output) if use.is_write)
+        return any(target.is_vertical or target.name in flat for target in targets)
+
+    def _is_active(self, loop: Loop) -> bool:
+        return any(variable.final.name in self.adjoints.active for variable in loop.variables)
+
+    def _keep(self, value: Expr, when: Expr | None = None) -> Access:
+        if isinstance(value, Access) and value.is_plain and value.name in self.temporaries.fields:
+            return value
+        return self._copy(only_when(when, value))
+
+    def _copy(self, value: Expr) -> Access:
+        kept = self.temporaries.new(unnamed("adjoint"), value.dtype, value.span)
+        self.output.append(assign(kept, value))
+        return kept
+
+    def _give(self, atom: Expr, share: Expr) -> None:
+        if isinstance(atom, Access) and atom.name in self.adjoints.active:
+            self.shares.setdefault(atom.name, []).append(share)
+
+    def _take(self, value: Access) -> Access | None:
+        """The adjoint of a value whose users have all been transposed, or None if it is zero."""
+        total = rules.total(self.shares.pop(value.name, []))
+        return None if total is None else self._keep(total)
+
+    def _reverse(self, body: Sequence[Instruction]) -> None:
+        for each in reversed(body):
+            if isinstance(each, Store):
+                self._store(each)
+            elif isinstance(each, Loop):
+                self._loop(each)
+            elif adjoint := self._take(each.value):
+                if isinstance(each, Define):
+                    self._define(each, adjoint)
+                elif isinstance(each, Shift):
+                    self._give(each.source, replace(adjoint, offset=_opposite(each.source.offset)))
+                elif isinstance(each, Load):
+                    self._load(each.source, adjoint)
+
+    def _define(self, instruction: Define, adjoint: Access) -> None:
+        formula, keep = instruction.formula, functools.partial(self._keep, when=instruction.when)
+        if not isinstance(formula, Call):
+            self._give(formula, adjoint)
+            return
+        for place in rules.differentiable_operands(formula):
+            operand = formula.args[place]
+            if isinstance(operand, Access) and operand.name in self.adjoints.active:
+                self._give(
+                    operand, keep(rules.adjoint_share(formula, instruction.value, place, adjoint, keep))
+                )
+
+    def _store(self, store: Store) -> None:
+        """The stored value takes the element's adjoint. The value that it has replaced has none."""
+        target = store.target
+        if target.name not in self.adjoints.fields:
+            return
+        element = self.adjoints.element(target)
+        adjoint = self.temporaries.new(unnamed("adjoint"), target.dtype, target.span)
+        self.output += self.memory.load(adjoint, element)
+        if target.name not in self.adjoints.seeds:
+            self.output.append(self.memory.store(element, zero(element)))
+        self._give(store.atom, adjoint)
+
+    def _load(self, source: Access, adjoint: Access) -> None:
+        back = _opposite((source.offset[I], source.offset[J], 0))
+        if source.is_sideways and self.loop_depth:
+            raise DerivativeError(
+                f"a loop reads `{source_name(source.name)}` in another column at a run-time index",
+                source.span,
+                "Copy that column to a temporary in an earlier computation. Tangents have no such limit.",
+            )
+        if source.name in self.adjoints.tables:
+            self._list(source, adjoint)
+        elif source.is_static and source.name not in self.changed:
+            self.gathers.setdefault(source, []).append(replace(adjoint, offset=_opposite(source.offset)))
+        else:
+
+            def from_reader(index: Expr) -> Expr:
+                return replace(index, offset=back) if isinstance(index, Access) else index
+
+            own = map_subscripts(replace(source, offset=(0, 0, source.offset[K])), from_reader)
+            element = self.adjoints.element(own)
+            total = build.binary(Op.ADD, element, replace(adjoint, offset=back))
+            self.output.append(self.memory.store(element, total))
+
+    def _list(self, source: Access, adjoint: Access) -> None:
+        """Writes the share and the indices of a table's read to fields of their own."""
+        stem = f"{source_name(source.name)}_share{len(self.adjoints.listed)}"
+        values = [adjoint, *(build.cast(index, DType.INT64) for index in source.index)]
+        names = [stem, *(f"{stem}_index{n}" for n in range(len(source.index)))]
+        shares, *indices = fields = [Field(name, v.dtype) for name, v in zip(names, values, strict=True)]
+        self.adjoints.listed.append(Listed(source.name, source.offset, shares, tuple(indices)))
+        has_strayed = self.temporaries.new(unnamed("strays"), DType.BOOL, source.span)
+        self.output += self.memory.load(has_strayed, source, asks=True) if source.may_stray else ()
+        for each, value in zip(fields, values, strict=True):
+            if source.may_stray:
+                value = build.select(has_strayed, zero(value), value)
+            self.output.append(assign(Access(each.name, each.dtype), value))
+
+    def _counter(self, role: str, loop: Loop) -> Access:
+        return self.temporaries.new(unnamed(role), DType.INT64, loop.span)
+
+    def _loop(self, loop: Loop) -> None:
+        """Goes through a loop's passes from the last. It finds their states by running the loop again."""
+        if not self._is_active(loop):
+            return
+        carried = [variable for variable in loop.variables if variable.inside.name in self.adjoints.active]
+        adjoints = [self._copy(self._take(variable.final) or zero(variable.final)) for variable in carried]
+        left, recall = self._rewinding(loop)
+
+        outer, shares = self.output, self.shares
+        self.output, self.shares, self.loop_depth = [], {}, self.loop_depth + 1
+        self.output += [*recall, *written_out(loop.body, self.memory, self.counted)]
+        for variable, adjoint in zip(carried, adjoints, strict=True):
+            self._give(variable.next, self._copy(adjoint))
+        self._reverse(loop.body)
+        for variable, adjoint in zip(carried, adjoints, strict=True):
+            self.output.append(assign(adjoint, self._take(variable.inside) or zero(adjoint)))
+        sums = {}  # for the values from before the loop, over all passes
+        for name, parts in self.shares.items():
+            sums[name] = running = self.temporaries.new(unnamed("adjoint"), parts[0].dtype, loop.span)
+            outer.append(assign(running, zero(running)))
+            self.output.append(assign(running, rules.total([running, *parts]) or running))
+        outer.append(While(build.binary(Op.GT, left, zero(left)), tuple(self.output), span=loop.span))
+        self.output, self.shares, self.loop_depth = outer, shares, self.loop_depth - 1
+
+        for name, running in sums.items():
+            self.shares.setdefault(name, []).append(running)
+        for variable, adjoint in zip(carried, adjoints, strict=True):
+            self._give(variable.initial, adjoint)
+
+    def _rewinding(self, loop: Loop) -> tuple[Access, list[Stmt]]:
+        """The count of the passes that are left, and statements that step back to the start of the last."""
+        used = {name for each in instructions(loop.body) for name in names_read(each)}
+        state = [variable.inside for variable in loop.variables if variable.inside.name in used]
+        left, known, done = (self._counter(role, loop) for role in ("left", "known", "done"))
+        histories = [
+            [self.temporaries.new(each.name, each.dtype, loop.span) for _ in range(_REMEMBERED_PASSES)]
+            for each in state
+        ]
+        self.output += [assign(left, self.passes[id(loop)]), assign(known, zero(known))]
+        self.output += (assign(past, zero(past)) for history in histories for past in history)
+
+        remember, recall = list[Stmt](), list[Stmt]()
+        for each, history in zip(state, histories, strict=True):
+            chain = [each, *history]
+            remember += map(assign, chain[:0:-1], chain[-2::-1])
+            recall += map(assign, chain[:-1], chain[1:])
+        # The state of the last pass that is left stays in the variables, and the history has earlier ones.
+        again = (*remember, *one_pass(loop, self.memory), _step(done, 1))
+        rerun = [
+            *started(loop.variables),
+            assign(done, build.literal(1, done.dtype)),
+            While(build.binary(Op.LT, done, left), again, span=loop.span),
+            assign(known, build.literal(_REMEMBERED_PASSES + 1, known.dtype)),
+        ]
+        is_spent = build.binary(Op.EQ, known, zero(known))
+        step_back = If(is_spent, tuple(rerun), tuple(recall), span=loop.span)
+        return left, [step_back, _step(known, -1), _step(left, -1)]
+
+
+def _step(counter: Access, by: int) -> Stmt:
+    return assign(counter, build.binary(Op.ADD, counter, Literal(by, counter.dtype)))
+
+
+def _opposite(offset: Offset) -> Offset:
+    return -offset[I], -offset[J], -offset[K]
