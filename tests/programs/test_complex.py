@@ -143,3 +143,20 @@ def test_on_a_gpu():
     got, wanted = ((f(z := cupy.asarray(waves(1)), cupy.ones((5, 6))), z) for f in (program, step))
     assert_alike(got, wanted, ulps=16)
     assert not in_python(program)
+
+
+def test_masks_gathers_and_run_time_views():
+    def step(z, places, trips):
+        z[abs(z) > 2] *= 0.5j
+        z[z.real < 0.7] = 0
+        np.add.at(z[0], places, z[1, places] + 1)
+        made = np.roll(z, 1, 0) * 2
+        made.ravel()[3] = 7j
+        made.real.ravel()[4] = 9.0  # which changes a copy
+        row = made[places.max() + trips % 2]
+        row += 1j
+        return made, row, z.reshape(-1), np.array([z, made]).cumsum(axis=1), z[z.imag > 1].sum()
+
+    program = agree(step, waves(1), np.array([0, 2, 2, -1]), 13, ulps=16)
+    made, row, flat, *_ = program(z := waves(1), np.array([0, 2, 2, -1]), 13)
+    assert np.shares_memory(made, row) and np.shares_memory(flat, z)

@@ -179,10 +179,12 @@ def _store_masked(w):
 
 def _scatter(w):
     x = w.view("ifc")
-    key = w.advanced_key(x.shape)
+    counts_all = w.chance(0.5)
+    # Among repeated indices in several dimensions, NumPy does not say which is stored last.
+    key = w.advanced_key(x.shape, most_axes=2 if counts_all else 1)
     target = w.sample(f"{x}[{key}]")
     value = _stored(w, target)
-    if w.chance(0.5):
+    if counts_all:
         return [f"xp.{w.pick('add', 'add', 'add', 'subtract', 'maximum')}.at({x}, np.s_[{key}], {value})"]
     return [f"{target} {_update(w, target)} {value}"]
 

@@ -114,21 +114,21 @@ class Writer:
         cut = self.rng.randint(1, len(parts))
         return ", ".join(self.pick(parts, parts[:cut], ["...", *parts[cut:]]))
 
-    def indices(self, size):
+    def indices(self, size, most_axes=2):
         """An array of indices into an axis. Now and then some are out of range."""
         if self.chance(0.2):
             return str([self.rng.randrange(-size, size) for _ in range(3)])
-        whole = self.array("i", depth=1, fits=lambda s: 1 <= len(s.shape) <= 2)
+        whole = self.array("i", depth=1, fits=lambda s: 1 <= len(s.shape) <= most_axes)
         risky = [whole.text, f"{whole} + {self.pick(*self.counters)}"] * self.chance(0.3)
         return self.pick(
             f"{whole} % {size}", f"xp.clip({whole}, 0, {size - 1})", f"{whole} % {size} - {size}", *risky
         )
 
-    def advanced_key(self, shape):
+    def advanced_key(self, shape, most_axes=2):
         parts = [self.pick(":", ":", self.slice(size), self.integer(size)) for size in shape]
-        indices = self.indices(min(shape))
+        indices = self.indices(min(shape), most_axes)
         for axis in self.rng.sample(range(len(shape)), min(self.pick(1, 1, 2), len(shape))):
-            parts[axis] = self.pick(indices, self.indices(shape[axis]))
+            parts[axis] = self.pick(indices, self.indices(shape[axis], most_axes))
         return ", ".join(parts)
 
     def mask_for(self, array):
@@ -178,7 +178,7 @@ class Writer:
             except Unfit:
                 pass
         if "f" in kinds or "c" in kinds:
-            return self.pick(self.number(), f"xp.linspace(-1, amount, {shape[-1] if shape else 1})")
+            return self.pick(self.number(), *[f"xp.linspace(-1, amount, {n})" for n in shape[-1:] if n > 1])
         return self.pick("3", "-2", self.pick(*self.counters)) if "i" in kinds else "True"
 
 

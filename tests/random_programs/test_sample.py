@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.random_programs import numpy_case
 from tests.random_programs.__main__ import fallback_reasons
 from tests.random_programs.case import generate
 from tests.random_programs.check import check
@@ -33,6 +34,24 @@ def test_program_matches_its_undecorated_self(backend, seed):
     outcome = check(generate(seed), backend)
     replay = f"python -m tests.random_programs --backend {backend} --replay {seed}"
     assert outcome.status == "passed", f"{outcome.message}\n{replay}"
+
+
+@pytest.mark.parametrize(
+    ("seeds", "is_interpreted"),
+    [
+        (range(2), False),
+        (range(2, 17), True),
+    ],
+)
+def test_plain_numpy_matches_its_undecorated_self(seeds, is_interpreted):
+    outcomes = {
+        seed: check(numpy_case.generate(seed), "dace:cpu", is_interpreted=is_interpreted) for seed in seeds
+    }
+    for seed, outcome in outcomes.items():
+        replay = f"python -m tests.random_programs --kind numpy --replay {seed}"
+        assert outcome.status == "passed", f"{outcome.message}\n{replay}"
+    captured_whole = [seed for seed, outcome in outcomes.items() if not fallback_reasons(outcome.message)]
+    assert 2 * len(captured_whole) >= len(seeds)
 
 
 def unchanged(function):

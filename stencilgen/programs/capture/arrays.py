@@ -62,9 +62,16 @@ def order_of(trace: Trace, view: View) -> tuple[int, ...]:
 
 
 def is_contiguous(trace: Trace, array: Array) -> bool:
-    """Whether its elements lie without gaps in C's order."""
+    """Whether its elements lie without gaps in C's order. To NumPy, a complex array's part has gaps."""
+    is_part = trace.origins[reading.root_of(trace, array).view.slot].complex_slots is not None
+    return is_spaced(trace, array, 1) and not (is_part and array.view.size > 1)
+
+
+def is_spaced(trace: Trace, array: Array, spacing: int) -> bool:
+    """Whether its elements lie so far apart, in C's order."""
     shape, strides = array.view.shape, views.strides_of(array.view, trace.buffers[array.view.slot])
-    return all(size == 1 or strides[axis] == math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape))
+    wanted = (spacing * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return all(size == 1 or own == other for size, own, other in zip(shape, strides, wanted, strict=True))
 
 
 def allocate(

@@ -1,5 +1,6 @@
 """Operators and universal functions on complex values, as a formula for each part of the result."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -8,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture import arrays, complexes, elementwise, heap, library_calls, scalars
+from stencilgen.programs.capture import (
+    arrays,
+    complexes,
+    elementwise,
+    heap,
+    library_calls,
+    scalars,
+    selections,
+)
 from stencilgen.programs.capture.operations import UFUNCS, Formula
 from stencilgen.programs.capture.terms import Term, call, select
 from stencilgen.programs.capture.trace import Trace
@@ -19,6 +28,7 @@ from stencilgen.programs.capture.values import (
     NotStatic,
     Number,
     Object,
+    Selection,
     Unsupported,
     Value,
 )
@@ -81,10 +91,11 @@ def _one_part(function: Callable[..., Parts], part: int, *terms: Term) -> Term:
 def operate(trace: Trace, function: Any, operands: Sequence[Value]) -> Value:
     """One of Python's operators or NumPy's universal functions, with a complex operand."""
     if not all(
-        isinstance(each, Array) or scalars.is_number(each) or complexes.is_complex(each) for each in operands
+        isinstance(each, Array | Selection) or scalars.is_number(each) or complexes.is_complex(each)
+        for each in operands
     ):
         raise Unsupported(f"`{function.__name__}` is given something other than arrays and numbers")
-    if not any(isinstance(each, Array | Number | Complex) for each in operands):
+    if not any(isinstance(each, Array | Selection | Number | Complex) for each in operands):
         return on_known_numbers(trace, function, operands)
     ufunc = UFUNCS.get(function, function)
     is_pythons = function is not ufunc and _are_pythons(trace, operands)
@@ -113,7 +124,11 @@ def evaluate(
     dtype, dtypes = PART_TYPES.get(result) or DType.of(result), [part] * len(operands)
     assert dtype is not None
     formulas = [Formula(name, _one_part, (function, n)) for n in range(2 if result in PART_TYPES else 1)]
-    return [elementwise.evaluate(trace, formula, operands, dtypes, dtype) for formula in formulas]
+    parts = (
+        functools.partial(elementwise.evaluate, trace, each, dtypes=dtypes, result=dtype) for each in formulas
+    )
+    is_masked = selections.is_among(operands)
+    return [selections.mapped(trace, each, operands) if is_masked else each(operands) for each in parts]
 
 
 def split(trace: Trace, operands: Sequence[Value]) -> list[Value]:
@@ -141,8 +156,14 @@ def _is_two(trace: Trace, exponent: Value) -> bool:
     )
 
 
-def _flavours(trace: Trace, value: Value) -> frozenset[Flavour]:
+def _real_of(trace: Trace, value: Value) -> Value:
+    """The array or the number that has the type of a value's real part."""
     real = complexes.part_of(trace, value, "real") if complexes.is_complex(value) else value
+    return real.data if isinstance(real, Selection) else real
+
+
+def _flavours(trace: Trace, value: Value) -> frozenset[Flavour]:
+    real = _real_of(trace, value)
     return frozenset({Flavour.NUMPY}) if isinstance(real, Array) else scalars.kind_of(real)[1]
 
 
@@ -171,8 +192,7 @@ def common_types(trace: Trace, ufunc: np.ufunc, operands: Sequence[Value]) -> tu
     """The type of the parts that NumPy computes in, and that of its result."""
 
     def options(value: Value) -> Sequence[Any]:
-        is_complex = complexes.is_complex(value)
-        real = complexes.part_of(trace, value, "real") if is_complex else value
+        is_complex, real = complexes.is_complex(value), _real_of(trace, value)
         dtype = arrays.dtype_of(trace, real) if isinstance(real, Array) else scalars.kind_of(real)[0]
         strong = COMPLEX_TYPES[dtype] if is_complex else dtype.numpy
         weak = complex if is_complex else float  # beside a complex value, integers act as floats do
@@ -199,6 +219,14 @@ def store(trace: Trace, target: Value, result: Value) -> Value:
     """Copies a result into an existing array, as `out=` and `+=` do. Either may be real."""
     if not isinstance(target, Complex):
         return elementwise.store(trace, target, result)
+    if (
+        isinstance(target.real, Selection)
+        and isinstance(result, Complex)
+        and selections.is_among(result.parts)
+    ):
+        for own, part in zip(target.parts, result.parts, strict=True):
+            elementwise.store(trace, own.data, part.data)
+        return target
     if not complexes.is_array(target) or not (isinstance(result, Array) or complexes.is_array(result)):
         raise Unsupported("it changes an array without dimensions")
     assign(trace, target, result, lambda own, part: arrays.assign(trace, own, part))

@@ -15,8 +15,10 @@ from stencilgen.programs.capture import (
     complexes,
     elementwise,
     heap,
+    indexing,
     library_calls,
     scalars,
+    shapes,
 )
 from stencilgen.programs.capture.operations import UFUNCS, Formula
 from stencilgen.programs.capture.terms import select
@@ -41,11 +43,12 @@ RealCall = Callable[[list[Value], dict[str, Value]], Value]
 _LINEAR = {
     **dict.fromkeys(("copy", "sum", "mean", "cumsum", "flip", "squeeze", "flatten", "tile"), 1),
     **dict.fromkeys(("expand_dims", "broadcast_to", "fliplr", "flipud"), 1),
+    "array": 0,
     **dict.fromkeys(("roll", "diff", "take", "repeat", "swapaxes", "moveaxis", "pad"), 2),
     **dict.fromkeys(("transpose", "reshape", "gradient"), heap.MOST_DIMENSIONS),
 }
 """Those that act on each part by itself, with the most arguments after the array for which they do."""
-_JOINING = ("stack", "concatenate", "vstack", "hstack")
+_JOINING = ("stack", "concatenate", "vstack", "hstack", "array")
 _LINEAR_KEYWORDS = {
     "axis",
     "axes",
@@ -65,7 +68,20 @@ _MAKERS = {
     "full_like": 2,
 }
 """The place of `dtype` among the arguments of each."""
-METHODS = (*_LINEAR, "astype", "conj", "conjugate", "fill", "item", "dot", "var", "std", "prod", "trace")
+METHODS = (
+    *_LINEAR,
+    "ravel",
+    "astype",
+    "conj",
+    "conjugate",
+    "fill",
+    "item",
+    "dot",
+    "var",
+    "std",
+    "prod",
+    "trace",
+)
 
 
 def is_involved(trace: Trace, value: Value) -> bool:
@@ -96,6 +112,8 @@ def call_function(
     if getattr(np, name, None) is function and arguments:
         if name in _MAKERS:
             return _new(trace, name, arguments, keywords, on_reals)
+        if name == "ravel" and len(arguments) == 1 and not keywords and complexes.is_array(arguments[0]):
+            return _ravel(trace, arguments[0])
         if name in _LINEAR or name in _JOINING:
             return _linear(trace, name, arguments, keywords, on_reals)
         if name == "asarray" and len(arguments) == 1 and not keywords and complexes.is_array(arguments[0]):
@@ -113,6 +131,8 @@ def call_method(
     owner, *others = given = [*arguments, *keywords.values()]
     if name in ("conj", "conjugate") and not others:
         return _conjugate(trace, owner)
+    if name == "ravel" and not others and complexes.is_array(owner):
+        return _ravel(trace, owner)
     if name == "item" and not others:
         return _number(trace, complex, [owner])
     if name == "astype" and len(others) == 1 and keywords.keys() <= {"dtype"}:
@@ -124,6 +144,22 @@ def call_method(
     if library_calls.is_known(function := getattr(np, name, None)):
         return library_calls.call(trace, function, arguments, keywords)
     raise Unsupported(f"`{name}` is not captured for complex values")
+
+
+def _ravel(trace: Trace, array: Complex) -> Complex:
+    """A view if the complex array is contiguous, which its parts never are."""
+    if complexes.is_contiguous(trace, array):
+        return complexes.paired(trace, *(shapes.reshape(trace, part, -1) for part in array.parts))
+    return complexes.paired(trace, *(shapes.METHODS["flatten"](trace, part) for part in array.parts))
+
+
+def update_at(trace: Trace, function: np.ufunc, array: Value, key: Value, value: Value, /) -> None:
+    """`np.add.at` and its like, on an array that may be complex."""
+    if not (complexes.is_array(array) and function in (np.add, np.subtract)):
+        return indexing.update_at(trace, function, array, key, value)
+    complex_arithmetic.assign(
+        trace, array, value, lambda own, part: indexing.update_at(trace, function, own, key, part)
+    )
 
 
 def _conjugate(trace: Trace, value: Value) -> Value:
@@ -233,7 +269,8 @@ def _linear(
     modes = [heap.plain(trace, each) for each in settings if name == "pad" and heap.type_of(each) is str]
     is_linear = len(others) <= _LINEAR.get(name, 1) and keywords.keys() <= _LINEAR_KEYWORDS
     is_linear &= set(modes) <= set(_LINEAR_MODES) and not is_involved(trace, tuple(settings))
-    if not is_linear or not (name in _JOINING or complexes.is_array(first)):
+    is_array = isinstance(first, Complex) and not isinstance(first.real, Number)
+    if not is_linear or not (is_array or (name in _JOINING and heap.is_sequence(first))):
         raise Unsupported(f"`{name}` is not captured for complex values with these arguments")
     if isinstance(first, Complex):
         operands: Sequence[Value] = first.parts

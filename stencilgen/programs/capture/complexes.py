@@ -12,9 +12,17 @@ import numpy as np
 from stencilgen.ir.modes import Device
 from stencilgen.ir.program import Dim, View
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture import arrays, heap, scalars
+from stencilgen.programs.capture import arrays, heap, reading, scalars
 from stencilgen.programs.capture.trace import Trace
-from stencilgen.programs.capture.values import Array, Complex, Object, Unsupported, Value, interleaved
+from stencilgen.programs.capture.values import (
+    Array,
+    Complex,
+    Object,
+    Selection,
+    Unsupported,
+    Value,
+    interleaved,
+)
 from stencilgen.runtime.arrays.complex_parts import COMPLEX_TYPES
 
 NUMBER_TYPES = (complex, np.complex64, np.complex128)
@@ -47,9 +55,13 @@ def dtype_of(trace: Trace, value: Complex) -> np.dtype[Any]:
 
 
 def paired(trace: Trace, real: Value, imag: Value) -> Complex:
-    """The complex value whose parts one operation has given: two numbers, two new arrays, or two views."""
+    """The complex value whose parts one operation has given, such as two new arrays or two views."""
+    if isinstance(real, Selection):
+        return Complex(real, imag)
     if not isinstance(real, Array):
         return Complex(scalars.lift(trace, real), scalars.lift(trace, imag))
+    if arrays.dtype_of(trace, real) is not arrays.dtype_of(trace, imag):
+        raise Unsupported("the parts of a complex array would have different types")
     slots = real.view.slot, imag.view.slot
     for origin in (trace.origins[slot] for slot in slots if slots[0] != slots[1]):
         if origin.given or origin.complex_slots not in (None, slots):
@@ -72,6 +84,12 @@ def allocate_interleaved(
 def is_interleaved(trace: Trace, array: Complex) -> bool:
     view: View = array.real.view
     return trace.origins[view.slot].is_interleaved
+
+
+def is_contiguous(trace: Trace, array: Complex) -> bool:
+    """Whether NumPy would have its elements without gaps in C's order."""
+    root = reading.root_of(trace, array.real).view.slot
+    return arrays.is_spaced(trace, array.real, 2 if trace.origins[root].is_interleaved else 1)
 
 
 def view_of_pairs(trace: Trace, array: Complex) -> View:

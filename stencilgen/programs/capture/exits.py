@@ -23,7 +23,6 @@ from stencilgen.programs.capture.values import (
     Kind,
     Location,
     NewContainer,
-    NotStatic,
     NotTransferable,
     Number,
     Object,
@@ -219,8 +218,11 @@ class Exits:
     def _complex(self, value: Complex, store: Store) -> Maker:
         if not isinstance(value.real, Array):
             return once(value, lambda parts: joined(*parts), self.maker(value.parts, store))
-        if self.trace.origins[value.real.view.slot].indirect:
-            raise NotStatic("it leaves a view of a complex array that a run-time index or a reshape has made")
+        real, imag = (self.trace.origins[part.view.slot].indirect for part in value.parts)
+        if real and imag:
+            base = Complex(real.base, imag.base, is_whole=False)
+            function, operands = real.function, self.maker((base, *real.arguments), store)
+            return once(value, lambda given: sliced(function(*given), value.real.view), operands)
         whole, view = self._whole(value.real, store), complexes.view_of_whole(self.trace, value)
         return whole if value.is_whole else once(value, lambda base: sliced(base, view), whole)
 

@@ -94,6 +94,11 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
         )
     if function in _MAKERS:
         return _checked(_MAKERS[function], trace, library, *arguments, **keywords)
+    is_of_numbers = function in UFUNCS and not keywords and all(map(scalars.is_number, arguments))
+    if library is Device.GPU and is_of_numbers:  # CuPy puts the result on the GPU, wherever they were
+        return scalars.number(
+            scalars.lift(trace, ufuncs.call(trace, UFUNCS[function], arguments, {})).atom, Flavour.CUPY
+        )
     if library is Device.GPU and not _is_on_gpu(trace, tuple(arguments)):
         raise Unsupported(f"CuPy's `{name}` is given no array")
     if function in _FUNCTIONS:
@@ -238,7 +243,11 @@ def call_method(trace: Trace, method: Method, arguments: list[Value], keywords: 
 
     if is_universal(method.owner):
         return _checked(
-            indexing.update_at, trace, _as_numpy(heap.plain(trace, method.owner))[1], *arguments, **keywords
+            complex_functions.update_at,
+            trace,
+            _as_numpy(heap.plain(trace, method.owner))[1],
+            *arguments,
+            **keywords,
         )
     if isinstance(method.owner, Selection) and method.name in _METHODS_ON_ELEMENTS and "out" not in keywords:
         return selections.mapped(trace, lambda whole: on_reals(whole, keywords), [method.owner, *arguments])

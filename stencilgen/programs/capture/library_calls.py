@@ -25,6 +25,7 @@ from stencilgen.programs.capture.values import (
     NotStatic,
     Number,
     Object,
+    Selection,
     Unsupported,
     Value,
 )
@@ -214,7 +215,7 @@ class _Operands:
         if heap.is_sequence(value):
             kind = list if heap.type_of(value) is list else tuple
             return _SequenceSpec(kind, tuple(map(self.spec_of, heap.items(trace, value))))
-        if complexes.is_complex(value):
+        if complexes.is_complex(value) and not isinstance(getattr(value, "real", None), Selection):
             return self._number(complexes.parts_of(trace, value))
         if isinstance(value, Number | Object) and scalars.is_number(value):
             is_float = scalars.kind_of(value)[0].is_float

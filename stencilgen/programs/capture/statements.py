@@ -279,7 +279,7 @@ class Statements:
                 str,
                 *complexes.NUMBER_TYPES,
             )
-            if not (isinstance(real, Array) or is_immutable):
+            if not (isinstance(real, Array | Selection) or is_immutable):
                 raise Unsupported(f"it changes {heap.described(old)}")
             new = expressions.operate(function, old, expressions.value(stmt.value))
             return new if is_immutable else complex_arithmetic.store(trace, old, new)

@@ -33,6 +33,7 @@ from stencilgen.programs.capture.linear import Integers
 from stencilgen.programs.capture.positions import DeclaredCall, Position
 from stencilgen.programs.capture.values import (
     Array,
+    Complex,
     Kind,
     Location,
     Moment,
@@ -259,6 +260,9 @@ class Trace:
 
     def name(self, value: Value, like: str) -> None:
         """Names a new array after the first variable that holds it."""
+        if isinstance(value, Complex):
+            self.name(value.real, like)
+            self.name(value.imag, like)
         if not isinstance(value, Array):
             return
         slot = value.view.slot

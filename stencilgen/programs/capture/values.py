@@ -99,7 +99,7 @@ class Array:
 
 @dataclass(frozen=True)
 class Complex:
-    """A complex array, as two `Array`s, or a complex number that only the plan knows, as two `Number`s."""
+    """A complex value, whose parts are two `Array`s, two `Selection`s or two `Number`s."""
 
     real: Any
     imag: Any
