@@ -120,7 +120,8 @@ class Statements:
         scope, place = self.draft.scope, replace(place, nesting=place.nesting + 1)
         outer = set(scope.variables)
         lines = [line for _ in range(count - 1) for line in self.statement(place)]
-        lines += self.gather(place, [name for name in scope.unread if name not in outer], outer)
+        unread = [name for name in scope.unread if name in scope.variables and name not in outer]
+        lines += self.gather(place, unread, outer)
         for name in set(scope.variables) - outer:
             self._forget(name)
         return lines
