@@ -58,7 +58,7 @@ need_test_tools() {
         uv pip install -q --target "$environments/cuda" "cuda-toolkit[cccl,cudart,nvcc]==13.0.*"
         PATH=$PATH:$environments/cuda/nvidia/cu13/bin
     fi
-    export STENCILGEN_REQUIRE="g++ gcc gfortran cmake make pkg-config mpirun mpicc mpifort clang++ nvcc IPython mpi4py xarray zarr"
+    export STENCILGEN_REQUIRE="g++ gcc gfortran cmake make pkg-config mpirun mpicc mpifort clang++ nvcc IPython cloudpickle mpi4py xarray zarr"
 }
 
 show_versions() {

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A built wheel must run the examples, with only its own dependencies and away from the checkout.
+# A built wheel must run the examples and the tutorial, with only its own dependencies and away from the checkout.
 source "$(dirname "$0")/env.sh"
 
 [ -n "${CXX:-}" ] || command -v clang++ >/dev/null || need g++
@@ -13,6 +13,7 @@ if [ -n "$missing" ]; then
     exit 1
 fi
 cp examples/smooth.py examples/program.py examples/bundle/{heat,main}.py "$folder"
+sed -n '/^```python$/,/^```$/{/^```/!p}' docs/tutorial.md >"$folder/tutorial.py"
 cd "$folder"
 uv venv -q --python python3 venv
 uv pip install -q --python venv ./*.whl
@@ -20,6 +21,7 @@ unset PYTHONPATH STENCILGEN_BACKEND
 export STENCILGEN_CACHE=$folder/cache
 venv/bin/python smooth.py
 venv/bin/python program.py
+venv/bin/python tutorial.py
 
 # The fallback to NumPy would print the same result.
 if [ -z "$(find cache -name '*.so')" ]; then

@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from stencilgen import boundaries, gtscript, storage
+from stencilgen.api.axis_names import name_axes
 from stencilgen.api.stencil import FrozenStencil, StencilObject
 from stencilgen.building.records import export_tuning, import_tuning
 from stencilgen.compat import replace_gt4py
@@ -60,6 +61,7 @@ __all__ = [
     "import_tuning",
     "jvp",
     "load",
+    "name_axes",
     "profile",
     "program",
     "replace_gt4py",

@@ -168,6 +168,9 @@ def _decorate(
         if isinstance(target, LazyStencil):
             target = target.builder.definition
         target = target.definition_func if isinstance(target, StencilObject) else target
+        if target is None:
+            hint = "A stencil from a pickle or a bundle has no function. Pass the function itself."
+            raise GTScriptDefinitionError("None cannot define a stencil", hint=hint)
         if isinstance(target, type | classmethod):
             hint = "Pass a function, a bound method or a callable object."
             raise GTScriptDefinitionError(f"{shown(target)} cannot define a stencil", hint=hint)

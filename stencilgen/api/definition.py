@@ -1,19 +1,23 @@
 """From a Python function to a stencil object: what the decorator does. Nothing is compiled yet."""
 
+import functools
 import inspect
 import time
 from types import FunctionType
 from typing import Any
 
+from stencilgen.api import pickling
 from stencilgen.api.stencil import StencilObject
 from stencilgen.building.runners import runner_factory
 from stencilgen.building.stencils import DefinedStencil
 from stencilgen.compiler import pipeline
 from stencilgen.compiler.frontend.prints import require_regions
+from stencilgen.compiler.frontend.stencils import Parsed
 from stencilgen.compiler.options import Options
 from stencilgen.errors import GTScriptDefinitionError
 from stencilgen.runtime.backends import Backend, Engine
 from stencilgen.runtime.checks.interface import Interface
+from stencilgen.version import __version__
 
 
 def define(definition: Any, backend: Backend, options: Options) -> StencilObject:
@@ -23,16 +27,39 @@ def define(definition: Any, backend: Backend, options: Options) -> StencilObject
     parsed = pipeline.define(function_of(definition), signature, options)
     if backend.engine is Engine.COMPILED:
         require_regions(parsed.stencil, parsed.prints)
+    stencil = _assemble(parsed, signature, backend, options, definition, definition.__doc__)
+    options.add_time("parse_time", time.perf_counter() - started)
+    return stencil
 
+
+def _assemble(
+    parsed: Parsed,
+    signature: inspect.Signature,
+    backend: Backend,
+    options: Options,
+    definition: Any,
+    doc: str | None,
+) -> StencilObject:
     interface = Interface(parsed.stencil, parsed.reduces)
     factory = runner_factory(interface, backend, options)
     fingerprint = pipeline.fingerprint(parsed.stencil, backend.name, options.module, options.strict)
     defined = DefinedStencil(signature, interface, backend, options, factory, fingerprint, parsed.prints)
 
-    own_class = _own_class(defined, definition.__doc__)
-    stencil = own_class(defined, definition, parsed.source, parsed.constants)
-    options.add_time("parse_time", time.perf_counter() - started)
+    stencil = _own_class(defined, doc)(defined, definition, parsed.source, parsed.constants)
+    stencil._reduced = functools.partial(_reduced, parsed, defined, doc)
     return stencil
+
+
+def _reduced(parsed: Parsed, stencil: DefinedStencil, doc: str | None) -> Any:
+    """Pickles a stencil as its IR, so that the other process needs neither its module nor its source."""
+    return _restored, (__version__, pickling.dump_stencil(parsed, stencil, doc))
+
+
+@functools.lru_cache(maxsize=256)
+def _restored(version: str, data: bytes) -> StencilObject:
+    """The stencil in a pickle. A worker that gets it with every task keeps its kernels and known calls."""
+    parsed, signature, backend, options, doc = pickling.load_stencil(version, data)
+    return _assemble(parsed, signature, backend, options, None, doc)
 
 
 def _own_class(stencil: DefinedStencil, doc: str | None) -> type[StencilObject]:

@@ -54,5 +54,22 @@ class LazyStencil(StencilHandle, Orchestrable, Explainable):
             raise AttributeError(name)
         return getattr(self.implementation, name)
 
+    def __reduce__(self) -> Any:
+        """Defines it, since only a defined stencil can do without its source."""
+        return _already_defined, (self.implementation,)
+
+    def __copy__(self) -> "LazyStencil":
+        return self
+
+    def __deepcopy__(self, memo: Any) -> "LazyStencil":
+        return self
+
     def _frozen_for_dace(self, arguments: Mapping[str, Any], origin: Any, domain: Any) -> "SDFG":
         return self.implementation._frozen_for_dace(arguments, origin, domain)
+
+
+def _already_defined(stencil: StencilObject) -> LazyStencil:
+    defined, lazy = stencil._defined, object.__new__(LazyStencil)
+    lazy.builder = DeferredDefinition(stencil.definition_func, defined.backend, defined.options)
+    lazy.backend, lazy._signature, lazy.implementation = defined.backend, defined.signature, stencil
+    return lazy

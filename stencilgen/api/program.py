@@ -7,9 +7,11 @@ from collections.abc import Callable
 from types import CellType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from stencilgen.api import pickling
 from stencilgen.api.orchestration import Orchestrable
 from stencilgen.building import graphs
 from stencilgen.building.record_keys import plan_choices
+from stencilgen.compiler.frontend.files import adopt_source
 from stencilgen.compiler.frontend.source import plain_signature
 from stencilgen.distributed.segments import GridSegment
 from stencilgen.errors import ArgumentTypeError, CaptureError, shown
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 
 Returned = TypeVar("Returned")
 Marked = TypeVar("Marked")
+_TWIN = "._twin"
 
 
 def program(function: Callable[..., Returned]) -> "Program[Returned]":
@@ -105,14 +108,22 @@ class Program(ProgramHandle, Generic[Returned]):
     def __reduce__(self) -> Any:
         """Copies or pickles it, so that a copy of a model gets programs that are bound to the copy."""
         function = self._function
-        found: object = sys.modules.get(function.__module__)
-        for name in function.__qualname__.split("."):
-            found = getattr(found, name, None)
-        if found is self:
+        found = _named_as(function)
+        if found is self and function.__module__ != "__main__":
             return function.__qualname__
+        if found is self:
+            return _restored_from_twin, (self._twin, pickling.sources_for(function))
         if isinstance(found, Program) and found._functions is self._functions:  # a bound method
             return getattr, (*self._leading, function.__name__)
-        return Program, (self.__wrapped__,)
+        return _restored, (self.__wrapped__, pickling.sources_for(function))
+
+    @functools.cached_property
+    def _twin(self) -> object:
+        """The function of a script's program, under a name that leads to it: its own leads to the program.
+
+        `pickle` then sends that name, and cloudpickle sends the code.
+        """
+        return _renamed(self._function, f"{self._function.__qualname__}{_TWIN}")
 
     def plan(self, /, *args: Any, **kwargs: Any) -> LaunchPlan:
         """The launch plan for a call with these arguments, or else for the latest call. Nothing is run."""
@@ -244,6 +255,41 @@ class Program(ProgramHandle, Generic[Returned]):
                     lines[f"compiled {site.span} to line {last}{end}\n{compiled.plan}"] = None
             lines |= {f"python {span}: {reason}": None for span, reason in site.obstacles}
         return "\n".join(lines)
+
+
+def _named_as(function: FunctionType) -> object:
+    """What the function's module has under the name that it was defined with."""
+    found: object = sys.modules.get(function.__module__)
+    for name in function.__qualname__.removesuffix(_TWIN).split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _renamed(function: FunctionType, qualified_name: str) -> FunctionType:
+    parts = (
+        function.__code__,
+        function.__globals__,
+        function.__name__,
+        function.__defaults__,
+        function.__closure__,
+    )
+    twin = FunctionType(*parts)
+    twin.__kwdefaults__, twin.__doc__ = function.__kwdefaults__, function.__doc__
+    twin.__module__, twin.__qualname__ = function.__module__, qualified_name
+    return twin
+
+
+def _restored(target: Callable[..., Any], sources: pickling.SourceLines) -> Program[Any]:
+    for lines in sources:
+        adopt_source(lines)
+    return Program(target)
+
+
+def _restored_from_twin(twin: FunctionType, sources: pickling.SourceLines) -> Program[Any]:
+    if isinstance(found := _named_as(twin), Program) and found._twin is twin:
+        return found
+    twin.__qualname__ = twin.__qualname__.removesuffix(_TWIN)  # it came by value
+    return _restored(twin, sources)
 
 
 def _compile_segment(captured: Captured, workspace: Workspace) -> CompiledSegment:

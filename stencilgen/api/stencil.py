@@ -6,7 +6,7 @@ A call first asks its runner to replay an earlier one just like it. Any other go
 import dataclasses
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from stencilgen.api.calls import check_and_run, is_on_grid, tune_call
@@ -25,6 +25,7 @@ from stencilgen.runtime.checks.arguments import (
     check_levels,
     explicit_origins,
     field_origin,
+    full_origin,
     origin_entries,
     shared_origin,
 )
@@ -71,6 +72,8 @@ class StencilObject(_CallableStencil):
 
     _has_own_class = True
     _gt_id_: str
+    _reduced: Callable[[], Any] | None = None
+    """Gives what `__reduce__` does."""
 
     def __init__(
         self, defined: DefinedStencil, definition: Any, source: str, constants: Mapping[str, Any]
@@ -204,8 +207,10 @@ class StencilObject(_CallableStencil):
         return f"<stencil {self._defined.heading} on {self.backend}>"
 
     def __reduce__(self) -> Any:
-        hint = "Define it in a module that each process imports."
-        raise ArgumentTypeError("a stencil cannot be pickled", hint=hint)
+        if self._reduced is None:
+            hint = "Load the bundle in each process."
+            raise ArgumentTypeError("a stencil from a bundle cannot be pickled", hint=hint)
+        return self._reduced()
 
     def __copy__(self) -> "StencilObject":
         return self
@@ -290,6 +295,13 @@ class FrozenStencil(_CallableStencil):
 
     def __repr__(self) -> str:
         return f"<{repr(self.stencil_object)[1:-1]}, frozen on {self.domain}>"
+
+    def __reduce__(self) -> Any:
+        origin = {
+            name: full_origin(field, self._origins[name])
+            for name, field in self._defined.interface.fields.items()
+        }
+        return type(self), (self.stencil_object, origin, self._domain)
 
 
 def _require_explicit(interface: Interface, origin: Any, domain: Any) -> None:

@@ -10,7 +10,7 @@ from stencilgen.distributed.local_arrays import LocalArray
 from stencilgen.distributed.reductions import ReductionRunner
 from stencilgen.distributed.stepwise import Subdomain, run_copy
 from stencilgen.errors import ArgumentError, ArgumentTypeError, shown
-from stencilgen.ir import views
+from stencilgen.ir import build, views
 from stencilgen.ir.boxes import Box, shift
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import I, J, Scalar
@@ -120,6 +120,20 @@ class GridField(DistributedArray):
             names = [views.format_view(view, "") for view in (target, source) if view.slot in local_arrays]
             action = f"it sets {' from '.join(names)}"
             self._own.do(action, Copy(target, source), local_arrays, lambda copy: run_copy(arrays, copy))
+
+    def negate(self) -> None:
+        """Changes the sign of each element, in place."""
+        if self._local_array.buffer.dtype is DType.BOOL:
+            raise ArgumentTypeError("a field of bools has no sign")
+
+        def run(copy: Copy) -> None:
+            part = sliced(self._local_array.array, copy.target)
+            part[...] = -part
+
+        if self.size:
+            # It is shared as a fill is, since each rank needs only the points that it owns.
+            step = Copy(self._view, build.literal(0, self._local_array.buffer.dtype))
+            self._own.do(f"it negates {views.format_view(self._view, '')}", step, {0: self._local_array}, run)
 
     def sum(self) -> Any:
         """The sum over all ranks. Each gets the same number, as it does from `min`, `max` and `mean`."""

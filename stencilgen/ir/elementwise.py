@@ -4,10 +4,22 @@ import functools
 from collections.abc import Callable
 
 from stencilgen.ir import build
-from stencilgen.ir.nodes import ALL_LEVELS, Access, Assign, Block, Expr, Field, Order, Range, Scalar, Stencil
+from stencilgen.ir.nodes import (
+    ALL_LEVELS,
+    Access,
+    Assign,
+    Block,
+    Call,
+    Expr,
+    Field,
+    Order,
+    Range,
+    Scalar,
+    Stencil,
+)
 from stencilgen.ir.printer import format_stencil
 from stencilgen.ir.program import Routine
-from stencilgen.ir.types import DType
+from stencilgen.ir.types import DType, Op
 
 RESULT = "result"
 
@@ -30,3 +42,10 @@ def elementwise(
 @functools.lru_cache(maxsize=256)
 def assignment(source: Field | Scalar, dtype: DType, levels: Range = ALL_LEVELS) -> Routine:
     return elementwise("copy", (source,), lambda value: value, dtype, levels)
+
+
+@functools.cache
+def negation(dtype: DType) -> Routine:
+    """Changes the sign of `RESULT` in place."""
+    target = Access(RESULT, dtype)
+    return elementwise("negate", (), lambda: Call(Op.NEG, (target,), dtype), dtype)

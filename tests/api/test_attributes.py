@@ -2,7 +2,6 @@
 """What a stencil says about itself, and lazy stencils."""
 
 import copy
-import pickle
 
 import numpy as np
 import pytest
@@ -120,10 +119,9 @@ def test_fingerprint_and_class_name_tell_stencils_apart():
     assert [len(set(column)) for column in zip(*others, strict=True)] == [len(others)] * 2
 
 
-def test_copies_are_the_stencil_and_pickling_is_refused():
+def test_copies_are_the_stencil():
     stencil = build(slope, "numpy")
     assert copy.copy(stencil) is copy.deepcopy(stencil) is stencil
-    assert_refused(TypeError, "a stencil cannot be pickled", pickle.dumps, stencil)
 
 
 def test_default_backend(monkeypatch):

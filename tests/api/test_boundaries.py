@@ -104,3 +104,82 @@ def test_what_cannot_be_filled_is_refused():
         with pytest.raises(ArgumentTypeError, match="one number"):
             boundaries.fixed(array := np.ones((4, 4)), 1, value)
         assert (array == 1).all()
+
+
+def along_i(kind, values, width, staggered):
+    """What a fill along the first axis gives, by `np.pad`."""
+    low, high = width - (staggered == "+I"), width - (staggered == "-I")
+    inside, rest = values[low : len(values) - high].copy(), [(0, 0)] * (values.ndim - 1)
+    if staggered and kind in ("fixed", "antisymmetric"):
+        inside[[0, -1]] = 0
+    if staggered and kind == "periodic":
+        return np.pad(inside[:-1], [(low, high + 1), *rest], "wrap")
+    mode = "constant" if kind == "fixed" else "reflect" if staggered else "symmetric"
+    padded = np.pad(inside, [(low, high), *rest], mode)
+    if kind == "antisymmetric":
+        padded[:low] *= -1
+        padded[len(padded) - high :] *= -1
+    return padded
+
+
+STAGGERED = [
+    (kind, each) for kind in ("periodic", "fixed", "mirror", "antisymmetric") for each in ("I", "-I", "+I")
+]
+
+
+@pytest.mark.parametrize(("kind", "staggered"), [*STAGGERED, ("antisymmetric", ())])
+@pytest.mark.parametrize(("size", "width"), [(9, 2), (4, 1), (3, 1)])
+def test_walls(kind, staggered, size, width):
+    field = (values := np.random.default_rng(0).random((size, 3))).copy()
+    if (size, staggered) == (3, "I"):
+        with pytest.raises(ArgumentError, match="no interior"):
+            getattr(boundaries, kind)(field, (width,), staggered=staggered)
+        return
+    getattr(boundaries, kind)(field, (width,), staggered=staggered)
+    assert field.tolist() == along_i(kind, values, width, staggered).tolist()
+
+
+def close_walls(u):
+    boundaries.antisymmetric(u, 2, staggered="-I")
+    boundaries.mirror(u, (0, 1), staggered=("-I",))
+
+
+def closed_walls(values):
+    """After an antisymmetric fill of two points, of a field on the lower faces along I."""
+    along_j = along_i("antisymmetric", along_i("antisymmetric", values, 2, "-I").swapaxes(0, 1), 2, ())
+    return along_j.swapaxes(0, 1)
+
+
+def test_a_program_closes_the_walls(backend):
+    values, program = np.random.default_rng(0).random((9, 10, 2)), stencilgen.program(close_walls)
+    program(field := storage.from_array(values, backend=backend))
+    close_walls(values)
+    assert field.tolist() == values.tolist()
+    assert not in_python(program)
+
+
+@pytest.mark.parametrize("column", [(), (2,), (2, 2)])
+def test_a_grid_has_antisymmetric_walls(column):
+    values = np.random.default_rng(0).random((9, 10, *column))
+    field = stencilgen.Grid((5, 6, 2), 2).zeros(column=column)
+
+    def fill():
+        boundaries.antisymmetric(field, 2, staggered="-I")
+
+    for function in (fill, program := stencilgen.program(fill)):
+        field.padded[...] = values
+        function()
+        assert field.padded.local.tolist() == closed_walls(values).tolist()
+    assert not in_python(program)
+
+
+def test_a_bad_wall_changes_nothing():
+    field = np.ones((5, 6))
+    for staggered in ("K", "IJ", ("I", "-I"), True, None):
+        with pytest.raises(ArgumentError, match="Invalid `staggered`"):
+            boundaries.antisymmetric(field, 1, staggered=staggered)
+    with pytest.raises(ArgumentError, match="wider than the interior"):
+        boundaries.antisymmetric(field, (1, 2), staggered="J")
+    with pytest.raises(ArgumentTypeError, match="no sign"):
+        boundaries.antisymmetric(field > 0, 1)
+    assert (field == 1).all()

@@ -14,10 +14,11 @@ import pytest
 from mpi4py import MPI
 
 import stencilgen
-from stencilgen import Grid, gtscript
+from stencilgen import Grid, boundaries, gtscript
 from stencilgen.distributed.links import MpiLink
 from stencilgen.errors import ArgumentError, CheckError, RankError
 from stencilgen.gtscript import Field
+from tests.distributed.oracle import field_of, require_equal, wrap
 from tests.distributed.random_steps import blend, built, cross, skewed
 from tests.distributed.sums import SUMS_SHAPE, check_strict_sums
 from tests.language.test_fewer_axes import smooth
@@ -252,6 +253,22 @@ def planes_are_shared_too():
         )
         np.testing.assert_allclose(out.gather(None), expected[2:-2, 2:-2], atol=1e-12)
     assert not in_python(call)
+
+
+def walls_are_antisymmetric():
+    values = np.random.default_rng(0).random((10, 8, 2))
+    for periodic in (False, (False, True)):
+        grid = Grid((6, 4, 2), 2, periodic, parts=(2, 2), backend="dace:cpu")
+        expected = wrap(grid, values.copy())
+        boundaries.antisymmetric(expected, (2, 0 if periodic else 2), staggered="+I")
+
+        def fill(field):
+            boundaries.antisymmetric(field, 2, staggered="+I")
+
+        for call in (fill, stencilgen.program(fill)):
+            call(field := field_of(grid, values))
+            require_equal("the field", field, expected)
+        assert not in_python(call)
 
 
 def fails_a_check():

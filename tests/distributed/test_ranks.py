@@ -41,6 +41,10 @@ def test_refusals_reach_all_ranks():
     succeed(4, *SCENARIOS, *names)
 
 
+def test_walls_are_antisymmetric():
+    succeed(4, *SCENARIOS, "walls_are_antisymmetric")
+
+
 def test_point_indices_and_planes():
     succeed(4, *SCENARIOS, "i_and_j_count_from_the_whole_domain", "planes_are_shared_too")
 

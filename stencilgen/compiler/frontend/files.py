@@ -12,7 +12,7 @@ import enum
 import functools
 import linecache
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
 from typing import Any
@@ -99,6 +99,7 @@ def _holds(function: FunctionNode, code: CodeType) -> bool:
 
 
 _parsed_file = functools.lru_cache(maxsize=64)(SourceFile)
+_adopted: dict[tuple[str, ...], None] = {}
 
 
 class NoSource(enum.Enum):
@@ -116,7 +117,26 @@ def find_tree(
 ) -> tuple[list[str], FunctionNode] | NoSource:
     """The lines of a function's file and its tree, but only if that is what Python has compiled."""
     linecache.checkcache(code.co_filename)
-    if not (lines := linecache.getlines(code.co_filename, namespace)):
+    found = _find_in(linecache.getlines(code.co_filename, namespace), code, is_rewritten)
+    if isinstance(found, NoSource):
+        candidates = (_find_in(lines, code, is_rewritten=False) for lines in reversed(adopted_sources()))
+        return next((each for each in candidates if not isinstance(each, NoSource)), found)
+    return found
+
+
+def adopt_source(lines: Sequence[str]) -> None:
+    """Takes the text of a file that came in a pickle. Its functions may have lost the file's name."""
+    _adopted[tuple(lines)] = None
+
+
+def adopted_sources() -> list[list[str]]:
+    return list(map(list, _adopted.copy()))
+
+
+def _find_in(
+    lines: list[str], code: CodeType, is_rewritten: bool
+) -> tuple[list[str], FunctionNode] | NoSource:
+    if not lines:
         return NoSource.MISSING
     try:
         file = _parsed_file("".join(lines))

@@ -1,8 +1,15 @@
 """Tracers for a grid's fields. Each is an `Array` over the whole grid, which takes only some operations."""
 
+import itertools
+
+from stencilgen.compiler.analysis.usage import make_run
+from stencilgen.ir import views
+from stencilgen.ir.elementwise import RESULT, negation
+from stencilgen.ir.nodes import I, J, K
 from stencilgen.ir.program import Step, View
+from stencilgen.ir.types import DType
 from stencilgen.programs.capture.trace import Origin, Trace
-from stencilgen.programs.capture.values import Array, Object, Value, left_to_raise
+from stencilgen.programs.capture.values import Array, Object, Unsupported, Value, left_to_raise
 from stencilgen.programs.distribution import DistributedArray
 
 ATTRIBUTES = {"shape", "ndim", "size", "dtype", "sum", "min", "max", "mean"}
@@ -39,6 +46,18 @@ def padded(trace: Trace, view: View) -> View:
     assert trace.distribution
     with left_to_raise():
         return trace.distribution.with_halo(view)
+
+
+def negate(trace: Trace, field: Array) -> None:
+    """Captures `GridField.negate`, as a call of a stencil for each element of the data dimensions."""
+    view, dtype = trace.view(field, takes_fields=True), trace.buffers[field.view.slot].dtype
+    if dtype is DType.BOOL or [dim[1:] for dim in view.dims[:2]] != [(1, I), (1, J)]:
+        raise Unsupported("it negates bools, or a view that does not follow I and J")
+    view = view._replace(shape=(*view.shape, 1)) if len(view.shape) == 2 else view
+    for element in itertools.product(*map(range, view.shape[3:])) if view.size else ():
+        part = views.select(view, (*map(range, view.shape[:3]), *element))
+        domain = part.shape[I], part.shape[J], part.shape[K]
+        emit(trace, make_run(negation(dtype), domain, {RESULT: (part, (0, 0, 0))}, {}, trace.span))
 
 
 def emit(trace: Trace, step: Step) -> None:

@@ -178,6 +178,8 @@ def attribute(trace: Trace, owner: Value, name: str) -> Value:
     if grids.is_field(trace, owner) and name not in grids.ATTRIBUTES:
         if name == "grid" and (field := trace.origins[owner.view.slot].given):
             return trace.guards.read("{}", field.value.grid, name=name)
+        if name == "negate":
+            return Method(owner, name)
         if name != "padded":
             raise Unsupported(f"it uses `{name}` of a grid's field")
         return Array(grids.padded(trace, owner.view), owner.version, is_whole=False)
@@ -254,6 +256,8 @@ def call_method(trace: Trace, method: Method, arguments: list[Value], keywords: 
     if isinstance(method.owner, Array) and method.name == "dot":
         library = np if arrays.device_of(trace, method.owner) is Device.CPU else sys.modules["cupy"]
         return call_function(trace, library.dot, [method.owner, *arguments], keywords)
+    if method.name == "negate" and grids.is_field(trace, method.owner):
+        return _checked(grids.negate, trace, method.owner, *arguments, **keywords)
     is_of_array = isinstance(method.owner, Array) or complexes.is_complex(method.owner)
     if is_of_array and complex_functions.is_involved(trace, (method.owner, *arguments, *keywords.values())):
         return complex_functions.call_method(

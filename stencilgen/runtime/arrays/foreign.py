@@ -11,6 +11,9 @@ from stencilgen.ir.nodes import Field
 from stencilgen.runtime import cuda, dlpack
 
 _DLPACK_HOST = (1, 3, 11)  # ordinary memory, and that which CUDA or ROCm has pinned
+CF_AXES = {"X": "I", "Y": "J", "Z": "K"}
+"""Our axis for each value that the CF conventions give a coordinate's attribute `axis`."""
+_OWN_NAMES = frozenset(CF_AXES.values())
 
 
 def unwrap(value: Any) -> Any:
@@ -85,21 +88,31 @@ def dimension_names(value: Any) -> list[str] | None:
     """The names that an array gives its dimensions, if it does."""
     names = getattr(value, "__gt_dims__", None)
     if names is None and unwrap(value) is not value:
+        names = [name if name in _OWN_NAMES else _axis_of(value, name) for name in value.dims]
         # xarray calls dimensions without a name dim_0, dim_1 and so on.
-        names = None if all(str(name).startswith("dim_") for name in value.dims) else value.dims
+        names = None if all(str(name).startswith("dim_") for name in names) else names
     return None if names is None else [str(name) for name in names]
+
+
+def _axis_of(array: Any, dimension: Any) -> Any:
+    """The axis that a dimension's coordinate names, or else the dimension itself."""
+    coordinate = array.coords.variables.get(dimension) if hasattr(array, "coords") else None
+    return dimension if coordinate is None else CF_AXES.get(str(coordinate.attrs.get("axis")), dimension)
 
 
 def axis_order(field: Field, value: Any) -> list[int] | None:
     """Where each of the field's dimensions is in an array that names its own; None if it does not."""
     if (given := dimension_names(value)) is None:
         return None
-    wanted = ["IJK"[axis] for axis in field.axes] + [str(n) for n in range(len(field.data_dims))]
-    if sorted(given) != sorted(wanted):
+    data = [name for name in given if name not in _OWN_NAMES]
+    if len(data) != len(field.data_dims) or not field.axes or any(map(str.isdecimal, data)):
+        data = [str(n) for n in range(len(field.data_dims))]
+    wanted = ["IJK"[axis] for axis in field.axes] + data
+    if sorted(given) != sorted(set(wanted)):
         raise ArgumentError(
             f"Storage for '{field.name}' has dimensions '{', '.join(given)}' "
             f"but the API signature expects '[{', '.join(wanted)}]'",
-            hint="Rename the dimensions, or pass the bare array to match them by position.",
+            hint="Rename the dimensions or use `stencilgen.name_axes`. A bare array is matched by position.",
         )
     return [given.index(name) for name in wanted]
 
