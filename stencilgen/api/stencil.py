@@ -224,11 +224,14 @@ class DerivedStencil(StencilObject):
     def __init__(self, original: StencilObject, names: Sequence[str] | None, is_adjoint: bool) -> None:
         from stencilgen.api.derived_stencils import derive
 
-        self._original = original
+        self._original, self._derived_with = original, (names, is_adjoint)
         self._derivation: Derivation = derive(original._defined, names, is_adjoint)
         self._gt_id_ = self._derivation.defined.fingerprint
         self.growth = Boundary((-low, high) for low, high in self._derivation.grown.margins)
         super().__init__(self._derivation.defined, None, original.source, original.constants)
+
+    def __reduce__(self) -> Any:
+        return DerivedStencil, (self._original, *self._derived_with)
 
     def freeze_like(self, *, origin: Mapping[str, Any], domain: Any) -> "FrozenStencil":
         """Freezes it for the original's call with these origins and domain. Shadows lie as their fields."""

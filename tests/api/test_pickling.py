@@ -138,3 +138,9 @@ def test_a_process_restores_a_stencil_once_and_only_from_its_own_release(monkeyp
     monkeypatch.setattr(definition, "__version__", "0.0.1")
     with pytest.raises(BuildError, match=r"pickled by stencilgen 0\.0\.1"):
         pickle.loads(pickle.dumps(stencil))
+
+
+def test_a_derived_stencil_is_derived_again():
+    tangent = pickle.loads(pickle.dumps(local_stencil(gtscript.stencil, "numpy").tangent))
+    tangent(q=(q := np.ones((2, 2, 2))), d_q=(d_q := np.full((2, 2, 2), 2.0)))
+    assert (q == 3).all() and (d_q == 6).all()
