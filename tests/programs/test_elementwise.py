@@ -165,3 +165,33 @@ def test_a_function_that_has_a_formula_has_one_for_each_type(dtype):
             continue
         lacking |= set() if formula_of(ufunc, computed_in) else {ufunc}
     assert lacking == (set() if dtype.is_float else {np.reciprocal})
+
+
+@pytest.mark.gpu
+def test_cupys_numbers_are_changed_in_place():
+    import cupy
+
+    def adaptive(u):
+        t = 0.0
+        while t < 2.0:
+            dt = min(0.25 * cupy.sqrt(4.0) / u.max(), 2.0 - t)
+            u *= 1.0 + dt
+            t += dt
+        return t
+
+    def with_a_second_name(u):
+        t, before = u.min(), u.max()
+        for _ in range(12):
+            t += 1.0
+            u += t - before
+            before = t
+
+    def chosen(u):
+        t = u.max()
+        larger = max(t, u.min())
+        t += 1.0
+        u += larger
+
+    agree(adaptive, cupy.arange(1.0, 5.0), ulps=64).plan()
+    for function in (with_a_second_name, chosen):
+        agree(function, cupy.arange(1.0, 5.0), captured=None)

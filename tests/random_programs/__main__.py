@@ -92,6 +92,7 @@ def main(options):
 def fallback_reasons(report):
     """Without places, quoted code and numbers, so that the same reason in two cases counts as one."""
     lines = [line.removeprefix("python ") for line in report.splitlines() if line.startswith("python ")]
+    lines += [line.partition("and stops at ")[2] for line in report.splitlines() if "and stops at " in line]
     lines = [re.sub(r"\S+\.py\S*", "", line) for line in lines]
     return sorted({re.sub(r"\d+", "N", re.sub(r"`[^`]*`", "`...`", line)).strip(" :") for line in lines})
 

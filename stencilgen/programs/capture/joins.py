@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from stencilgen.ir.nodes import Literal, Scalar
 from stencilgen.ir.program import Atom, Compute, Step, Swap
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture import arrays, complexes, heap, scalars
+from stencilgen.programs.capture import aliases, arrays, complexes, heap, scalars
 from stencilgen.programs.capture.trace import Trace, is_current, version_of
 from stencilgen.programs.capture.values import (
     LOST,
@@ -67,6 +67,8 @@ def _join(trace: Trace, stores: Sequence[Store], first_new_slot: int, carries_ar
         if all(map(scalars.is_number, values)) and len({scalars.kind_of(each)[0] for each in values}) == 1:
             made = _variable_for(trace, values, name)
             result.carried.add(made)
+            if any(aliases.is_shared(trace, *each) for each in zip(values, stores, strict=True)):
+                aliases.note_shared(trace, made, *values)
             return made
         on_paths = zip(values, stores, strict=True)
         if carries_arrays and all(_can_move(trace, value, store, first) for value, store in on_paths):
@@ -117,6 +119,8 @@ def steps_to(trace: Trace, target: Join, store: Store, first_new_slot: int) -> l
     for wanted, value in _pairs(trace, target, store):
         if isinstance(wanted, Number) and wanted in target.carried:
             if not scalars.is_number(value):
+                return None
+            if aliases.is_shared(trace, value, store) and wanted not in trace.shared_numbers:
                 return None
             given = scalars.lift(trace, value)
             if given.dtype is not wanted.dtype or not given.flavours <= wanted.flavours:

@@ -15,7 +15,7 @@ from stencilgen.ir.nodes import Call, Expr, Literal, Scalar
 from stencilgen.ir.operators import CLASSIFIERS, COMPARISONS, function_of
 from stencilgen.ir.program import Atom
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture import heap, regions
+from stencilgen.programs.capture import aliases, heap, regions
 from stencilgen.programs.capture.operations import UFUNCS, Formula, formula_of, loop_types, operator_of
 from stencilgen.programs.capture.terms import Term
 from stencilgen.programs.capture.trace import Failure, Trace
@@ -160,7 +160,9 @@ def select(trace: Trace, condition: Atom, then: Value, otherwise: Value) -> Numb
         a if a == b else trace.compute(build.select(condition, a, b))
         for a, b in ((first.atom, second.atom), (first.flavour, second.flavour))
     )
-    return Number(atom, flavour, first.flavours | second.flavours)
+    chosen = Number(atom, flavour, first.flavours | second.flavours)
+    aliases.note_shared(trace, chosen, first, second)
+    return chosen
 
 
 def evaluate(

@@ -9,6 +9,7 @@ from stencilgen.ir.nodes import Literal
 from stencilgen.ir.program import Atom, Branch, Step
 from stencilgen.ir.types import DType
 from stencilgen.programs.capture import (
+    aliases,
     blocks,
     calls,
     complex_arithmetic,
@@ -34,6 +35,7 @@ from stencilgen.programs.capture.values import (
     GeneratorManager,
     Kind,
     Location,
+    Number,
     Raised,
     Selection,
     Store,
@@ -273,7 +275,13 @@ class Statements:
                 return old
             real = old.real if isinstance(old, Complex) else old
             if scalars.is_cupy_number(real):
-                raise Unsupported("it changes a CuPy array without dimensions")
+                new = expressions.operate(function, old, expressions.value(stmt.value))
+                is_alike = isinstance(old, Number) and isinstance(new, Number) and new.dtype is old.dtype
+                if not is_alike or aliases.is_shared(trace, old, trace.store):
+                    raise Unsupported(
+                        "it changes a CuPy array without dimensions, which may have another name"
+                    )
+                return new
             is_immutable = scalars.is_number(real) or heap.type_of(old) in (
                 tuple,
                 str,

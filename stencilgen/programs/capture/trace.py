@@ -170,6 +170,8 @@ class Trace:
         self.inputs: dict[Scalar, Object] = {}
         self.lifted: dict[Object, Number] = {}
         self.formulas: dict[Object, tuple[Any, tuple[Value, ...]]] = {}
+        self.shared_numbers: set[Number] = set()
+        """See aliases.py."""
         self.bounds: dict[Atom, Interval] = {}
         self.integers = Integers()
         self.indices: IndexValues = {}
