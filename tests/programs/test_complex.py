@@ -160,3 +160,11 @@ def test_masks_gathers_and_run_time_views():
     program = agree(step, waves(1), np.array([0, 2, 2, -1]), 13, ulps=16)
     made, row, flat, *_ = program(z := waves(1), np.array([0, 2, 2, -1]), 13)
     assert np.shares_memory(made, row) and np.shares_memory(flat, z)
+
+
+def test_derivatives_pass_through_complex_values():
+    def power(x):
+        return (abs(np.exp(1j * x) * x / (2 + 1j * x)) ** 2).sum()
+
+    x = np.linspace(0.3, 3.0, 8)
+    np.testing.assert_allclose(stencilgen.grad(power)(x), 8 * x / (4 + x**2) ** 2, rtol=1e-12)

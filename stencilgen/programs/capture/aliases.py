@@ -4,7 +4,16 @@
 """
 
 from stencilgen.programs.capture.trace import Trace
-from stencilgen.programs.capture.values import BoundFunction, Closure, Complex, Flavour, Number, Store, Value
+from stencilgen.programs.capture.values import (
+    BoundFunction,
+    Closure,
+    Complex,
+    Flavour,
+    Number,
+    Store,
+    Unsupported,
+    Value,
+)
 
 
 def is_shared(trace: Trace, value: Value, store: Store) -> bool:
@@ -26,4 +35,14 @@ def _count(number: Number, holder: Value) -> int:
 
 def note_shared(trace: Trace, *values: Value) -> None:
     """Notes numbers that may be one array, as the result of `min` and its operands may."""
-    trace.shared_numbers.update(each for each in values if isinstance(each, Number))
+    for each in values:
+        if isinstance(each, Number):
+            trace.shared_numbers.setdefault(each, trace.guards.statement)
+
+
+def require_unshared(trace: Trace, number: Number) -> None:
+    """If it fails, Python must also run the statement that shares the number, since only it can."""
+    if is_shared(trace, number, trace.store):
+        problem = Unsupported("it changes one of CuPy's numbers, which may have another name")
+        problem.statement = trace.shared_numbers.get(number)
+        raise problem

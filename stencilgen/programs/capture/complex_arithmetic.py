@@ -47,11 +47,11 @@ def _quotient(a: Term, b: Term, c: Term, d: Term) -> Parts:
     is_flat = abs(c) >= abs(d)
     larger, smaller = select(is_flat, c, d), select(is_flat, d, c)
     ratio = smaller / larger
-    scale = 1 / (larger + smaller * ratio)
-    real = select(is_flat, a + b * ratio, a * ratio + b) * scale
-    imag = select(is_flat, b - a * ratio, b * ratio - a) * scale
     is_by_zero = c.equals(0) & d.equals(0)
-    return select(is_by_zero, a * np.inf, real), select(is_by_zero, b * np.inf, imag)
+    scale = 1 / select(is_by_zero, 0, larger + smaller * ratio)
+    real = select(is_by_zero, a, select(is_flat, a + b * ratio, a * ratio + b))
+    imag = select(is_by_zero, b, select(is_flat, b - a * ratio, b * ratio - a))
+    return real * scale, imag * scale
 
 
 def _exponential(a: Term, b: Term) -> Parts:

@@ -276,11 +276,9 @@ class Statements:
             real = old.real if isinstance(old, Complex) else old
             if scalars.is_cupy_number(real):
                 new = expressions.operate(function, old, expressions.value(stmt.value))
-                is_alike = isinstance(old, Number) and isinstance(new, Number) and new.dtype is old.dtype
-                if not is_alike or aliases.is_shared(trace, old, trace.store):
-                    raise Unsupported(
-                        "it changes a CuPy array without dimensions, which may have another name"
-                    )
+                if not (isinstance(old, Number) and isinstance(new, Number) and new.dtype is old.dtype):
+                    raise Unsupported("it changes a CuPy array without dimensions")
+                aliases.require_unshared(trace, old)
                 return new
             is_immutable = scalars.is_number(real) or heap.type_of(old) in (
                 tuple,

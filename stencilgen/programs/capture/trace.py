@@ -170,8 +170,8 @@ class Trace:
         self.inputs: dict[Scalar, Object] = {}
         self.lifted: dict[Object, Number] = {}
         self.formulas: dict[Object, tuple[Any, tuple[Value, ...]]] = {}
-        self.shared_numbers: set[Number] = set()
-        """See aliases.py."""
+        self.shared_numbers: dict[Number, int] = {}
+        """See aliases.py. Each has the statement that may have given it a second name."""
         self.bounds: dict[Atom, Interval] = {}
         self.integers = Integers()
         self.indices: IndexValues = {}
