@@ -291,7 +291,9 @@ def _is_plain_copy(trace: Trace, target: Array, value: Value) -> bool:
         return True
     is_on_grid = grids.is_field(trace, target) or grids.is_field(trace, value)
     is_computed = trace.origins[value.view.slot].definition is not None and value.view != target.view
-    return dtype_of(trace, value) is dtype_of(trace, target) and (is_on_grid or not is_computed)
+    # Where a result cannot be stored as it is computed, a stencil here would cut its kernel at any place.
+    can_fuse = is_computed and not is_on_grid and not reading.needs_other_points(trace, value, target.view)
+    return dtype_of(trace, value) is dtype_of(trace, target) and not can_fuse
 
 
 def _copy(trace: Trace, target: Array, value: Value) -> None:

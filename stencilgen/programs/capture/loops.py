@@ -82,6 +82,8 @@ class LoopCapture:
         self.is_exhausted = Location(Kind.LOCAL, object(), "exhausted")
         """For a loop with `else`, holds false once `break` has run."""
         self.breaks: list[tuple[Placeholder, Store]] = []
+        self.is_short = False
+        """If so, it has no pause, and stays a loop only if that loses nothing."""
         self.can_break = isinstance(stmt, ast.While) or has_break(stmt)
 
     def capture(self) -> Outcome:
@@ -138,8 +140,9 @@ class LoopCapture:
             return
         is_constant = not any(isinstance(end, Object | Number) for end in (source.start, source.stop))
         is_short = is_constant and not range(source.start, source.stop, source.step)[_SHORT:]
-        if is_short and not self.can_break:  # what makes it break may be set while it runs
-            yield self._unrolled
+        self.is_short = is_short and not self.can_break  # what makes it break may be set while it runs
+        if self.is_short:
+            yield self._unrolled_if_small
         is_single = isinstance(source.stop, Object) and source.stop.value == 1
         if is_single and self.trace.is_running:  # a graph or a bundle cannot be captured again
             yield self._only_trip
@@ -192,7 +195,13 @@ class LoopCapture:
             self.trace.emit(Branch(condition, (), tuple(written), span=self.trace.span))
         return condition is not False
 
-    def _unrolled(self) -> Outcome:
+    def _unrolled_if_small(self) -> Outcome:
+        """Large trips that are all alike would gain little by fusing, and take long to plan."""
+        assert isinstance(self.stmt, ast.For)
+        is_alike = getattr(self.stmt.target, "id", "") not in names_read(self.stmt.body) and not self.items
+        return self._unrolled(_LARGE if is_alike and len(heap.plain(self.trace, self.source)) > 2 else None)
+
+    def _unrolled(self, largest_trip: int | None = None) -> Outcome:
         trace, source = self.trace, self.source
         longest = heap.MOST_ITEMS if self.items else _LONGEST_UNROLLED
         if isinstance(source, TracedRange) and heap.plain(trace, source)[longest:]:
@@ -205,6 +214,8 @@ class LoopCapture:
                 return outcome
             if not all(is_unchanged(begun) for is_unchanged in iterators):
                 raise Unsupported("the loop may change what it goes through")
+            if begun == 1 and largest_trip and len(trace.steps) > largest_trip:
+                raise _Dispreferred
         return Outcome.NEXT
 
     def _only_trip(self) -> Outcome:
@@ -364,6 +375,8 @@ class LoopCapture:
             trace.guards.retract(mark)
         else:
             raise NotStatic("what the loop changes does not settle")
+        if self.is_short and head.has_lost:
+            raise NotStatic("a value differs between trips")
         if trips is None and not self.breaks:
             raise Unsupported("the loop never ends")
         if outcome is Outcome.NEXT and not is_peeled and self._has_lost_number(head.store):
@@ -385,7 +398,7 @@ class LoopCapture:
     def _pause(self, head: Store, left: Scalar, span: Span | None) -> Pause | None:
         """Where the running loop may pause. For now, its exit is the number of its position."""
         trace = self.trace
-        if self.frame.code is None or any(regions.enclosing(trace)):
+        if self.frame.code is None or self.is_short or any(regions.enclosing(trace)):
             return None
         position = Position(self.stmt, self.frame.levels(), dict(head), trace.guards.statement, span)
         trace.positions.append(position)

@@ -2,10 +2,12 @@
 
 import itertools
 
+from stencilgen.compiler.analysis.buffer_overlap import overlap
 from stencilgen.ir import views
 from stencilgen.ir.boxes import Interval
-from stencilgen.ir.nodes import Expr
-from stencilgen.ir.traversal import bottom_up, walk
+from stencilgen.ir.nodes import Expr, I, J
+from stencilgen.ir.program import Dim, View
+from stencilgen.ir.traversal import bottom_up, reads, walk
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Given, Read, Shape
 from stencilgen.programs.arrays.stencils import ArrayOperation
@@ -67,6 +69,25 @@ def _inlined(trace: Trace, value: Expr, depth: int) -> Expr:
 
     result = bottom_up(expanded)(value) if depth else value
     return value if any(itertools.islice(walk(result), _LARGEST_INLINED, None)) else result
+
+
+def needs_other_points(trace: Trace, result: Array, target: View) -> bool:
+    """Whether an unnamed result is computed from elements of `target` in other columns than their own."""
+    pending, seen, part = [result.view.slot], set[int](), views.part_of(target)
+    while pending:
+        origin = trace.origins[pending.pop()]
+        for read in reads(origin.definition.value) if origin.definition and not origin.is_named else ():
+            assert isinstance(read, Read)
+            is_elsewhere = read.index or _columns(read.view) != _columns(target)
+            if is_elsewhere and overlap(trace.buffers, views.part_of(read.view), part):
+                return True
+            pending += {read.view.slot} - seen
+            seen.add(read.view.slot)
+    return False
+
+
+def _columns(view: View) -> list[Dim]:
+    return [dim for dim in view.dims if dim.axis in (I, J)]
 
 
 def _array_of(trace: Trace, read: Read) -> Array:

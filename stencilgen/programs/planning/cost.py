@@ -8,7 +8,7 @@ from stencilgen.compiler.schedule.cost.roofline import roofline_seconds
 from stencilgen.ir.boxes import NO_HALO, Halo, join, volume
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import I, J, K, Order
-from stencilgen.programs.planning.groups import Group, distance
+from stencilgen.programs.planning.groups import FusedField, Group, distance
 from stencilgen.runtime.machines import find_machine
 
 
@@ -37,11 +37,13 @@ def is_worth_fusing(
     first: Group, second: Group, fused: Group, device: Device, target: Machine | None
 ) -> bool:
     """Without a `target`, it is for the device that this process has."""
-    streams = sum(not s.is_temporary and s.anchor.operand.field.axes == (I, J, K) for s in fused.fields)
-    if len(fused.calls) > _MOST_MEMBERS or streams > _USUAL[device].most_streams:
+    streams = _streams(fused)
+    whole = sum(any(field.anchor.operand.field.axes == (I, J, K) for field in each) for each in streams)
+    if len(fused.calls) > _MOST_MEMBERS or whole > _USUAL[device].most_streams:
         return False
     # Without an array in common there is only a launch to save, and each call would need a kernel of its own.
-    if len(fused.fields) == len(first.fields) + len(second.fields):
+    is_apart = len(fused.fields) == len(first.fields) + len(second.fields)
+    if is_apart and len(streams) == len(_streams(first)) + len(_streams(second)):
         return False
     machine = target or find_machine(device)
     apart = _seconds(first, machine) + _seconds(second, machine)
@@ -53,14 +55,30 @@ def is_worth_fusing(
     return _seconds(fused, machine) < apart
 
 
+def _streams(group: Group) -> list[list[FusedField]]:
+    """The fields in memory. Those that share cache lines, as `f[..., 0]` and `f[..., 1]` do, are together."""
+    streams: dict[object, list[FusedField]] = {}
+    for number, field in enumerate(group.fields):
+        if not field.is_temporary:
+            key = (field.anchor.operand.view.slot,) if field.anchor.spacing > 1 else number
+            streams.setdefault(key, []).append(field)
+    return list(streams.values())
+
+
+def _traffic(stream: list[FusedField]) -> int:
+    """In bytes. Elements that lie apart bring along all that is between them."""
+    reads, writes, size = [0], [0], stream[0].anchor.operand.field.dtype.size
+    for field in stream:
+        operands = [access.operand for access in field.accesses]
+        reads.append(max((volume(o.reads.box) for o in operands if o.reads and field.exposed), default=0))
+        writes.append(max((volume(o.writes.box) for o in operands if o.writes), default=0))
+    spacing = stream[0].anchor.spacing
+    return size * sum(max(sum(counts), spacing * max(counts)) for counts in (reads, writes))
+
+
 def _seconds(group: Group, machine: Machine) -> float:
     usual = _USUAL[machine.device]
-    traffic = 0
-    for field in (field for field in group.fields if not field.is_temporary):
-        operands = [access.operand for access in field.accesses]
-        read = max((volume(o.reads.box) for o in operands if o.reads), default=0)
-        written = max((volume(o.writes.box) for o in operands if o.writes), default=0)
-        traffic += operands[0].field.dtype.size * (read * bool(field.exposed) + written)
+    traffic = sum(map(_traffic, _streams(group)))
     columns = math.prod(group.domain[:K])
     if machine.device is Device.GPU and _has_ordered_levels(group):
         columns = max(columns, scaled_from_h100(_FEWEST_COLUMNS, machine))

@@ -11,6 +11,9 @@ from stencilgen.ir.boxes import NO_HALO, Halo, Interval, covered, hull, join, mo
 from stencilgen.ir.nodes import CENTRE, Domain, I, J, K, Offset
 from stencilgen.ir.program import Dim, ProgramBuffer, Run, RunOperand
 from stencilgen.programs.planning.liveness import Live
+from stencilgen.programs.planning.planes import on_planes
+
+_WIDEST_SPACING = 32
 
 
 class GroupedCall(NamedTuple):
@@ -25,7 +28,8 @@ class GroupedCall(NamedTuple):
 class OperandAccess(NamedTuple):
     """How the call with this number uses one operand, out to `reach` round a tile.
 
-    `base_offset` gives the element of the buffer that it has at the group's first point.
+    `base_offset` gives the element of the buffer that it has at the group's first point. Its nearest
+    elements are `spacing` apart, or that is 1 if they are too far apart to count as one stream.
     """
 
     call: int
@@ -33,6 +37,7 @@ class OperandAccess(NamedTuple):
     usage: FieldUsage | None
     base_offset: tuple[Dim, ...]
     reach: Halo
+    spacing: int = 1
 
     @property
     def is_clamped(self) -> bool:
@@ -89,13 +94,16 @@ def distance(access: OperandAccess, anchor: OperandAccess) -> Offset | None:
     return offset[I], offset[J], offset[K]
 
 
-def _access(number: int, call: GroupedCall, operand: RunOperand) -> OperandAccess:
+def _access(number: int, call: GroupedCall, operand: RunOperand, buffer: ProgramBuffer) -> OperandAccess:
     usage = call.usage.fields.get(operand.field.name)
     first = [at + (*call.shift, 0)[axis] for axis, at in zip(operand.field.axes, operand.origin, strict=True)]
     (a, b), (c, d) = usage.reach if usage else NO_HALO
     (e, f), (g, h) = call.halo
     reach = (a + e, b + f), (c + g, d + h)
-    return OperandAccess(number, operand, usage, views.advanced(operand.view.dims, first), reach)
+    strides = zip(views.strides_of(operand.view, buffer), operand.view.shape, strict=True)
+    nearest = min((abs(stride) for stride, size in strides if stride and size > 1), default=1)
+    spacing = nearest if nearest <= _WIDEST_SPACING else 1
+    return OperandAccess(number, operand, usage, views.advanced(operand.view.dims, first), reach, spacing)
 
 
 class Grouper:
@@ -111,6 +119,9 @@ class Grouper:
 
     def prepended(self, run: Run, group: Group, live: Live) -> Group | None:
         """The group with one more call before its first, or None if that would change a result."""
+        planes = {f.anchor.operand.view.slot for f in group.fields if f.anchor.operand.field.axes == (I, J)}
+        if run.domain[K] == 1 and any(each.writes and each.view.slot in planes for each in run.operands):
+            run = on_planes(run)
         call = self._call(run)
         calls = (*group.calls, call)
         depth = max(run.domain[K], group.domain[K])
@@ -143,7 +154,7 @@ class Grouper:
         """Places a call so that it computes, round each tile, just the columns that the group reads of it."""
         needs = []
         for operand in (operand for operand in call.run.operands if operand.writes):
-            own = _access(0, call, operand)
+            own = _access(0, call, operand, self.buffers[operand.view.slot])
             for access in (each for field in self._met(group.fields, own) for each in field.accesses):
                 if (offset := distance(access, own)) is None:
                     return None
@@ -172,7 +183,7 @@ class Grouper:
         fields, number = list(group.fields), len(group.calls)
         is_inner = call.run.domain[:K] != group.domain[:K] or call.halo != NO_HALO
         for operand in call.run.operands:
-            access = _access(number, call, operand)
+            access = _access(number, call, operand, self.buffers[operand.view.slot])
             met = self._met(fields, access) if call.usage.can_tile else []
             siblings = (each for field in met for each in field.accesses if each.call == number)
             if any(each.operand.writes or operand.writes for each in siblings):
@@ -208,7 +219,8 @@ def _fused(access: OperandAccess, met: Sequence[FusedField]) -> FusedField | Non
 
     exposed = [from_anchor(field.exposed, field.anchor) for field in met if field.exposed]
     if usage := access.usage:
-        exposed = [levels for levels in exposed if not covered(levels, usage.filled)]
+        is_plane_filled = K not in access.operand.field.axes and bool(usage.filled)
+        exposed = [levels for levels in exposed if not (is_plane_filled or covered(levels, usage.filled))]
         exposed += [from_anchor(usage.exposed[K], access)] if usage.exposed else []
     return FusedField((*later, access), anchor, hull(exposed) if exposed else None)
 
@@ -225,7 +237,7 @@ def _stays_in_column(fused: FusedField) -> bool:
 def _can_vanish(fused: FusedField, domain: Domain, live: Live) -> bool:
     """True if the group makes every value that it reads of the field, and nothing reads one afterwards."""
     writer, field = fused.anchor, fused.anchor.operand.field
-    if fused.exposed or field.axes != (I, J, K) or field.data_dims:
+    if fused.exposed or field.axes not in ((I, J, K), (I, J)) or field.data_dims:
         return False
     for access in fused.accesses:
         offset = distance(access, writer)

@@ -46,9 +46,6 @@ template <class M> SG_INLINE M splat_mask(bool x) { return M{} - element<M>(x); 
 template <int W, class T> SG_INLINE vec<T, W> count_from(T first) {
   return splat<W>(first) + generate<vec<T, W>>([](int n) SG_LAMBDA { return n; });
 }
-template <class T, class V> SG_INLINE vec<T, width<V>> convert(V x) {
-  return __builtin_convertvector(x, vec<T, width<V>>);
-}
 template <class M, class V> SG_INLINE M mask(V x) { return __builtin_convertvector(x, M); }
 // `b` takes the type of `a`, since clang has several types for masks of one width.
 template <class M, class V> SG_INLINE V select(M m, V a, decltype(a) b) { return mask<mask_for<V>>(m) < 0 ? a : b; }
@@ -67,6 +64,24 @@ template <class M> SG_INLINE bool any(M m) {
   element<M> all = 0;
   for (int n = 0; n < width<M>; ++n) all |= m[n];
   return all != 0;
+}
+
+template <class T, class V> SG_INLINE vec<T, width<V>> convert(V x) {
+  using Result = vec<T, width<V>>;
+#if defined(__AVX2__) && !defined(__AVX512DQ__)
+  // No instruction converts between doubles and 64-bit integers. Added to this, one below 2**51 is the low bits.
+  if constexpr (sizeof(V) == 32 && sizeof(Result) == 32 && sizeof(T) == 8 && is_float<V> != is_float<Result>) {
+    constexpr double shift = 0x1.8p52;
+    constexpr int64_t shift_bits = 0x4338000000000000, limit = int64_t(1) << 51;
+    if constexpr (is_float<V>) {
+      const V whole = __builtin_ia32_roundpd256(x, 11);
+      if (__builtin_expect(!any(~((whole < double(limit)) & (whole > double(-limit)))), 1)) return (Result)(whole + shift) - shift_bits;
+    } else {
+      if (__builtin_expect(!any((x + limit) & -2 * limit), 1)) return (Result)(x + shift_bits) - shift;
+    }
+  }
+#endif
+  return __builtin_convertvector(x, Result);
 }
 
 // Memory. `lanes` is `all` in a full vector, and the number of lanes in use at the end of a row.
