@@ -153,7 +153,8 @@ def lower_spec(spec: KernelSpec, machine: Machine, chosen: Choices | None = None
     stencil, target = compose(spec), replace(target, is_huge=is_huge, is_windowed=spec.is_windowed)
     fused = [field.name for field in spec.temporaries]
     lowered = lower(stencil, target, fused)
-    return lowered if lowered.has_room_for(spec.domain[K]) else lower(stencil, target.off_chip(), fused)
+    lowered = lowered if lowered.has_room_for(spec.domain[K]) else lower(stencil, target.off_chip(), fused)
+    return replace(lowered, kernels=tuple(replace(k, vector_math=spec.vector_math) for k in lowered.kernels))
 
 
 def spec_order(spec: KernelSpec) -> tuple[int, ...]:

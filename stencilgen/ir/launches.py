@@ -65,6 +65,7 @@ class KernelSpec:
     domain: Domain
     strict: bool
     is_windowed: bool = False
+    vector_math: bool = False
 
     @property
     def title(self) -> str:

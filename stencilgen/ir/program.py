@@ -76,6 +76,8 @@ class Routine:
     key: str
     strict: bool
     stencil: Stencil = field(compare=False, repr=False)
+    vector_math: bool = False
+    """Though it is strict, its library functions may take whole vectors, as NumPy's own do."""
 
 
 class RunOperand(NamedTuple):

@@ -71,7 +71,7 @@ def plan_trials(job: PlanCall, vary: Callable[[Any], Variation], seed: int) -> T
         written=written | scratch,
         carried=written | scratch,
         results=written - scratch,
-        is_exact=all(spec.strict for spec in job.plan.specs()),
+        is_exact=all(spec.strict and not spec.vector_math for spec in job.plan.specs()),
         seed=seed,
     )
 

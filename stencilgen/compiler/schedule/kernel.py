@@ -236,6 +236,8 @@ class Kernel(Node):
     faults: tuple[Fault, ...] = ()
     fault_base: int = 0
     """It reports fault n, counting from 1, as this plus n."""
+    vector_math: bool = False
+    """Its library functions take whole vectors even if it is strict."""
 
     def points(self, domain: Sequence[Any]) -> Any:
         """A measure of a call's work: its points, or those of one side or corner if it keeps to the edges.

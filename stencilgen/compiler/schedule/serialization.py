@@ -11,9 +11,9 @@ from stencilgen.ir import faults, nodes, types
 from stencilgen.ir.span import Span
 
 FORMAT_VERSION = 4
-"""Format 3 lacks `Level.axis`, `Access.is_inside` and the last fields of `GpuSchedule`. Format 2 also lacks
-faults, and format 1 also `Stage.reach` and the last fields of `CpuSchedule`. Their defaults mean what those
-formats did."""
+"""Format 3 lacks `Level.axis`, `Access.is_inside`, and the last fields of `Kernel` and `GpuSchedule`. Format
+2 also lacks faults, and format 1 also `Stage.reach` and the last fields of `CpuSchedule`. Their defaults mean
+what those formats did."""
 
 _CLASSES: dict[str, Any] = {
     name: value

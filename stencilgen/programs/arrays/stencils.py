@@ -189,4 +189,6 @@ class _Operands:
 def _routine(stencil: Stencil) -> Routine:
     """NumPy never fuses a multiplication with an addition, so one that computes anything is strict."""
     values = (stmt.value for block in stencil.blocks for stmt in block.body if isinstance(stmt, Assign))
-    return Routine(format_stencil(stencil), any(isinstance(value, Call) for value in values), stencil)
+    return Routine(
+        format_stencil(stencil), any(isinstance(value, Call) for value in values), stencil, vector_math=True
+    )

@@ -43,6 +43,9 @@ def operate(trace: Trace, function: Any, operands: Sequence[Value]) -> Value:
 
 
 def _constant_power(exponent: float, base: Term) -> Term:
+    """The third and the fourth power are products, whose two roundings are within a library's error."""
+    if exponent in (3, 4):
+        return base * base * (base if exponent == 3 else base * base)
     return call(Op.POW, base, exponent)
 
 

@@ -32,6 +32,12 @@ def forward_copies(program: ProgramIR) -> ProgramIR:
     return replace(program, body=_Forwarder(program.buffers).body(program.body))
 
 
+def _is_used_up(copy: Copy, operand: RunOperand) -> bool:
+    """Whether it is a fill that a call overwrites or reads whole. Others would be left for the next call."""
+    is_whole = views.part_of(operand.view) == views.part_of(copy.target)
+    return not isinstance(copy.source, View) and (is_whole or operand.writes is not None)
+
+
 class _Forwarder:
     def __init__(self, buffers: Sequence[ProgramBuffer]) -> None:
         self.buffers = buffers
@@ -72,7 +78,7 @@ class _Forwarder:
                 and not any_overlap(self.buffers, [views.part_of(source)], writes)
             ):
                 view = source
-            elif copy and (source or not isinstance(copy.source, View)):
+            elif copy and (source or _is_used_up(copy, operand)):
                 yield from self._on_domain(run, operand, copy, source)
             arrays[operand.field.name] = (view, operand.origin)
         yield make_run(run.routine, run.domain, arrays, dict(run.scalars), run.span)

@@ -44,6 +44,8 @@ def make_launch(group: Group, buffers: Sequence[ProgramBuffer]) -> Launch:
         tuple(scalar for scalar, _ in scalars.values()),
         group.domain,
         any(member.routine.strict for member in members),
+        vector_math={call.run.routine.vector_math for call in group.calls if call.usage.has_expensive_calls}
+        == {True},
     )
     atoms = tuple((scalar.name, atom) for scalar, atom in scalars.values())
     return Launch(spec, tuple(operands), atoms, span=group.calls[0].run.span)

@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 
 from stencilgen.compiler.analysis.usage import make_run
-from stencilgen.compiler.pipeline import routine_of
+from stencilgen.compiler.pipeline import fingerprint
 from stencilgen.ir import views
 from stencilgen.ir.nodes import Field, I, J, K, Order
 from stencilgen.ir.program import Routine, Run
@@ -35,4 +35,5 @@ def _on_planes(routine: Routine) -> Routine | None:
         for each in stencil.parameters
     )
     blocks = (replace(block, order=Order.FORWARD),)  # the only order in which an IJ field can be written
-    return routine_of(replace(stencil, parameters=parameters, blocks=blocks), routine.strict)
+    flat = replace(stencil, parameters=parameters, blocks=blocks)
+    return replace(routine, key=fingerprint(flat), stencil=flat)

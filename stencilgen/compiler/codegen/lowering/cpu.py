@@ -254,7 +254,7 @@ class _CpuLowering:
                 _widest(loop),
                 schedule.vector_bytes,
                 schedule.unroll,
-                self.kernel.strict,
+                self.kernel.strict and not self.kernel.vector_math,
                 shift,
                 body=tuple(body.statements),
             )
