@@ -102,6 +102,8 @@ class Run(Node):
     domain: tuple[int, int, int]
     operands: tuple[RunOperand, ...]
     scalars: tuple[tuple[str, Atom], ...]
+    slab: int = field(default=0, kw_only=True, repr=False)
+    """If it is a part of an operation on more than three dimensions, which one."""
 
 
 @dataclass(frozen=True, slots=True)

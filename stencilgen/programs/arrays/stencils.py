@@ -106,8 +106,9 @@ class ArrayOperation:
 
         def slabs(axes: Sequence[int], indices: dict[int, Subscript]) -> Iterator[Step]:
             if math.prod(sizes := [self.shape[axis] for axis in axes]) <= MOST_SLABS:
-                for point in itertools.product(*map(range, sizes)):
-                    yield slab(indices | dict(zip(axes, map(Dim, point), strict=True)))
+                for number, point in enumerate(itertools.product(*map(range, sizes))):
+                    run = slab(indices | dict(zip(axes, map(Dim, point), strict=True)))
+                    yield replace(run, slab=number) if number else run
                 return
             *rest, longest = axes
             counter = self.variable("slab", DType.INT64)

@@ -14,6 +14,7 @@ from stencilgen.programs.planning.forward_copies import forward_copies
 from stencilgen.programs.planning.fuse_calls import fuse_calls
 from stencilgen.programs.planning.graphs import make_plan
 from stencilgen.programs.planning.messages import expand_exchanges
+from stencilgen.programs.planning.order_slabs import order_slabs
 from stencilgen.programs.planning.remove_dead_work import remove_dead_work
 from stencilgen.programs.planning.share_memory import share_memory
 from stencilgen.programs.planning.tile_loops import tile_loops
@@ -21,7 +22,7 @@ from stencilgen.programs.planning.validation import validate
 
 
 def tidy_program(program: ProgramIR) -> ProgramIR:
-    return remove_dead_work(forward_copies(program))
+    return remove_dead_work(forward_copies(order_slabs(program)))
 
 
 @without_collection()
