@@ -14,7 +14,7 @@ from stencilgen.compiler.schedule.layout import element_strides, find_layout
 from stencilgen.compiler.schedule.lowered import Target
 from stencilgen.compiler.schedule.moves import MOVES
 from stencilgen.ir.modes import Device
-from stencilgen.ir.nodes import Field, I, J, K
+from stencilgen.ir.nodes import Field, I, J, K, source_name
 from stencilgen.ir.types import DType
 
 
@@ -92,3 +92,23 @@ def test_the_tuner_can_undo_what_vectors_do_by_default(monkeypatch, name, change
         stencil(**fields, **measure.scalars_of(workload))
         results.append([fields[name] for name in workload.outputs])
     np.testing.assert_allclose(*results, rtol=1e-9, atol=1e-14)
+
+
+def differences(q: layouts.F3, w: layouts.F3, out: layouts.F3):
+    with computation(FORWARD), interval(0, -1):  # noqa: F821
+        out = out[0, 0, -1] + q[0, 0, -1] - q[1, 0, 0] + q + w
+
+
+@pytest.mark.parametrize("levels", [2, 9])
+def test_a_sweep_in_c_order_gathers_an_input_once(levels):
+    """`q` is read below the domain, and has no top level."""
+    reference = gtscript.stencil("numpy", differences)
+    (kernel,) = pipeline.lower(reference._defined.interface.stencil, Target(USUAL_CPU, (I, J, K))).kernels
+    assert [source_name(buffer.field.name) for buffer in kernel.buffers] == ["q"]
+
+    results = []
+    for stencil in (reference, gtscript.stencil("dace:cpu", differences, strict=True)):
+        q, w, out = np.random.default_rng(0).random((3, 4, 37, levels))
+        stencil(q, w, out, origin=(0, 0, 1), domain=(3, 37, levels))
+        results.append(out)
+    np.testing.assert_array_equal(*results)

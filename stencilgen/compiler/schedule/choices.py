@@ -40,6 +40,8 @@ class Choices:
     """With 8, it runs point by point."""
     vector_axis: int | None = None
     """The axis of the inner loop, which is then scheduled as if it had the smallest stride."""
+    stage_inputs: bool = True
+    """Where a vector's lanes lie apart, an input that is read several times is copied first."""
     skip_branches: bool = True
     """The library calls of a branch are skipped where no lane takes it."""
     split_expensive: bool = True

@@ -56,7 +56,8 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
     is_scalar = target.domain[vector] == 1 or (is_short and not choices.vector_bytes)
     # Where tiles are whole columns, a ring of rows is too large for the nearest cache.
     budget = 64 if has_ordered_levels(stencil) else 16
-    fused = fuse(stencil, target, budget, choices.split_expensive)
+    gathers_lanes = order[-1] == K and vector != K and not is_scalar
+    fused = fuse(stencil, target, budget, choices.split_expensive, gathers_lanes and choices.stage_inputs)
     if not fused.stages:
         return Lowered(fused.stencil, target)
     orders = [block.order for block in fused.stencil.blocks]

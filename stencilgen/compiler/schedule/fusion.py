@@ -10,6 +10,7 @@ from stencilgen.compiler.analysis.usage import has_ordered_levels
 from stencilgen.compiler.passes.recompute import recompute
 from stencilgen.compiler.passes.remove_dead_code import remove_dead_code
 from stencilgen.compiler.passes.share_subexpressions import share_subexpressions
+from stencilgen.compiler.passes.stage_inputs import stage_inputs
 from stencilgen.compiler.schedule.aliasing import find_in_place
 from stencilgen.compiler.schedule.kernel import Buffer, Kernel, Loop, Schedule, Stage, Sweep, is_thin
 from stencilgen.compiler.schedule.loops import fuse_loops
@@ -90,9 +91,12 @@ def is_deep_parallel(block: Block) -> bool:
     return block.order is Order.PARALLEL and not is_thin(block.interval)
 
 
-def fuse(stencil: Stencil, target: Target, usual_budget: int, split_expensive: bool) -> Fused:
+def fuse(
+    stencil: Stencil, target: Target, usual_budget: int, split_expensive: bool, stages_inputs: bool = False
+) -> Fused:
     """Recomputes the cheap temporaries, and groups each block's statements in loops."""
     stencil = remove_dead_code(recompute(stencil, choose_recomputed(stencil, target.choices, usual_budget)))
+    stencil = stage_inputs(stencil) if stages_inputs else stencil
     temporaries = Temporaries(stencil.temporaries)
     outputs = {name for block in stencil.blocks for name in written(block.body)} & set(stencil.arguments())
     halos, reaches = find_extents(stencil, target.domain[:2]), find_extents(stencil, None)

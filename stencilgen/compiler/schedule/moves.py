@@ -106,6 +106,7 @@ MOVES: dict[Device, dict[str, KernelMove]] = {
         "unrolling": _among("unroll", 2, 1, 4),
         "vector width": _vector_width,
         "vector axis": _vector_axis,
+        "stage inputs": _toggling("stage_inputs"),
         "skip branches": _branch_skipping,
         "streaming stores": _among("stream", False, True),
         "prefetch": _among("prefetch", 0, 2, 1, 4),
