@@ -284,6 +284,61 @@ def test_masks(xp):
     agree(run, noise(xp, 5, 9, 3), noise(xp, 5, 9, 3, seed=1), noise(xp, 5, 9, seed=2) > 0)
 
 
+def test_a_bounce_back_through_a_mask(xp):
+    def run(f, solid):
+        reflected = f[solid, :][:, [0, 2, 1]]
+        f -= f.sum(axis=2, keepdims=True) / 4.0
+        f[solid, :] = reflected
+        for q in range(3):
+            f[:, :, q] = xp.roll(f[:, :, q], q, axis=0)
+
+    program = agree(run, noise(xp, 40, 50, 3), noise(xp, 40, 50, seed=1) > 5)
+    assert any({"sum", "divide", "subtract"} <= set(names) for names in kernels(program.plan()))
+
+
+def test_numpys_helpers():
+    def run(a, line, picks):
+        x, y = np.mgrid[0:3, 0:1:4j]
+        with np.errstate(divide="ignore"):
+            np.copyto(a, x / (y + np.finfo(a.dtype).eps), where=a > 0.0)
+        np.fill_diagonal(a, 7.0)
+        left, right = np.split(a, 2, axis=1)
+        return (
+            np.maximum.accumulate(left * [1.0, 2.0] - right),
+            np.add.reduce(np.subtract.outer(line, line), axis=1),
+            np.lib.stride_tricks.sliding_window_view(np.r_[line[-1], line, 0], 3).max(axis=1),
+            a[np.ix_(picks, picks)],
+            np.average(line, weights=line * line),
+        )
+
+    agree(run, noise(np, 3, 4), noise(np, 9), np.array([2, 0]))
+
+
+def test_large_trips_of_a_short_loop_are_planned_once():
+    def run(a):
+        for _ in range(8):
+            for k in (1, 2, 3, 4) * 30:
+                a[k] += a[k - 1]
+
+    assert len(kernels(stencilgen.program(run).plan(np.zeros((5, 9))))) < 120
+
+
+def test_slabs_fuse():
+    def run(a, b):
+        a += 2.0 * b - b[0] * a
+
+    assert len(kernels(stencilgen.program(run).plan(*(np.zeros((6, 30, 30, 30)) for _ in range(2))))) <= 6
+
+
+def test_whole_numbers_and_doubles_convert_exactly_at_any_size():
+    def run(x, n):
+        return x.astype(int), n.astype(float)
+
+    edges = np.array([0.5, -0.5, 2.0**51 - 0.5, 1.5 - 2.0**51, 2.0**51, -(2.0**51), 2.0**52 + 1, -(2.0**62)])
+    values = np.concatenate([np.repeat(edges, 8), edges])
+    agree(run, values, values.astype(int) - 1)
+
+
 def test_the_greatest_of_nothing_raises():
     def run(a):
         a[0] = 1.0

@@ -2,16 +2,18 @@
 
 import math
 import operator
-from functools import partial
+from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from stencilgen import storage
 from stencilgen.ir.modes import Device
+from stencilgen.ir.types import DType
 from stencilgen.programs.capture import arrays, elementwise, heap, scalars, selections
 from stencilgen.programs.capture.trace import Origin, Trace
-from stencilgen.programs.capture.values import Array, Flavour, Handler, Number, Unsupported, Value
+from stencilgen.programs.capture.values import Array, Flavour, Handler, Number, Suppressor, Unsupported, Value
 
 
 def _order(trace: Trace, order: Value, rank: int, like: Array | None) -> tuple[int, ...]:
@@ -84,8 +86,13 @@ def _copy(default: str, trace: Trace, array: Value, /, order: Value = None) -> A
     return arrays.copy_of(trace, array, _order(trace, default if order is None else order, rank, array))
 
 
-def _copy_to(trace: Trace, dst: Value, src: Value) -> None:
-    if isinstance(src, Array):
+def _copy_to(trace: Trace, dst: Value, src: Value, *, where: Value = True) -> None:
+    if where is not True:
+        if arrays.dtype_of(trace, arrays.required(where)) is not DType.BOOL:
+            raise Unsupported("it raises TypeError")
+        _copy_to(trace, whole := arrays.snapshot(trace, arrays.required(dst)), src)
+        arrays.assign(trace, dst, elementwise.where(trace, where, whole, dst))
+    elif isinstance(src, Array):
         elementwise.store(trace, dst, src)
     elif arrays.dtype_of(trace, arrays.required(dst)).is_float:
         arrays.assign(trace, dst, src)
@@ -114,6 +121,32 @@ def _unravel_index(trace: Trace, indices: Value, shape: Value) -> tuple[Value, .
     return tuple(reversed(places))
 
 
+def _as_type(trace: Trace, array: Array, /, dtype: Value, *, copy: Value = True) -> Array:
+    wanted = arrays.named_dtype(trace, dtype)
+    is_kept = wanted is arrays.dtype_of(trace, array) and not heap.plain(trace, copy)
+    return array if is_kept else elementwise.convert(trace, array, wanted)
+
+
+def _limits(trace: Trace, dtype: Value) -> Value:
+    """`finfo`, as an object whose attributes the guards can read."""
+    kind = arrays.named_dtype(trace, dtype)
+    return trace.guards.read("{}", heap.constant_call(_float_limits, kind), name=str(kind))
+
+
+@cache
+def _float_limits(dtype: DType) -> SimpleNamespace:
+    limits = np.finfo(dtype.numpy)
+    return SimpleNamespace(**{name: getattr(limits, name) for name in ("eps", "tiny", "min", "max")})
+
+
+def _error_state(trace: Trace, **settings: Value) -> Suppressor:
+    """A plan gives no warnings in any case."""
+    names = {"all", "divide", "over", "under", "invalid"}
+    if settings.keys() - names or any(heap.plain(trace, each) != "ignore" for each in settings.values()):
+        raise Unsupported("`errstate` is captured only where it ignores errors")
+    return Suppressor("errstate", trace.guards.statement)
+
+
 def item(trace: Trace, value: Value, /) -> Value:
     value = elementwise.number_if_element(trace, value)
     dtype = scalars.lift(trace, value).dtype
@@ -137,6 +170,8 @@ FUNCTIONS: dict[Any, Handler] = {
     np.copy: partial(_copy, "K"),
     np.copyto: _copy_to,
     np.where: _where,
+    np.finfo: _limits,
+    np.errstate: _error_state,
     np.nonzero: selections.nonzero,
     np.unravel_index: _unravel_index,
 }
@@ -145,5 +180,5 @@ METHODS: dict[str, Handler] = {
     "fill": _fill,
     "nonzero": selections.nonzero,
     "item": item,
-    "astype": lambda trace, array, dtype: elementwise.convert(trace, array, arrays.named_dtype(trace, dtype)),
+    "astype": _as_type,
 }

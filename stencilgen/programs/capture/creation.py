@@ -1,7 +1,7 @@
 """Handlers for the functions that make an array of numbers: `array`, `arange`, `linspace` and the like."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,11 @@ def as_array(trace: Trace, device: Device, a: Value, dtype: Value = None) -> Arr
     )
 
 
-def _array(trace: Trace, device: Device, values: Value, /, dtype: Value = None) -> Array:
+def _array(
+    trace: Trace, device: Device, values: Value, /, dtype: Value = None, *, copy: Value = True
+) -> Array:
+    if heap.plain(trace, copy) is not True:
+        raise Unsupported("`array` is captured only where it copies")
     made = as_array(trace, device, values, dtype)
     return arrays.copy_of(trace, made) if made is values else made
 
@@ -169,6 +173,25 @@ def _meshgrid(
         return arrays.computed(trace, "meshgrid", value, view.shape, arrays.device_of(trace, vector))
 
     return tuple(map(spread, given, places))
+
+
+def points_of(trace: Trace, device: Device, part: slice) -> Array:
+    """What a slice stands for in `mgrid`, `ogrid` and `r_`. An imaginary step is a count of points."""
+    start, step = 0 if part.start is None else part.start, 1 if part.step is None else part.step
+    if isinstance(step, complex):
+        return arrays.required(_linspace(trace, device, start, part.stop, int(abs(step))))
+    return _arange(trace, device, start, part.stop, step)
+
+
+def grid_of(trace: Trace, parts: Sequence[Value], device: Device, is_sparse: bool) -> Value:
+    """`mgrid[parts]`, or if sparse `ogrid[parts]`."""
+    ends = [end for part in parts if isinstance(part, slice) for end in (part.start, part.stop, part.step)]
+    if len(parts) < 2 or len(ends) < 3 * len(parts) or any(isinstance(end, np.generic) for end in ends):
+        raise Unsupported("a grid is captured for two or more slices of Python's numbers")
+    dtype = np.float64 if any(isinstance(end, float | complex) for end in ends) else None
+    vectors = (as_array(trace, device, points_of(trace, device, part), dtype) for part in parts)
+    axes = _meshgrid(trace, *vectors, sparse=is_sparse, indexing="ij")
+    return axes if is_sparse else from_values(trace, device, axes)
 
 
 MAKERS: dict[Any, Handler] = {

@@ -209,7 +209,7 @@ class Expressions:
 
     def key(self, container: Value, node: ast.expr) -> Value:
         """What is in square brackets. An array's slices may have ends that are left to run time."""
-        if not isinstance(container, Array | Complex):
+        if not isinstance(container, Array | Complex | Selection):
             return self.value(node)
         if isinstance(node, ast.Tuple) and not any(isinstance(each, ast.Starred) for each in node.elts):
             return tuple(self.key(container, each) for each in node.elts)
@@ -223,6 +223,11 @@ class Expressions:
             return complexes.paired(self.trace, *(self.item(part, key) for part in container.parts))
         if isinstance(container, Array):
             return indexing.get_item(self.trace, container, key)
+        if isinstance(container, Selection):
+            return indexing.item_of_selection(self.trace, container, key)
+        if isinstance(container, Object) and (handler := library.index_trick(container.value)):
+            self.trace.guards.require("{} is {}", container, container.value)
+            return handler(self.trace, heap.items(self.trace, key) if heap.type_of(key) is tuple else (key,))
         if isinstance(container, Object) and container.value is np.s_:
             self.trace.guards.require("{} is {}", container, np.s_)
             return key

@@ -10,10 +10,20 @@ from stencilgen.ir import build
 from stencilgen.ir.modes import Device
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
-from stencilgen.programs.capture import arrays, creation, heap, reading, scalars, selections, subscripts
+from stencilgen.programs.capture import (
+    arrays,
+    creation,
+    elementwise,
+    heap,
+    reading,
+    scalars,
+    selections,
+    shapes,
+    subscripts,
+)
 from stencilgen.programs.capture.subscripts import Picked
 from stencilgen.programs.capture.trace import Trace
-from stencilgen.programs.capture.values import Array, Handler, TracedSlice, Unsupported, Value
+from stencilgen.programs.capture.values import Array, Handler, Selection, TracedSlice, Unsupported, Value
 
 _ATOMIC = (DType.INT32, DType.INT64, DType.FLOAT32, DType.FLOAT64)
 _UPDATES: dict[Any, Op] = {
@@ -37,6 +47,16 @@ def get_item(trace: Trace, array: Array, key: Value) -> Value:
     if picked.mask and picked.advanced:
         return selections.select(trace, view, picked.mask, picked.advanced.start)
     return arrays.element(trace, view) if picked.is_element and arrays.gives_numbers(trace, array) else view
+
+
+def item_of_selection(trace: Trace, selection: Selection, key: Value) -> Selection:
+    """`picked[:, key]`, which takes the same of each element that the mask has picked."""
+    first, *rest = subscripts.parts_of(trace, selection.data, key) or [None]
+    is_whole = isinstance(first, slice) and first == slice(None)
+    if selection.axis or not is_whole or (len(rest) > 1 and not subscripts.is_static(rest)):
+        raise Unsupported(f"it takes a part of {heap.described(selection)} along that length")
+    data = get_item(trace, selection.data, (*[slice(None)] * len(selection.mask.array.view.shape), *rest))
+    return Selection(arrays.required(data), selection.mask, 0)
 
 
 def set_item(trace: Trace, array: Array, key: Value, value: Value) -> None:
@@ -145,5 +165,34 @@ def _bincount(trace: Trace, x: Value, /, weights: Value = None, minlength: Value
     return counts
 
 
-FUNCTIONS: dict[Any, Handler] = {np.take: _take, np.take_along_axis: _take_along_axis, np.bincount: _bincount}
+def _put_mask(trace: Trace, a: Value, /, mask: Value, values: Value) -> None:
+    if arrays.required(a).view.shape != arrays.required(mask).view.shape or not scalars.is_number(values):
+        raise Unsupported("`putmask` is captured for a number, and a mask of the array's shape")
+    selections.assign(trace, a, elementwise.convert(trace, mask, DType.BOOL), 0, values)
+
+
+def _open_mesh(trace: Trace, *vectors: Value) -> tuple[Array, ...]:
+    given = [shapes.operand(trace, each) for each in vectors]
+    if any(len(each.view.shape) != 1 or not arrays.dtype_of(trace, each).is_int for each in given):
+        raise Unsupported("`ix_` is captured for vectors of integers")
+    keys = ([slice(None) if n == axis else None for n in range(len(given))] for axis in range(len(given)))
+    return tuple(arrays.index(trace, each, tuple(key))[0] for each, key in zip(given, keys, strict=True))
+
+
+def _fill_diagonal(trace: Trace, a: Value, val: Value) -> None:
+    shape = arrays.required(a).view.shape
+    if len(shape) != 2 or not scalars.is_number(val):
+        raise Unsupported("`fill_diagonal` is captured for a matrix and a number")
+    (places,) = creation.open_grid(trace, arrays.device_of(trace, a), (min(shape),))
+    set_item(trace, a, (places, places), val)
+
+
+FUNCTIONS: dict[Any, Handler] = {
+    np.take: _take,
+    np.take_along_axis: _take_along_axis,
+    np.bincount: _bincount,
+    np.putmask: _put_mask,
+    np.ix_: _open_mesh,
+    np.fill_diagonal: _fill_diagonal,
+}
 METHODS: dict[str, Handler] = {"take": _take}

@@ -63,6 +63,7 @@ _ON_ELEMENTS = {np.where, np.copy, *formulas.FUNCTIONS} - {np.allclose, np.selec
 _METHODS_ON_ELEMENTS = ("astype", "copy", *formulas.METHODS)
 _TAKE_ANY_VALUE = {*python_functions.FUNCTIONS, *type_tests.FUNCTIONS, *complex_functions.FUNCTIONS}
 _PRODUCTS = (operator.matmul, np.matmul)
+UFUNC_METHODS: dict[str, Handler] = statistics.UFUNC_METHODS | {"at": complex_functions.update_at}
 _CLOCKS = {
     getattr(time, name + unit) for name in ("time", "perf_counter", "monotonic") for unit in ("", "_ns")
 }
@@ -135,6 +136,8 @@ def operate(trace: Trace, function: Any, operands: list[Value]) -> Value:
         return complex_arithmetic.operate(trace, function, operands)
     if library_calls.is_matrix_product(function, operands):
         return library_calls.call(trace, function, operands, {})
+    if any(isinstance(each, Array) and arrays.device_of(trace, each) is Device.CPU for each in operands):
+        operands = [shapes.operand(trace, each) if heap.is_sequence(each) else each for each in operands]
     if function is operator.matmul:
         return statistics.dot(trace, *operands)
     return selections.operate(trace, function, operands)
@@ -146,6 +149,15 @@ def _as_numpy(function: Any) -> tuple[Device, Any]:
         if getattr(own, name, None) is function and getattr(numpys, name, function) is not function:
             return Device.GPU, getattr(numpys, name)
     return Device.CPU, function
+
+
+def index_trick(found: object) -> Handler | None:
+    """The handler for what is in the brackets of `mgrid`, `ogrid` or `r_`, if this is one of them."""
+    for library, device in ((np, Device.CPU), (sys.modules.get("cupy"), Device.GPU)):
+        for name in ("mgrid", "ogrid"):
+            if getattr(library, name, ...) is found:
+                return functools.partial(creation.grid_of, device=device, is_sparse=name == "ogrid")
+    return shapes.joined_row if found is np.r_ else None
 
 
 def is_universal(value: Value) -> bool:
@@ -245,7 +257,7 @@ def call_method(trace: Trace, method: Method, arguments: list[Value], keywords: 
 
     if is_universal(method.owner):
         return _checked(
-            complex_functions.update_at,
+            UFUNC_METHODS[method.name],
             trace,
             _as_numpy(heap.plain(trace, method.owner))[1],
             *arguments,

@@ -39,7 +39,10 @@ _TRANSFORMS = """
     dct idct dst idst dctn idctn dstn idstn fftshift ifftshift
 """
 _PRODUCTS = "dot vdot inner outer tensordot einsum kron cross convolve correlate trace"
-_OF_SERIES = "sort argsort searchsorted interp median prod cumsum cumprod var std"
+_OF_SERIES = """
+    sort argsort searchsorted interp median prod cumsum cumprod var std trapezoid triu tril
+    nansum nanmean nanmin nanmax nanstd
+"""
 _NEVER_RAISE = frozenset(f"{_TRANSFORMS} {_PRODUCTS} {_OF_SERIES} norm det".split())
 """Whatever their arrays hold."""
 _MODULES = {

@@ -13,7 +13,7 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> Value:
         return instances.get_attribute(trace, owner, name, call)
     if library.has_methods(owner):
         return library.attribute(trace, owner, name)
-    if name == "at" and library.is_universal(owner):
+    if name in library.UFUNC_METHODS and library.is_universal(owner):
         return Method(owner, name)
     if type(owner) is tuple and not hasattr(owner, name):
         raise Raised(AttributeError, f"a tuple has no `{name}`")

@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from stencilgen.compiler.analysis.buffer_overlap import sample_array
-from stencilgen.ir import views
+from stencilgen.ir import build, views
 from stencilgen.ir.modes import Device
+from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Shape
 from stencilgen.programs.capture import arrays, creation, heap, reading
@@ -174,6 +176,35 @@ def _append(trace: Trace, arr: Value, values: Value, axis: Value = None) -> Arra
     return concatenate(trace, _parts(trace, (arr, values)), axis)
 
 
+def joined_row(trace: Trace, parts: Sequence[Value]) -> Array:
+    """`r_[parts]`, for floats of 64 bits, beside which it does not matter what type a number has."""
+    made = [creation.as_array(trace, Device.CPU, each) for each in parts]
+    if not any(isinstance(each, Array) and arrays.dtype_of(trace, each) is DType.FLOAT64 for each in parts):
+        raise Unsupported("`r_` is captured only with an array of float64 in it")
+    return concatenate(trace, [_turned(np.atleast_1d, trace, each) for each in made], 0)
+
+
+def _split(function: Any, trace: Trace, ary: Value, indices_or_sections: Value, axis: Value = 0) -> Value:
+    shape = arrays.required(ary).view.shape
+    along = arrays.axis_of(trace, axis, len(shape))
+    pieces = _plainly(trace, function, np.arange(shape[along]), [indices_or_sections], {})
+    slices = (slice(piece[0], piece[-1] + 1) if len(piece) else slice(0) for piece in pieces)
+    return heap.new_list(trace, [arrays.index(trace, ary, (*[slice(None)] * along, s))[0] for s in slices])
+
+
+def _windows(trace: Trace, x: Value, window_shape: Value, axis: Value = None) -> Array:
+    old, arguments = arrays.required(x).view.shape, (heap.plain(trace, window_shape), heap.plain(trace, axis))
+    new = heap.constant_call(sliding_window_view, sample_array(np.dtype(bool), old), *arguments).shape
+    if len(new) > heap.MOST_DIMENSIONS or arrays.device_of(trace, x) is Device.GPU:
+        raise Unsupported("`sliding_window_view` is captured on the CPU, in up to five dimensions")
+    subscripts = expressions.same_axes(len(old))
+    for within, along in enumerate(arrays.axes_of(trace, axis, len(old)), len(old)):
+        subscripts[along] = build.binary(Op.ADD, expressions.position(along), expressions.position(within))
+    return arrays.view_by(
+        trace, x, new, subscripts, sliding_window_view, heap.constant(trace, arguments), True
+    )
+
+
 def _fact(name: str, trace: Trace, a: Value, /) -> Value:
     return getattr(sample_array(np.dtype(bool), arrays.required(a).view.shape), name)
 
@@ -204,6 +235,9 @@ FUNCTIONS: dict[Any, Handler] = {
     np.dstack: functools.partial(_stack_as, np.atleast_3d, 2),
     np.column_stack: functools.partial(_stack_as, _as_column, 1),
     np.append: _append,
+    np.split: functools.partial(_split, np.split),
+    np.array_split: functools.partial(_split, np.array_split),
+    sliding_window_view: _windows,
 }
 METHODS: dict[str, Handler] = {
     "transpose": transpose,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stencilgen.ir.modes import Device
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.capture import (
     arrays,
@@ -251,6 +252,57 @@ def _norm(trace: Trace, x: Value, ord: Value = None, axis: Value = None, keepdim
     return elementwise.operate(trace, np.sqrt, [total]) if is_euclidean else total
 
 
+def _average(trace: Trace, a: Value, axis: Value = None, weights: Value = None) -> Value:
+    if weights is None:
+        return _mean(trace, a, axis)
+    a, weights = _in_floats(trace, a), _in_floats(trace, weights)
+    shape, other = (arrays.required(each).view.shape for each in (a, weights))
+    if shape != other or axis is not None or _dtype_of(trace, a) is not _dtype_of(trace, weights):
+        raise Unsupported("`average` is captured for a whole array, with weights of its shape and type")
+    total = _reduce(Op.ADD, trace, weights)
+    regions.require_unnoticed(trace, (ZeroDivisionError,), "`average`")
+    failure = Failure(
+        dict(trace.store), np.average, ((0.0,), None, (0.0,)), trace.span, "the weights sum to zero"
+    )
+    regions.stop_unless(trace, scalars.cast(trace, total.atom, DType.BOOL), failure)
+    return elementwise.operate(trace, operator.truediv, [_sum_of_products(trace, a, weights), total])
+
+
+def _array_equal(trace: Trace, a1: Value, a2: Value) -> Value:
+    if arrays.device_of(trace, arrays.required(a1)) is Device.GPU:
+        raise Unsupported("`array_equal` is captured on the CPU")
+    if a1.view.shape != arrays.required(a2).view.shape:
+        return False
+    return scalars.apply(trace, bool, [_test(Op.MIN, trace, elementwise.operate(trace, np.equal, [a1, a2]))])
+
+
+def _reduce_by(
+    trace: Trace, function: Any, array: Value, /, axis: Value = 0, *, keepdims: Value = False
+) -> Value:
+    if function not in _REDUCED_BY:
+        raise Unsupported(f"`{function.__name__}.reduce` is not captured")
+    return _EITHER[_REDUCED_BY[function]](trace, array, axis, keepdims=keepdims)
+
+
+def _accumulate_by(trace: Trace, function: Any, array: Value, /, axis: Value = 0) -> Value:
+    op = {np.add: Op.ADD, np.multiply: Op.MUL, np.minimum: Op.MIN, np.maximum: Op.MAX}.get(function)
+    if op is None or axis is None:
+        raise Unsupported(f"`{function.__name__}.accumulate` is not captured")
+    dtype = arrays.dtype_of(trace, arrays.required(array)).numpy if op in (Op.MIN, Op.MAX) else None
+    return _running(op, trace, array, axis, dtype)
+
+
+def _outer_by(trace: Trace, function: Any, a: Value, b: Value, /) -> Value:
+    own, other = (len(arrays.required(each).view.shape) for each in (a, b))
+    if own + other > heap.MOST_DIMENSIONS:
+        raise Unsupported("the array has too many dimensions")
+    return elementwise.operate(trace, function, [arrays.index(trace, a, (..., *[None] * other))[0], b])
+
+
+_REDUCED_BY: dict[Any, str] = {np.add: "sum", np.multiply: "prod", np.minimum: "min", np.maximum: "max"}
+_REDUCED_BY |= {np.logical_and: "all", np.logical_or: "any"}
+UFUNC_METHODS: dict[str, Handler] = {"reduce": _reduce_by, "accumulate": _accumulate_by, "outer": _outer_by}
+"""These are also given the universal function."""
 _EITHER: dict[str, Handler] = {
     "sum": partial(_sum, Op.ADD),
     "prod": partial(_sum, Op.MUL),
@@ -271,6 +323,8 @@ FUNCTIONS: dict[Any, Handler] = {
     **{getattr(np, name): handler for name, handler in _EITHER.items()},
     np.amin: _EITHER["min"],
     np.amax: _EITHER["max"],
+    np.average: _average,
+    np.array_equal: _array_equal,
     np.ptp: _peak_to_peak,
     np.count_nonzero: _count_nonzero,
     np.inner: dot,
