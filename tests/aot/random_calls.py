@@ -55,7 +55,7 @@ def check(seed, folder, calls=150):
                 random.randint(1, 9),
                 stencil.domain_info.min_sequential_axis_size + 3,
             )
-            options = {"origin": (8, 8, 8), "domain": domain}
+            options = {"origin": (8, 8, 8), "domain": _fitted(domain, stencil)}
         with varied_schedule(seed, "dace:cpu"):
             try:
                 stencilgen.compile(
@@ -66,6 +66,11 @@ def check(seed, folder, calls=150):
         loaded = stencilgen.load(folder).own
         native = getattr(loaded, "stencil_object", loaded)._native
         return Counter(_compare(stencil, native, Random(f"{seed} {n}"), options) for n in range(calls))
+
+
+def _fitted(domain, stencil):
+    """With one point along the axes that a 2D or a 1D stencil lacks."""
+    return tuple(1 if axis in stencil._defined.interface.absent_axes else n for axis, n in enumerate(domain))
 
 
 def _arrangement(stencil, random, domain, frozen_origin):
@@ -116,6 +121,8 @@ def _compare(stencil, native, random, frozen):
     domain = frozen.get("domain") or tuple(random.choice([1, 2, 3, 4, 5, 7, 9, 19]) for _ in "IJK")
     if not frozen and random.random() < 0.7:
         domain = (*domain[:2], max(domain[2], stencil.domain_info.min_sequential_axis_size))
+    if random.random() < 0.9:
+        domain = _fitted(domain, stencil)
     places, ends = _arrangement(stencil, random, domain, frozen.get("origin"))
     numbers, interface = np.random.default_rng(random.getrandbits(32)), stencil._defined.interface
     start = {dtype: _values(numbers, (size,), dtype, False) for dtype, size in ends.items()}

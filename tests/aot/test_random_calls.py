@@ -12,7 +12,7 @@ from stencilgen.runtime.checks.arguments import check_levels
 from tests.aot import random_calls, random_steps
 
 
-@pytest.mark.parametrize(("seed", "usual"), [(6, "equal"), (10, "equal"), (19, "fault"), (25, "equal")])
+@pytest.mark.parametrize(("seed", "usual"), [(6, "equal"), (10, "equal"), (20, "fault"), (3, "equal")])
 def test_calls_as_from_c_are_refused_or_computed_as_in_python(seed, usual, tmp_path):
     outcomes = random_calls.check(seed, tmp_path / "random", calls=100)
     assert outcomes[usual] > 20

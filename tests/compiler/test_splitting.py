@@ -1,6 +1,8 @@
 # ruff: noqa: F821, F841
 """A stencil whose regions read its outputs beside their points becomes several kernels, which have tiles."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from column_workloads import remap, walls
@@ -16,7 +18,6 @@ from stencilgen.gtscript import IJ, Field
 from stencilgen.ir.nodes import I, J, K, source_name
 from stencilgen.sdfg import StencilKernel
 from tests.compiler.stencils import relaxed
-from tests.random_stencils.case import generate
 from tests.random_stencils.check import imported
 from tests.sdfg.stencils import symbol_values
 
@@ -138,7 +139,7 @@ def test_a_programs_graph_has_the_kernels():
 
 def test_no_kernel_names_a_temporary_of_its_own_as_a_transient_is_named():
     """In this random stencil a shadow crosses between kernels, and another one is recomputed."""
-    with imported(generate(7000483, portable=False).source) as module:
+    with imported(Path(__file__).with_name("crossing_shadow.txt").read_text()) as module:
         stencil = gtscript.stencil("numpy", module.definition, **module.OPTIONS)
     split = pipeline.lower(stencil._defined.interface.stencil, Target(H100, (K, J, I)))
     own = {buffer.field.name for kernel in split.kernels for buffer in kernel.buffers}
