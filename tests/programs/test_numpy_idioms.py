@@ -415,6 +415,23 @@ def test_every_kind_of_key_has_numpys_shape():
             assert stencilgen.program(shape_of)(array, key) == wanted, key
 
 
+def forced(u, series, history, count):
+    for n in range(count):
+        u[...] = np.roll(u, 1, axis=1) + series[n]
+        history[n] = u.sum(axis=0)
+
+
+def test_a_graph_takes_other_counts_and_stops_at_one_that_is_too_large():
+    u, series, history = noise(np, 4, 6), noise(np, 30), np.zeros((30, 6))
+    graph, status = stencilgen.program(forced).to_sdfg(u, series, history, 20).compile(), np.zeros(1, int)
+    wanted = u.copy(), history.copy()
+    forced(wanted[0], series, wanted[1], 30)
+    for count, has_stopped in ((30, False), (31, True)):
+        graph(u=u, series=series, history=history, count=count, status=status)
+        assert bool(status[0]) == has_stopped
+        assert_alike((u, history), wanted, 0)
+
+
 def test_a_length_that_depends_on_the_data_is_named():
     def run(a, b):
         a[a > 0.0] = b

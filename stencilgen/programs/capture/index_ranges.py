@@ -46,7 +46,7 @@ def _end_of(trace: Trace, variable: Scalar, sign: int) -> Value:
     if counter := trace.integers.counters.get(variable):
         return extreme(trace, counter.greatest if sign > 0 else counter.least, sign)
     if found := trace.object_of(variable):
-        return scalars.apply(trace, int, [found])
+        return found if heap.type_of(found) is int else scalars.apply(trace, int, [found])
     return scalars.bounds_of(trace, variable)[sign > 0]
 
 
@@ -57,7 +57,24 @@ def lies_in(trace: Trace, value: Value, least: int, greatest: int) -> bool:
         if least <= low and high <= greatest:
             return True
     tests = (least, extreme(trace, value, -1)), (extreme(trace, value, 1), greatest)
-    return all(scalars.truth(trace, scalars.apply(trace, operator.le, pair)) for pair in tests)
+    return all(_is_in_order(trace, *pair) for pair in tests)
+
+
+def _is_in_order(trace: Trace, low: Value, high: Value) -> bool:
+    """Whether `low <= high`. A graph or a bundle has no guards to keep that so, and tests it as it starts."""
+    if trace.is_running or not (isinstance(low, Object) or isinstance(high, Object)):
+        return bool(scalars.truth(trace, scalars.apply(trace, operator.le, [low, high])))
+    if not operator.le(*(each.value if isinstance(each, Object) else each for each in (low, high))):
+        return False
+    with trace.writing(trace.prelude):
+        holds = trace.compute(build.binary(Op.LE, wide(trace, low), wide(trace, high)))
+        reason = "a loop would take an index out of bounds"
+        regions.stop_unless(trace, holds, Failure({}, _refuse, (reason,), trace.span, reason))
+    return True
+
+
+def _refuse(reason: str) -> None:
+    raise IndexError(reason)
 
 
 def difference(trace: Trace, start: Value, stop: Value) -> int:

@@ -11,6 +11,7 @@ from dace.symbolic import symstr
 
 from stencilgen.compiler.codegen.names import Names
 from stencilgen.compiler.schedule.kernel import Kernel
+from stencilgen.errors import BuildError
 from stencilgen.ir import build
 from stencilgen.ir.faults import is_report
 from stencilgen.ir.nearby import as_selects
@@ -187,6 +188,9 @@ class _TaskletWriter:
                 return self._read(expr)
             case Call(Op.STRAYS, (Access() as access,)):
                 return self._strays(access, self._run_time_subscripts(access))
+            case Call(Op.ATOMIC_ADD):
+                message = "the `pure` expansion has no form for `add.at` on a GPU"
+                raise BuildError(message, self.data.kernel.span, "Use the `scheduled` implementation.")
             case Call(op, args, dtype):
                 operands = [self._expression(arg) for arg in args]
                 value = self.spelling.call(op, operands, args[-1].dtype, dtype)
