@@ -49,7 +49,7 @@ def _draw(seed, rng):
     names = {"self": model, "xp": np, "np": np, "world": World(case, "numpy"), "amount": 0.5, "trips": 2}
     exec("\n".join(arrays), names)
     writer = Writer(rng, names, [line.split()[0] for line in arrays], has_complex=has_complex)
-    body = _block(writer, rng.randint(2, 5), depth=0)
+    body = _block(writer, rng.randint(3, 6), depth=0)
     body.append(f"return {', '.join(rng.sample(writer.arrays[-3:] + writer.numbers, 3))}")
     calls = []
     for trips in (2, *rng.sample(range(6), 2)):
@@ -65,7 +65,7 @@ def _draw(seed, rng):
 
 def _arrays(rng, has_complex, has_singles):
     """The lines that make the model's arrays. Their shapes broadcast to each other, and some overlap."""
-    (rank,) = rng.choices([1, 2, 3, 4, 5], [2, 5, 4, 2, 1])
+    (rank,) = rng.choices([1, 2, 3, 4, 5], [2, 5, 4, 2, 0 if has_complex else 1])
     shape = tuple(rng.randint(3, 7 if rank < 4 else 4) for _ in range(rank))
     if rng.random() < 0.15:  # enough for vectors, tiles, threads and sums in pieces
         shape = tuple(rng.choice((n, 11 * n + 1)) for n in shape) if rank > 1 else (9001,)
@@ -104,12 +104,11 @@ def _statement(w, weights, depth):
 
 
 def _run(w, form):
-    arrays, numbers = w.arrays.copy(), w.numbers.copy()
-    lines = form(w)
+    before = _inner(w)
     try:
-        exec("\n".join(lines), w.names)
-    except (ArithmeticError, IndexError, TypeError, ValueError, Warning):
-        w.arrays, w.numbers = arrays, numbers
+        exec("\n".join(lines := form(w)), w.names)
+    except (Unfit, ArithmeticError, IndexError, TypeError, ValueError, Warning):
+        vars(w).update(vars(before))
         raise Unfit from None
     return lines
 
@@ -131,6 +130,21 @@ def _new_array(w):
     value = w.view() if w.chance(0.2) else w.array(depth=w.pick(1, 2, 2))
     w.arrays.append(name := _new_name(w, "v"))
     return [f"{name} = {value}"]
+
+
+def _new_list(w):
+    """Its arrays have no names of their own."""
+    name, first, second = _new_name(w, "held"), w.array(depth=2), w.array(depth=1)
+    w.arrays += [f"{name}[0]", f"{name}[1]"]
+    return [f"{name} = [{first}, {second}]"]
+
+
+def _new_places(w):
+    size, name = min(w.view().shape), _new_name(w, "places")
+    value = w.indices(size, most_axes=1)
+    w.arrays.append(name)
+    w.places.append((name, size))
+    return [f"{name} = xp.array({value})"]
 
 
 def _new_number(w):
@@ -177,6 +191,16 @@ def _store_masked(w):
     return [f"{name} = {mask}", *[f"{x}[0] = 1"] * w.chance(0.1), f"{x}[{named}] {_update(w, x)} {value}"]
 
 
+def _put_back(w):
+    """Keeps what a mask has picked while another statement runs, which may change the array or the mask."""
+    x, mask, picked = w.view("f"), _new_name(w, "mask"), _new_name(w, "picked")
+    w.arrays += [x.text]
+    lines = [f"{mask} = {w.beside(x.shape, 'b', 1) if w.chance(0.3) else f'{x} > 0.137'}"]
+    key = w.pick(mask, mask, f"xp.nonzero({mask})")
+    between = w.pick(_store, _store_shifted, lambda w: [f"{mask}[...] = {mask}[::-1]"])(w)
+    return [*lines, f"{picked} = {x}[{key}] * 0.5", *between, f"{x}[{key}] {_update(w, x)} {picked}"]
+
+
 def _scatter(w):
     x = w.view("ifc")
     counts_all = w.chance(0.5)
@@ -198,7 +222,10 @@ def _with_out(w):
 
 def _inner(w, **added):
     """The writer of a block that may not run, so that what it defines ends with it."""
-    lists = {name: [*getattr(w, name), *added.get(name, ())] for name in ("arrays", "counters", "numbers")}
+    lists = {
+        name: [*getattr(w, name), *added.get(name, ())]
+        for name in ("arrays", "counters", "numbers", "places")
+    }
     return replace(w, **lists)
 
 
@@ -231,12 +258,15 @@ def _branch(w, depth):
 
 _SIMPLE = {
     _new_array: 7,
+    _new_list: 3,
+    _new_places: 2,
     _new_number: 2,
     _rebind: 2,
     _swap: 2,
     _store: 7,
     _store_shifted: 2,
     _store_masked: 3,
+    _put_back: 1,
     _scatter: 3,
     _with_out: 1,
 }

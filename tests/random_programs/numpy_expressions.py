@@ -46,6 +46,8 @@ class Writer:
     arrays: list
     counters: list = field(default_factory=lambda: ["trips", "self.place"])
     numbers: list = field(default_factory=lambda: ["amount", "self.time"])
+    places: list = field(default_factory=list)
+    """Arrays of indices, each with the size that it was made for. Statements may have changed them since."""
     has_complex: bool = False
 
     def pick(self, *choices):
@@ -116,6 +118,8 @@ class Writer:
 
     def indices(self, size, most_axes=2):
         """An array of indices into an axis. Now and then some are out of range."""
+        if (held := [name for name, made_for in self.places if made_for <= size]) and self.chance(0.7):
+            return self.pick(*held)
         if self.chance(0.2):
             return str([self.rng.randrange(-size, size) for _ in range(3)])
         whole = self.array("i", depth=1, fits=lambda s: 1 <= len(s.shape) <= most_axes)
@@ -367,6 +371,16 @@ def _gathered(w, kind, depth):
     )
 
 
+def _counted(w, kind, depth):
+    x = w.array("f" if kind == "f" else "i", depth)
+    axis, whole = w.axis(x), f"xp.floor(2.7 * {x} + 0.137).astype(int)"
+    return w.pick(
+        f"xp.bincount({whole}.ravel() % 4, {f'{x}.ravel()' if kind == 'f' else None}, minlength=4)",
+        f"xp.take_along_axis({x}, {whole} % {x.shape[axis]}, axis={axis})",
+        f"xp.broadcast_to({x}, {(2, *x.shape)}) + 1",
+    )
+
+
 def _made(w, kind, depth):
     shape = w.view().shape
     dtype = {"b": "bool", "i": "int", "f": "float", "c": "complex"}[kind]
@@ -405,6 +419,7 @@ _FORMS = {
     _shifted: 5,
     _joined: 2,
     _gathered: 4,
+    _counted: 1,
     _made: 1,
     _from_library: 2,
 }
