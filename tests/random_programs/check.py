@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 import tempfile
 import traceback
 import warnings
@@ -87,10 +88,15 @@ def _run(world, path):
             if isinstance(error, CheckError):  # after which the arrays are unspecified
                 yield {"exception: class": "CheckError", "exception: message": error.message}, error, step
                 return
-            facts = {"exception: class": type(error).__name__, "exception: message": str(error)}
+            facts = {"exception: class": type(error).__name__, "exception: message": _message(error)}
             yield facts | world.read_scratch() | world.observe(result), error, step
     finally:
         world.unload()
+
+
+def _message(error):
+    """Of several stray indices, a program may name another than NumPy does."""
+    return re.sub(r"^index -?\d+ is out of bounds .*", "an index is out of bounds", str(error))
 
 
 def _undecorated(world, path):

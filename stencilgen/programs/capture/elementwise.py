@@ -12,7 +12,7 @@ from stencilgen.ir import views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
-from stencilgen.programs.capture import arrays, heap, reading, scalars
+from stencilgen.programs.capture import arrays, heap, layouts, reading, scalars
 from stencilgen.programs.capture.operations import UFUNCS, Formula, formula_of, loop_types, same
 from stencilgen.programs.capture.terms import Term, call, select
 from stencilgen.programs.capture.trace import Trace
@@ -157,7 +157,8 @@ def _run(
     value = formula.of(*map(term, operands, dtypes)).astype(result)
     orders = {arrays.order_of(trace, each.view) for each in given if each.view.shape == shape}
     keeps_order = device is Device.CPU or all(_has_fortran_order(trace, each.view) for each in given)
-    order = orders.pop() if keeps_order and len(orders) == 1 else None
+    order = orders.pop() if keeps_order and len(orders) == 1 else range(len(shape))
+    order = layouts.of_elementwise(trace, given, shape, order)
     return arrays.computed(trace, formula.name, value.expr, shape, device, order)
 
 

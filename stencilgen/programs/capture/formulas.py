@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture import arrays, elementwise, heap, python_functions, scalars
+from stencilgen.programs.capture import arrays, elementwise, heap, layouts, python_functions, scalars, shapes
 from stencilgen.programs.capture.operations import Formula
 from stencilgen.programs.capture.terms import Term, call, select
 from stencilgen.programs.capture.trace import Trace
@@ -78,6 +78,8 @@ def _round(trace: Trace, x: Value, /, decimals: Value = 0, out: Value = None) ->
     if out is not None and _dtype(trace, out) is not _dtype(trace, x):
         raise Unsupported("it rounds into an array of another type")
     result = _of_floats(trace, Formula("round", _rounded, (places,)), x)
+    if places and isinstance(x, Array) and not arrays.is_contiguous(trace, shapes.transpose(trace, x)):
+        result = layouts.in_c_order(trace, result)
     return result if out is None else elementwise.store(trace, out, result)
 
 
@@ -183,10 +185,7 @@ def _select(trace: Trace, condlist: Value, choicelist: Value, default: Value = 0
     operands = [elementwise.number_if_element(trace, each) for pair in (*pairs, [default]) for each in pair]
     dtypes = [DType.BOOL, dtype] * len(conditions) + [dtype]
     result = elementwise.evaluate(trace, Formula("select", _first_that_holds), operands, dtypes, dtype)
-    c_order = tuple(range(len(result.view.shape)))
-    return (
-        result if arrays.order_of(trace, result.view) == c_order else arrays.copy_of(trace, result, c_order)
-    )
+    return layouts.in_c_order(trace, result)
 
 
 def _polynomial(trace: Trace, p: Value, x: Value) -> Value:

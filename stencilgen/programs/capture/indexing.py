@@ -15,6 +15,7 @@ from stencilgen.programs.capture import (
     creation,
     elementwise,
     heap,
+    layouts,
     reading,
     scalars,
     selections,
@@ -42,7 +43,8 @@ def get_item(trace: Trace, array: Array, key: Value) -> Value:
     picked = subscripts.pick(trace, array, parts)
     if picked.advanced is not None and not picked.mask:
         value = expressions.reindexed(reading.expression_of(trace, array), picked.shape, picked.subscripts)
-        return arrays.computed(trace, "take", value, picked.shape, arrays.device_of(trace, array))
+        order = layouts.of_gather(trace, array, parts, picked.shape)
+        return arrays.computed(trace, "take", value, picked.shape, arrays.device_of(trace, array), order)
     view = _view(trace, array, picked, parts)
     if picked.mask and picked.advanced:
         return selections.select(trace, view, picked.mask, picked.advanced.start)
@@ -138,7 +140,7 @@ def _take(trace: Trace, a: Value, indices: Value, axis: Value = None) -> Value:
     if not is_integer or heap.is_sequence(indices):
         indices = creation.as_array(trace, arrays.device_of(trace, a), indices, np.int64)
     found = get_item(trace, a, (*[slice(None)] * arrays.axis_of(trace, axis or 0, rank), indices))
-    return arrays.copy_of(trace, found) if isinstance(found, Array) and not found.is_whole else found
+    return layouts.in_c_order(trace, found)
 
 
 def _take_along_axis(trace: Trace, arr: Value, indices: Value, axis: Value = -1) -> Value:

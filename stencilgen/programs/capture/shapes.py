@@ -14,7 +14,7 @@ from stencilgen.ir.modes import Device
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Shape
-from stencilgen.programs.capture import arrays, creation, heap, reading
+from stencilgen.programs.capture import arrays, creation, heap, layouts, reading
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, Handler, Unsupported, Value
 
@@ -133,6 +133,7 @@ def concatenate(trace: Trace, parts: Sequence[Array], axis: Value) -> Array:
     shape = (*shape[:along], sum(each.view.shape[along] for each in parts), *shape[along + 1 :])
     solid = {arrays.order_of(trace, each.view) for each in parts if min(each.view.shape) > 1}
     order = solid.pop() if len(solid) == 1 and device is Device.CPU else range(len(shape))
+    order = layouts.of_concatenation(trace, parts, along, shape, order)
     result, start = arrays.allocate(trace, "joined", dtype, shape, order, device), 0
     for part in parts:
         length = part.view.shape[along]

@@ -13,6 +13,7 @@ from stencilgen.programs.capture import (
     arrays,
     elementwise,
     heap,
+    layouts,
     reductions,
     regions,
     scalars,
@@ -187,7 +188,8 @@ def _place(op: Op, trace: Trace, a: Value, axis: Value = None, *, keepdims: Valu
     rank = len(a.view.shape)
     axes = range(rank) if axis is None else [arrays.axis_of(trace, axis, rank)]
     found = reductions.place_of(trace, op, a, axes, gives_number=len(axes) == rank and not (keeps and rank))
-    return found if keeps or isinstance(found, Number) else reductions.without_axes(trace, found, axes)
+    found = found if keeps or isinstance(found, Number) else reductions.without_axes(trace, found, axes)
+    return layouts.in_c_order(trace, found)
 
 
 def _running(
