@@ -42,7 +42,9 @@ def check_derivatives(case: Case, backend: str) -> Outcome:
 
 def _check_call(case, plain, stencil):
     ni, nj, nk = case.calls[0].domain
-    call = replace(case.calls[0], domain=(ni + _FEWEST_COLUMNS, nj + _FEWEST_COLUMNS, nk + 3), aliased=False)
+    sizes = enumerate((ni + _FEWEST_COLUMNS, nj + _FEWEST_COLUMNS, nk + 3))
+    domain = tuple(size if axis in plain._defined.interface.axes else 1 for axis, size in sizes)
+    call = replace(case.calls[0], domain=domain, aliased=False)
     inputs, numbers = make_inputs(case, call, plain, least_margin=1), np.random.default_rng(call.seed)
     interface = plain._defined.interface
     used = {name: (inputs.arrays | inputs.scalars)[name] for name in (*interface.fields, *interface.scalars)}
