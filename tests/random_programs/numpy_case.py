@@ -194,10 +194,11 @@ def _store_masked(w):
 def _put_back(w):
     """Keeps what a mask has picked while another statement runs, which may change the array or the mask."""
     x, mask, picked = w.view("f"), _new_name(w, "mask"), _new_name(w, "picked")
-    w.arrays += [x.text]
     lines = [f"{mask} = {w.beside(x.shape, 'b', 1) if w.chance(0.3) else f'{x} > 0.137'}"]
     key = w.pick(mask, mask, f"xp.nonzero({mask})")
-    between = w.pick(_store, _store_shifted, lambda w: [f"{mask}[...] = {mask}[::-1]"])(w)
+    between = w.pick(_store, _store_shifted, lambda w: [f"{mask}[...] = {mask}[::-1]"])(
+        _inner(w, arrays=[x.text])
+    )
     return [*lines, f"{picked} = {x}[{key}] * 0.5", *between, f"{x}[{key}] {_update(w, x)} {picked}"]
 
 
