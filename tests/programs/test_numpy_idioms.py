@@ -62,6 +62,25 @@ def test_run_time_slices(xp):
     assert has(agree(run, noise(xp, 901, 5), xp.zeros((901, 5)), 4), Repeat)
 
 
+def test_slices_whose_length_changes(xp):
+    def run(lower, x, u):
+        for k in range(1, len(x)):
+            x[k] -= lower[k, :k] @ x[:k]
+            x[1 : k + 1] = x[:k] % 7.0
+            u[..., k:] += 1.0
+            u[:, k] = u[:, :k].max(axis=1)
+
+    assert has(agree(run, noise(xp, 300, 300), noise(xp, 300), noise(xp, 3, 300)), Repeat)
+
+
+def test_a_slice_whose_length_changes_is_unrolled_if_it_must_be():
+    def run(a):
+        for k in range(1, 10):
+            a[:k] = a[:k][::-1]
+
+    assert not has(agree(run, np.arange(10.0)), Repeat)
+
+
 def test_a_slice_that_numpy_would_cut_short_is_not_moved():
     def run(u):
         for i in range(12):

@@ -165,7 +165,7 @@ class Exits:
             return lambda state: state.values[index]
         if isinstance(value, Array):
             return self._array(value, store)
-        if isinstance(value, Selection):
+        if isinstance(value, Selection) and not value.is_slice:
             key, operands = (slice(None),) * value.axis, self.maker((value.data, value.mask.array), store)
             return once(value, lambda given: given[0][(*key, given[1])], operands)
         if isinstance(value, Complex):

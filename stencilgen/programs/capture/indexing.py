@@ -16,6 +16,7 @@ from stencilgen.programs.capture import (
     elementwise,
     heap,
     layouts,
+    open_slices,
     reading,
     scalars,
     selections,
@@ -38,6 +39,8 @@ _UPDATES: dict[Any, Op] = {
 
 def get_item(trace: Trace, array: Array, key: Value) -> Value:
     parts = subscripts.parts_of(trace, array, key)
+    if found := open_slices.find(trace, array, parts):
+        return Selection(get_item(trace, array, found.parts), found.mask, found.axis)
     if subscripts.is_static(parts):
         return arrays.get_item(trace, array, parts)
     picked = subscripts.pick(trace, array, parts)
@@ -67,6 +70,9 @@ def set_item(trace: Trace, array: Array, key: Value, value: Value) -> None:
         value = creation.from_values(
             trace, arrays.device_of(trace, array), value, arrays.dtype_of(trace, array)
         )
+    if found := open_slices.find(trace, array, parts):
+        selections.store(trace, Selection(get_item(trace, array, found.parts), found.mask, found.axis), value)
+        return
     if subscripts.is_static(parts):
         arrays.assign(trace, arrays.index(trace, array, parts)[0], value)
         return

@@ -92,16 +92,19 @@ class LoopCapture:
         if self.stmt.orelse:
             heap.keep(trace, self.is_exhausted, True)
         before, mark, span = trace.store, trace.guards.mark(), trace.span
-        problems = []
+        problems: list[Unsupported] = []
         key = self.stmt, getattr(self.source, "stop", None), self.frame.caller
         forms = list(self._forms())
         for form in forms[min(trace.loop_forms.get(key, 0), len(forms) - 1) :]:
             trace.store, self.breaks = before if form is forms[-1] else dict(before), []
+            open_slices = trace.open_slices
             try:
                 outcome = self._capture_as(form)
                 trace.loop_forms[key] = forms.index(form)
                 return outcome
-            except NotStatic as problem:
+            except Unsupported as problem:
+                if not isinstance(problem, NotStatic) and trace.open_slices == open_slices:
+                    raise
                 problems += [] if isinstance(problem, _Dispreferred) else [problem]
                 trace.span = span
                 trace.guards.retract(mark)

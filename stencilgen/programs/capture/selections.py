@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from stencilgen.ir import build, views
 from stencilgen.ir.nodes import Expr
 from stencilgen.ir.types import DType, Op
@@ -65,13 +67,19 @@ def is_vector(selection: Selection) -> bool:
     return selection.data.view.shape == selection.mask.array.view.shape
 
 
+def _broadcasts_with(selection: Selection, shape: Shape) -> bool:
+    """Whether an array repeats along the axis whose length the mask decides."""
+    place = len(shape) - _trailing(selection) - 1
+    return place < 0 or (len(selection.mask.array.view.shape) == 1 and shape[place] == 1)
+
+
 def _whole_operands(trace: Trace, model: Selection, operands: Sequence[Value]) -> list[Value]:
     """The operands with all their elements, if they line up with what `model` picks."""
     for each in operands:
         if isinstance(each, Selection):
             if _trailing(each) != _trailing(model) or not _is_same(trace, each.mask, model.mask):
                 raise Unsupported("it combines what different masks have picked")
-        elif isinstance(each, Array) and len(each.view.shape) > _trailing(model):
+        elif isinstance(each, Array) and not _broadcasts_with(model, each.view.shape):
             raise Unsupported(
                 "it combines an array with what a mask has picked, whose length depends on the data"
             )
@@ -89,7 +97,7 @@ def mapped(trace: Trace, function: Callable[[list[Value]], Value], operands: Seq
     result = function(_whole_operands(trace, model, operands))
     if not isinstance(result, Array) or len(trace.failures) > failures:
         raise Unsupported("it is not captured for what a mask has picked")
-    return Selection(result, model.mask, model.axis)
+    return Selection(result, model.mask, model.axis + len(result.view.shape) - len(model.data.view.shape))
 
 
 def operate(trace: Trace, function: Any, operands: Sequence[Value]) -> Value:
@@ -103,14 +111,23 @@ def update(trace: Trace, function: Any, target: Selection, value: Value) -> Sele
     """`target += value`, and the like."""
     if target.index_along is not None:
         raise Unsupported("it changes the indices that `nonzero` has given")
-    elementwise.store(trace, target.data, operate(trace, function, [target, value]).data)
+    result = operate(trace, function, [target, value])
+    given, wanted = (arrays.dtype_of(trace, each.data).numpy for each in (result, target))
+    if not np.can_cast(given, wanted, "same_kind"):
+        raise Unsupported("it raises TypeError")
+    store(trace, target, result)
     return target
 
 
 def assign(trace: Trace, target: Array, mask: Array, axis: int, value: Value) -> None:
     """`target[mask] = value`"""
+    store(trace, Selection(target, _held(trace, mask), axis), value)
+
+
+def store(trace: Trace, model: Selection, value: Value) -> None:
+    """Changes the elements of a selection's `data` that its mask picks."""
+    target = model.data
     shape, dtype = target.view.shape, arrays.dtype_of(trace, target)
-    model = Selection(target, _held(trace, mask), axis)
     (whole,) = _whole_operands(trace, model, [value])
     new = arrays.source_for(trace, None, whole, shape, dtype, inlines=isinstance(value, Selection))
     chosen = build.select(

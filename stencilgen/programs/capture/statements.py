@@ -300,8 +300,10 @@ class Statements:
             container = expressions.value(target.value)
             key = expressions.key(container, target.slice)
             new = updated(expressions.item(container, key))
-            is_in_place = isinstance(container, Array) and isinstance(new, Array) and not new.is_whole
-            if not is_in_place:
+            is_view = (
+                new.is_slice if isinstance(new, Selection) else isinstance(new, Array) and not new.is_whole
+            )
+            if not (is_view and isinstance(container, Array)):
                 expressions.set_item(container, key, new)
 
     def _if(

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -60,9 +61,12 @@ def _reduce(
     dtype = _dtype_of(trace, a)
     dtype = max(dtype, DType.INT64) if op in (Op.ADD, Op.MUL) else dtype
     if isinstance(a, Selection):
-        if axis is not None or keeps or out is not None or not a.data.view.size:
-            raise Unsupported("what a mask has picked can be reduced only as a whole")
-        return _reduce_selection(trace, op, a, dtype)
+        has_one_axis = len(a.mask.array.view.shape) == 1
+        axes = arrays.axes_of(trace, axis, len(a.data.view.shape)) if has_one_axis else None
+        is_whole = axis is None or (axes is not None and len(axes) == len(a.data.view.shape))
+        if out is not None or not a.data.view.size or (keeps if is_whole else a.axis not in (axes or ())):
+            raise Unsupported("what a mask has picked can be reduced only along its length")
+        return _reduce_selection(trace, op, a, dtype, None if is_whole else axes, keeps)
     axes = arrays.axes_of(trace, axis, len(a.view.shape))
     if len(axes) == len(a.view.shape) and not (keeps and axes) and out is None:
         return reductions.total_of(trace, op, a)
@@ -80,10 +84,20 @@ def _stored(trace: Trace, out: Value, result: Array) -> Array:
 
 
 def _reduce_selection(
-    trace: Trace, op: Op, selection: Selection, dtype: DType, may_be_empty: bool = False
-) -> Number:
+    trace: Trace,
+    op: Op,
+    selection: Selection,
+    dtype: DType,
+    axes: Sequence[int] | None = None,
+    keeps: bool = False,
+    may_be_empty: bool = False,
+) -> Value:
     source = Reduced.of(trace, selection.data).with_value(selections.filled(trace, selection, op, dtype))
-    result = reductions.total(trace, op, source, dtype)
+    if axes is None:
+        result: Value = reductions.total(trace, op, source, dtype)
+    else:
+        result = reductions.along(trace, op, source, axes, dtype)
+        result = result if keeps else reductions.without_axes(trace, result, axes)
     if op in (Op.MIN, Op.MAX) and not may_be_empty:
         regions.require_unnoticed(trace, (ValueError,), f"`{reductions.NAMES[op]}`")
         is_any = arrays.reduce(trace, Op.MAX, selection.mask.array).atom
@@ -113,7 +127,9 @@ def _sum(
 
 def _test(op: Op, trace: Trace, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
     truths = _as_type(trace, _operand(trace, a), DType.BOOL)
-    if isinstance(truths, Selection) and axis is None and keepdims is False and truths.data.view.size:
+    if isinstance(truths, Selection):
+        if axis is not None or keepdims is not False or not truths.data.view.size:
+            raise Unsupported("what a mask has picked can be tested only as a whole")
         return _reduce_selection(trace, op, truths, DType.BOOL, may_be_empty=True)
     return _reduce(op, trace, truths, axis, None, keepdims)
 
@@ -126,9 +142,11 @@ def _count_nonzero(trace: Trace, a: Value, axis: Value = None, *, keepdims: Valu
 
 def _count(trace: Trace, a: Array | Selection, axis: Value) -> Value:
     """How many elements go into each result."""
-    if isinstance(a, Selection):
-        return selections.size(trace, a)
-    return math.prod(a.view.shape[n] for n in arrays.axes_of(trace, axis, len(a.view.shape)))
+    shape = selections.shape_of(trace, a) if isinstance(a, Selection) else a.view.shape
+    count: Value = 1
+    for along in arrays.axes_of(trace, axis, len(shape)):
+        count = scalars.apply(trace, operator.mul, [count, shape[along]])
+    return count
 
 
 def _mean(

@@ -174,6 +174,8 @@ class Trace:
         """See aliases.py. Each has the statement that may have given it a second name."""
         self.bounds: dict[Atom, Interval] = {}
         self.integers = Integers()
+        self.open_slices = 0
+        """Counts the slices whose length changes. Unrolling a loop would make them plain."""
         self.indices: IndexValues = {}
         self.earlier_indices: IndexValues = {}
         """Those of earlier captures of the same statements."""

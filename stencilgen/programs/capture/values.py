@@ -126,7 +126,7 @@ class Mask:
     """
 
     array: Array
-    source: tuple[object, View]
+    source: tuple[object, View | None]
     formula: Expr
     moment: Moment
 
@@ -142,6 +142,11 @@ class Selection:
     mask: Mask
     axis: int
     index_along: int | None = None
+
+    @property
+    def is_slice(self) -> bool:
+        """Whether it stems from a slice whose length changes. Its `data` may then be a view."""
+        return self.mask.source[1] is None
 
 
 @dataclass(frozen=True, eq=False)
