@@ -12,8 +12,8 @@ from stencilgen.api.stencil import FrozenStencil, StencilObject
 from stencilgen.building.records import export_tuning, import_tuning
 from stencilgen.compat import replace_gt4py
 from stencilgen.compiler.analysis.geometry import geometry_cache
-from stencilgen.distributed.fields import GridField
 from stencilgen.distributed.grid import Grid
+from stencilgen.distributed.grid_field import GridField
 from stencilgen.ir.modes import Device, Mode
 from stencilgen.runtime.faults import synchronize
 from stencilgen.tuning.session import Tuning

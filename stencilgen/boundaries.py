@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.distributed.fields import GridField
+from stencilgen.distributed.grid_field import GridField
 from stencilgen.errors import ArgumentError, ArgumentTypeError, shown
 from stencilgen.runtime.arrays.foreign import dimension_names, unwrap
 
@@ -90,11 +90,7 @@ def antisymmetric(field: Any, halo: int | Sequence[int], *, staggered: str | Seq
             array[_at(axis, low, low + 1)] = 0
             array[_at(axis, low + inner - 1, low + inner)] = 0
         for target, source in _reflections(span, axis in faces):
-            if isinstance(field, GridField):
-                array[target] = array[source]
-                array[target].negate()
-            else:
-                array[target] = -array[source]
+            array[target] = -array[source]
 
 
 def _check_reflections(axes: list[_Span], faces: list[int], halo: Any) -> None:

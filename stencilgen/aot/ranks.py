@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from stencilgen.distributed.decomposition import ROW_COST, Decomposition, decompose
 from stencilgen.distributed.distribution import GridDistribution
-from stencilgen.distributed.exchanges import make_exchange, place_exchanges
+from stencilgen.distributed.exchanges import make_exchange, place_exchanges, rank_program
+from stencilgen.distributed.layouts import FieldLayout
+from stencilgen.distributed.reads import Reader
 from stencilgen.distributed.segments import may_diverge
 from stencilgen.distributed.shares import Sharer
 from stencilgen.errors import CaptureError
 from stencilgen.ir import views
-from stencilgen.ir.program import Check, ProgramBuffer, ProgramIR, steps
+from stencilgen.ir.program import Check, ProgramBuffer, ProgramIR, Role, steps
 from stencilgen.programs.capture.segments import Captured
 
 
@@ -46,20 +48,28 @@ def rank_programs(captured: Captured, program: ProgramIR, counts: Sequence[int])
         grid = decompose(
             example.grid.shape, (i.halo, j.halo), (i.is_periodic, j.is_periodic), count, None, ROW_COST
         )
+        layouts = {slot: _layout(program.buffers[slot], grid) for slot in fields}
         for rank in range(count):
-            placed = place_exchanges(program.body, Sharer(grid, rank, fields, strict=example.strict))
+            sharer = Sharer(grid, Reader(rank, layouts, len(program.buffers)), strict=example.strict)
+            placed = place_exchanges(program, sharer)
             # The host may have written any field since the last call.
-            refresh = [make_exchange(grid, rank, placed.before, program.span)] if placed.before else []
-            buffers = (
-                _local_buffer(buffer, grid, rank) if slot in fields else buffer
-                for slot, buffer in enumerate(program.buffers)
+            refresh = (
+                [make_exchange(grid, rank, layouts, placed.before, program.span)] if placed.before else []
             )
-            own = replace(program, buffers=tuple(buffers), body=(*refresh, *placed.body), is_share=True)
+            held = {slot: _local_buffer(program.buffers[slot], layouts[slot], rank) for slot in fields}
+            own = rank_program(program, sharer, held, [*refresh, *placed.body])
             yield RankProgram(own, count, rank, grid.slices(rank))
 
 
-def _local_buffer(field: ProgramBuffer, grid: Decomposition, rank: int) -> ProgramBuffer:
-    """A rank's array of a field, with its halo. It has no gaps and Fortran's order, as a host's own may."""
-    columns = zip(grid.slices(rank), grid.axes, strict=True)
-    shape = (*(each.stop - each.start + 2 * axis.halo for each, axis in columns), *field.shape[2:])
-    return replace(field, shape=shape, strides=views.dense_strides(shape, range(len(shape))[::-1]))
+def _layout(field: ProgramBuffer, grid: Decomposition) -> FieldLayout:
+    """A rank's array has no gaps and Fortran's order, as a host's own may."""
+    if field.role is not Role.LOCAL and field.shape[:2] != grid.shape:
+        hint = "Make it inside the program, or give it the grid's columns."
+        raise CaptureError(f"the field `{field.name}` has other columns than its grid", hint=hint)
+    order = tuple(reversed(range(len(field.shape))))
+    return FieldLayout(grid.resized(field.shape), field.shape[2:], field.dtype, order)
+
+
+def _local_buffer(field: ProgramBuffer, layout: FieldLayout, rank: int) -> ProgramBuffer:
+    shape = layout.local_shape(rank)
+    return replace(field, shape=shape, strides=views.dense_strides(shape, layout.order))

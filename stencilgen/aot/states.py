@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stencilgen.aot.kernels import embedded
-from stencilgen.distributed.fields import GridField, on_device
+from stencilgen.distributed.fields import DistributedField, on_device
 from stencilgen.errors import describe
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
@@ -60,7 +60,7 @@ def embed_values(
 
 def _held(example: Any) -> Any:
     """The array itself, or that of a field, with its halo."""
-    return example._local_array.array if isinstance(example, GridField) else example
+    return example._local_array.array if isinstance(example, DistributedField) else example
 
 
 def lay_out(program: ProgramIR, examples: Mapping[int, Any]) -> tuple[dict[int, int], int]:
@@ -95,5 +95,7 @@ def _span(buffer: ProgramBuffer) -> tuple[int, int]:
 
 def _misalignment(example: Any, device: Device) -> int:
     """An array from `storage` starts off a cache line, so that its origin starts one. A new one does too."""
-    is_placed = not isinstance(example, GridField) and (device is Device.GPU or example.base is not None)
+    is_placed = not isinstance(example, DistributedField) and (
+        device is Device.GPU or example.base is not None
+    )
     return address(example) % _KEPT_ALIGNMENT[device] if is_placed else 0

@@ -13,7 +13,7 @@ from stencilgen.compiler.analysis.buffer_overlap import sample_array
 from stencilgen.compiler.analysis.known_values import known_value
 from stencilgen.compiler.analysis.usage import make_run
 from stencilgen.distributed.decomposition import Decomposition
-from stencilgen.distributed.fields import GridField, local_arrays_of, with_halo
+from stencilgen.distributed.fields import DistributedField, local_arrays_of
 from stencilgen.errors import ArgumentError, ArgumentTypeError
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
@@ -78,7 +78,9 @@ def call_on_grid(
 ) -> CheckedCall:
     """Checks a call on the whole grid, and runs this rank's share of it."""
     interface, device = stencil.interface, stencil.backend.device
-    fields = {name: each for name in interface.fields if isinstance(each := arguments[name], GridField)}
+    fields = {
+        name: each for name in interface.fields if isinstance(each := arguments[name], DistributedField)
+    }
     grid = next(iter(fields.values())).grid
     if grid._own.device is not device:
         raise ArgumentTypeError(f"the grid is in {grid._own.device.name} memory, and the stencil is not")
@@ -87,8 +89,7 @@ def call_on_grid(
     origin = dict(origins_by_name(interface, origin))
     for name in interface.fields:
         if (field := fields.get(name)) is not None:
-            view = field._view._replace(slot=local_arrays.index(field._local_array))
-            whole[name] = with_halo(view, grid._own.grid)
+            whole[name] = field._with_halo()._replace(slot=local_arrays.index(field._local_array))
         else:
             ordinary = locate(interface.fields[name], arguments[name], origin, device, reorder=True)
             origin[name] = ordinary.origin

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stencilgen.distributed.decomposition import Decomposition
-from stencilgen.distributed.fields import GridField, on_device
+from stencilgen.distributed.fields import DistributedField, on_device
 from stencilgen.ir.boxes import Box, within
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import I, J
@@ -47,7 +47,7 @@ def chunk_shape(grid: Decomposition, box: Box, most_elements: int) -> tuple[int,
 
 
 def write_chunks(
-    field: GridField, box: Box, shape: tuple[int, ...], write: Callable[[Chunk, Any], None]
+    field: DistributedField, box: Box, shape: tuple[int, ...], write: Callable[[Chunk, Any], None]
 ) -> None:
     """Calls `write` once for each chunk of `box`, on one of the ranks. It must not raise: others wait."""
     grid, communicator = field._own.grid, field._own.communicator
@@ -76,7 +76,9 @@ def write_chunks(
         write(chunk, values)
 
 
-def read_chunks(field: GridField, box: Box, shape: tuple[int, ...], read: Callable[[Chunk], Any]) -> None:
+def read_chunks(
+    field: DistributedField, box: Box, shape: tuple[int, ...], read: Callable[[Chunk], Any]
+) -> None:
     """Fills what this rank owns of `box` with the chunks that `read` gives."""
     own = field._own.grid.owned(field._own.communicator.rank)
     for chunk in _chunks_meeting(box, shape, own):

@@ -66,8 +66,13 @@ class Communicator:
         self.mpi, self.comm = mpi, comm
         self.rank: int = comm.Get_rank() if comm else 0
         self.size: int = comm.Get_size() if comm else 1
-        self.fields_made = 0
+        self._fields_made = 0
         self._may_offer = True
+
+    def next_field(self) -> int:
+        """A number for a field on which the ranks have just agreed."""
+        self._fields_made += 1
+        return self._fields_made
 
     def agree(self, action: str, flags: int = 0) -> int:
         """Waits until all ranks are about to do `action`. Returns the union of their `flags`."""

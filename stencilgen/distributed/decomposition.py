@@ -1,8 +1,9 @@
 """How a grid is cut among ranks, and which rank holds each piece of a halo."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stencilgen.errors import ArgumentError
@@ -11,6 +12,8 @@ from stencilgen.ir.nodes import I, J
 
 ROW_COST = 8
 """A halo across the unit stride takes a cache line for each of its rows."""
+_MOST_TRIMMED = 4
+"""Points that slices of a grid whose step is a power of two are expected to leave out."""
 RankCoordinates = tuple[int, int]
 """A rank's numbers along I and J."""
 
@@ -23,8 +26,29 @@ class AxisSplit:
     halo: int
     is_periodic: bool
     parts: int
+    cuts: tuple[int, ...] = ()
+    """Where each part starts, and the last ends. Without them, the parts differ by at most one point."""
+
+    def resized(self, size: int) -> "AxisSplit":
+        """The cuts for an array of another size, such as a slice's or a coarser grid's.
+
+        It is taken to lie in the middle of every first, second or further point of this axis, as most do. Its
+        points then stay on their ranks, and as it shrinks, some ranks are left with none.
+        """
+        if size == self.size:
+            return self
+        step = 2 ** max(round(math.log2(self.size / size)), 0)
+        if abs(math.ceil(self.size / step) - size) > _MOST_TRIMMED:
+            step = max(round(self.size / size), 1)
+        trimmed = (math.ceil(self.size / step) - size) // 2
+        starts = (math.ceil(self.interior(part).start / step) - trimmed for part in range(1, self.parts))
+        cuts = 0, *(min(max(start, 0), size) for start in starts), size
+        has_room = all(stop - start >= self.halo for start, stop in itertools.pairwise(cuts))
+        return AxisSplit(size, self.halo * has_room, False, self.parts, cuts)
 
     def interior(self, part: int) -> range:
+        if self.cuts:
+            return range(*self.cuts[part : part + 2])
         width, wider = divmod(self.size, self.parts)
         start, stop = (n * width + min(n, wider) for n in (part, part + 1))
         return range(start, stop)
@@ -37,6 +61,16 @@ class AxisSplit:
         inside = self.interior(part)
         below, above = (self.halo * self.is_wall(part, side) for side in (-1, 1))
         return range(inside.start - below, inside.stop + above)
+
+    def reach(self, part: int, points: range) -> int:
+        """How far some points lie beyond a part's interior."""
+        inside = self.interior(part)
+        return max(inside.start - points[0], points[-1] + 1 - inside.stop)
+
+    def situation(self, part: int, points: range) -> tuple[int, ...]:
+        """A key that is equal for the parts that need the same of their halos."""
+        inside, walls = self.interior(part), (self.is_wall(part, side) for side in (-1, 1))
+        return points.start - inside.start, points.stop - inside.stop, len(inside), *walls
 
     def first(self, part: int) -> int:
         """The point at index 0 of the part's arrays."""
@@ -83,6 +117,24 @@ class Decomposition:
     def size(self) -> int:
         return self.axes[I].parts * self.axes[J].parts
 
+    def resized(self, shape: Sequence[int]) -> "Decomposition":
+        return Decomposition((self.axes[I].resized(shape[I]), self.axes[J].resized(shape[J])))
+
+    def with_walls(self) -> "Decomposition":
+        i, j = (replace(axis, is_periodic=False) for axis in self.axes)
+        return Decomposition((i, j))
+
+    def walls(self) -> Iterator[tuple[str, Box]]:
+        """The halo beyond each wall, with its name. West and east include the corners."""
+        i, j = self.axes
+        if i.halo and not i.is_periodic:
+            along = range(j.size) if j.is_periodic else range(-j.halo, j.size + j.halo)
+            yield "west", (range(-i.halo, 0), along)
+            yield "east", (range(i.size, i.size + i.halo), along)
+        if j.halo and not j.is_periodic:
+            yield "south", (range(i.size), range(-j.halo, 0))
+            yield "north", (range(i.size), range(j.size, j.size + j.halo))
+
     def place(self, rank: int) -> RankCoordinates:
         j, i = divmod(rank, self.axes[I].parts)
         return i, j
@@ -117,7 +169,8 @@ class Decomposition:
         """Where a rank gets a patch from; None beyond a wall, where the rank owns it."""
         i, j = (self.axes[n].supply(part, patch[n]) for n, part in enumerate(self.place(rank)))
         piece = HaloPiece((i[0], j[0], *patch[2:]), self.rank((i[1], j[1])), (i[2], j[2], *patch[2:]))
-        return None if (piece.owner, piece.source) == (rank, piece.target) else piece
+        is_own = (piece.owner, piece.source) == (rank, piece.target)
+        return None if is_own or not all(piece.target) else piece
 
     def patches(self, place: RankCoordinates, box: Box) -> Iterator[Patch]:
         """The patches that hold what a rank does not own of `box`, which is in the grid's points."""

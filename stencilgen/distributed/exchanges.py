@@ -1,14 +1,16 @@
 """Places the halo exchanges in a program. What is placed where is the same on every rank."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from stencilgen.distributed.decomposition import Decomposition
+from stencilgen.distributed.layouts import FieldLayout
 from stencilgen.distributed.shares import Halos, Sharer, merged
 from stencilgen.ir import views
 from stencilgen.ir.boxes import covers
+from stencilgen.ir.launches import effects
 from stencilgen.ir.program import (
     Branch,
     BufferPart,
@@ -16,10 +18,15 @@ from stencilgen.ir.program import (
     Copy,
     Exchange,
     Leave,
+    ProgramBuffer,
+    ProgramIR,
     Repeat,
+    Role,
+    Run,
     Step,
     Swap,
     Transfer,
+    map_bodies,
     steps,
     swapped_slots,
 )
@@ -51,11 +58,13 @@ def _moved(halos: Halos, slots: dict[int, int]) -> Halos:
     return frozenset(BufferPart(slots.get(slot, slot), box) for slot, box in halos)
 
 
-def make_exchange(grid: Decomposition, rank: int, halos: Halos, span: Span | None = None) -> Exchange:
+def make_exchange(
+    grid: Decomposition, rank: int, fields: Mapping[int, FieldLayout], halos: Halos, span: Span | None = None
+) -> Exchange:
     ordered = sorted(halos, key=lambda part: (part.slot, [(r.start, r.stop, r.step) for r in part.box]))
     sends, receives, copies = [], [], []
     for reader, (slot, patch) in itertools.product([rank, *grid.neighbours(rank)], ordered):
-        if piece := grid.piece(reader, patch):
+        if piece := fields[slot].grid.piece(reader, patch):
             target, source = (views.of_box(slot, box) for box in (piece.target, piece.source))
             if piece.owner == reader == rank:
                 copies.append(Copy(target, source, span=span))
@@ -63,11 +72,18 @@ def make_exchange(grid: Decomposition, rank: int, halos: Halos, span: Span | Non
                 receives.append(Transfer(piece.owner, target))
             elif piece.owner == rank:
                 sends.append(Transfer(reader, source))
-    core = []
+    cores = [_core(each, rank) for each in {fields[slot].grid for slot, _ in halos}]
+    core = (
+        range(max(r.start for r in along), min(r.stop for r in along)) for along in zip(*cores, strict=True)
+    )
+    return Exchange(tuple(sends), tuple(receives), tuple(copies), tuple(core), span=span)
+
+
+def _core(grid: Decomposition, rank: int) -> Iterator[range]:
+    """The indices of a rank's array to which no other rank sends."""
     for axis, part in zip(grid.axes, grid.place(rank), strict=True):
         below, above = (axis.halo * (axis.parts > 1 and not axis.is_wall(part, side)) for side in (-1, 1))
-        core.append(range(below, len(axis.interior(part)) + 2 * axis.halo - above))
-    return Exchange(tuple(sends), tuple(receives), tuple(copies), tuple(core), span=span)
+        yield range(below, len(axis.interior(part)) + 2 * axis.halo - above)
 
 
 class ExchangedBody(NamedTuple):
@@ -82,13 +98,45 @@ class ExchangedBody(NamedTuple):
     changed: frozenset[int]
 
 
-def place_exchanges(body: Sequence[Step], sharer: Sharer) -> ExchangedBody:
+def _without_unread(program: ProgramIR) -> tuple[Step, ...]:
+    """Drops the work on local arrays that nothing reads. Once it is shared, its messages would stay."""
+    local = {slot for slot, buffer in enumerate(program.buffers) if buffer.role is Role.LOCAL}
+    body = program.body
+
+    def is_dead(step: Step) -> bool:
+        is_pure = isinstance(step, Copy) or (isinstance(step, Run) and step.routine.is_array_operation)
+        return is_pure and all(part.slot in unread for part in effects(step).writes)
+
+    def cleaned(inner: Sequence[Step]) -> tuple[Step, ...]:
+        return tuple(map_bodies(step, cleaned) for step in inner if not is_dead(step))
+
+    while True:
+        read = {part.slot for step in steps(body) for part in effects(step).reads}
+        unread = local - read - swapped_slots(body).keys()
+        if not any(map(is_dead, steps(body))):
+            return body
+        body = cleaned(body)
+
+
+def place_exchanges(program: ProgramIR, sharer: Sharer) -> ExchangedBody:
     """Gives a rank its share of a body, with exchanges. Programs run repeatedly, so it counts as a loop."""
+    body = _without_unread(program)
     placer = _Placer(body, sharer)
     before = placer.carried(body, NONE)
     placed, after = placer.body(body, before, [])
     written = frozenset().union(*(share.writes for share in placer.shares.values()))
     return ExchangedBody(placed, before, after or NONE, written.union(swapped_slots(body)))
+
+
+def rank_program(
+    program: ProgramIR, sharer: Sharer, held: Mapping[int, ProgramBuffer], body: Sequence[Step]
+) -> ProgramIR:
+    """A program with a rank's `body`, and with the layouts of what it holds of the fields."""
+    buffers = (
+        replace(buffer, shape=held[slot].shape, strides=held[slot].strides) if slot in held else buffer
+        for slot, buffer in enumerate(program.buffers)
+    )
+    return replace(program, buffers=(*buffers, *sharer.reader.temporaries), body=tuple(body), is_share=True)
 
 
 class _Placer:
@@ -126,7 +174,9 @@ class _Placer:
 
         def exchange(halos: Halos, before: Step) -> None:
             if halos and not is_trial:
-                result.append(make_exchange(self.sharer.grid, self.sharer.rank, halos, before.span))
+                result.append(
+                    make_exchange(self.sharer.grid, self.sharer.rank, self.sharer.fields, halos, before.span)
+                )
 
         for number, step in enumerate(body):
             if fresh is None:

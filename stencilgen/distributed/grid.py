@@ -12,15 +12,14 @@ from stencilgen.distributed import saves
 from stencilgen.distributed.communicator import communicator_of, world
 from stencilgen.distributed.decomposition import ROW_COST, decompose
 from stencilgen.distributed.distribution import GridDistribution
-from stencilgen.distributed.fields import GridField, local_arrays_of, on_device
+from stencilgen.distributed.fields import element_type, local_arrays_of, on_device, with_halo
+from stencilgen.distributed.grid_field import GridField
 from stencilgen.distributed.links import make_link, start_device
-from stencilgen.distributed.local_arrays import LocalArray
 from stencilgen.distributed.stepwise import Subdomain
-from stencilgen.errors import ArgumentError, ArgumentTypeError, shown
+from stencilgen.errors import ArgumentError, shown
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.program import BufferPart
-from stencilgen.ir.types import DType
 from stencilgen.runtime.arrays.buffers import sliced
 from stencilgen.runtime.arrays.foreign import unwrap
 from stencilgen.runtime.backends import find_backend
@@ -74,8 +73,8 @@ class Grid:
         # Messages are packed in the order of the arrays' axes. Their device is each rank's own business.
         communicator.agree(f"it makes {self!r}, in the order {chosen.order}")
         link = make_link(communicator, chosen.device)
-        self._own = Subdomain(grid, communicator, link, chosen.device, strict)
-        self._distribution = GridDistribution(self._own)
+        self._own = Subdomain(grid, communicator, link, chosen, strict)
+        self._distribution = GridDistribution(self)
 
     def __repr__(self) -> str:
         settings = f"halo={self.halo}, periodic={self.periodic}, parts={self.parts}"
@@ -105,16 +104,11 @@ class Grid:
         if min(rest, default=1) < 1:
             raise ArgumentError(f"Invalid column: {rest}", hint="Give positive sizes.")
         element = storage.empty((0,), dtype, backend="numpy")
-        if element.ndim > 1 or DType.of(element.dtype) is None:
-            raise ArgumentTypeError(f"Invalid dtype: a grid's field cannot hold {np.dtype(dtype)}")
+        kind = element_type(element.dtype if element.ndim == 1 else np.dtype(dtype))
         communicator = self._own.communicator
         communicator.agree(f"it makes a field of {element.dtype}{list(rest)} on {self!r}")
-        sizes = (each.stop - each.start + 2 * halo for each, halo in zip(self.slices, self.halo, strict=True))
-        with communicator.together():
-            start = (*self.halo, *[0] * len(rest))
-            array = storage.zeros((*sizes, *rest), element.dtype, backend=self.backend, aligned_index=start)
-        communicator.fields_made += 1
-        local_array = LocalArray(array, communicator.fields_made)
+        local_array = self._own.new_array(kind, self.shape[:2] + rest)
+        local_array.number = communicator.next_field()
         return GridField(self, local_array, views.whole(0, self.shape[:2] + rest))
 
     def scatter(self, array: Any, root: int = 0) -> GridField:
@@ -144,6 +138,8 @@ class Grid:
     def exchange(self, *fields: GridField) -> None:
         """Makes these fields' whole halos current, for code that reads `padded.local`."""
         local_arrays = dict(enumerate(local_arrays_of(self, fields)))
+        for field in fields:
+            with_halo(views.whole(0, field._layout.shape), field._layout.shape, self._own.grid)
         layers = [(range(-width, 0), range(1), range(1, width + 1)) for width in self.halo]
         needed = frozenset(
             BufferPart(slot, (i, j, *map(range, local_array.array.shape[2:])))

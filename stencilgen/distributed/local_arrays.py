@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.compiler.schedule.layout import element_strides
 from stencilgen.distributed.decomposition import Patch
-from stencilgen.ir.program import ProgramBuffer, Role
-from stencilgen.ir.types import DType
+from stencilgen.distributed.layouts import FieldLayout
+from stencilgen.ir.program import ProgramBuffer
 from stencilgen.runtime import cuda
 
 _FLAGS = 64
@@ -25,16 +24,16 @@ class _Loan:
 
 
 class LocalArray:
-    """One rank's part of a field. Its `number`, and which halos are `fresh`, are the same on all ranks."""
+    """One rank's part of a field. Its `number`, and which halos are `fresh`, are the same on all ranks.
 
-    def __init__(self, array: Any, number: int) -> None:
-        self.array, self.number = array, number
+    The number is 0 until the ranks have first agreed on something that uses it.
+    """
+
+    def __init__(self, array: Any, layout: FieldLayout, buffer: ProgramBuffer) -> None:
+        self.array, self.layout, self.buffer, self.number = array, layout, buffer, 0
         self.fresh: frozenset[Patch] = frozenset()
         self.loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
         self.was_lent = False
-        dtype = DType.of(array.dtype)
-        assert dtype is not None
-        self.buffer = ProgramBuffer("field", dtype, array.shape, tuple(element_strides(array)), Role.GIVEN, 0)
 
     def lend(self) -> Any:
         """The array, for code that may write it unseen."""

@@ -42,17 +42,11 @@ def _zarr() -> Any:
 
 
 def field_boxes(grid: Decomposition, name: str, column: Sequence[int]) -> Iterator[tuple[str, Box]]:
-    """The arrays that hold a field, each with its points. West and east include the corners."""
+    """The arrays that hold a field, each with its points."""
     rest = tuple(map(range, column))
-    i, j = grid.axes
-    yield name, (range(i.size), range(j.size), *rest)
-    if i.halo and not i.is_periodic:
-        along = range(j.size) if j.is_periodic else range(-j.halo, j.size + j.halo)
-        yield f"{_HALOS}/{name}-west", (range(-i.halo, 0), along, *rest)
-        yield f"{_HALOS}/{name}-east", (range(i.size, i.size + i.halo), along, *rest)
-    if j.halo and not j.is_periodic:
-        yield f"{_HALOS}/{name}-south", (range(i.size), range(-j.halo, 0), *rest)
-        yield f"{_HALOS}/{name}-north", (range(i.size), range(j.size, j.size + j.halo), *rest)
+    yield name, (*map(range, grid.shape), *rest)
+    for side, columns in grid.walls():
+        yield f"{_HALOS}/{name}-{side}", (*columns, *rest)
 
 
 def start_save(folder: Path, contents: Contents) -> None:

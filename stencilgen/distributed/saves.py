@@ -15,7 +15,7 @@ import numpy as np
 from stencilgen.distributed import drafts, save_format
 from stencilgen.distributed.chunks import chunk_bytes, chunk_shape, read_chunks, write_chunks
 from stencilgen.distributed.communicator import Communicator
-from stencilgen.distributed.fields import GridField, local_arrays_of, on_device, with_halo
+from stencilgen.distributed.fields import DistributedField, local_arrays_of, on_device
 from stencilgen.distributed.save_format import Contents, StoredArray, field_boxes
 from stencilgen.errors import ArgumentError, ArgumentTypeError, GTError, SaveError, shown
 from stencilgen.ir import views
@@ -93,7 +93,7 @@ def save(grid: Any, path: str | os.PathLike[str], given: Mapping[str, Any]) -> N
             stored = StoredArray(draft, name, "r+")
             stored.write(stored.only_chunk, array)
 
-    def chunks_of(field: GridField, box: tuple[range, ...]) -> tuple[int, ...]:
+    def chunks_of(field: DistributedField, box: tuple[range, ...]) -> tuple[int, ...]:
         return chunk_shape(own.grid, box, chunk_bytes(share_bytes) // field.dtype.itemsize)
 
     attempt = _Attempt(own.communicator, f"save to {folder}")
@@ -177,7 +177,7 @@ def _field_form(folder: Path, name: str) -> tuple[Any, tuple[int, ...]]:
     return stored.dtype, tuple(map(len, stored.box[2:]))
 
 
-def _read_field(field: GridField, folder: Path, parts: Sequence[str]) -> None:
+def _read_field(field: DistributedField, folder: Path, parts: Sequence[str]) -> None:
     for part in parts:
         stored = StoredArray(folder, part, "r")
         read_chunks(field, stored.box, stored.chunk_shape, stored.read)
@@ -194,7 +194,9 @@ def _folder(path: object) -> Path:
     return Path(path).resolve()
 
 
-def _sorted_out(given: Mapping[str, Any]) -> tuple[dict[str, GridField], dict[str, Any], dict[str, Any]]:
+def _sorted_out(
+    given: Mapping[str, Any],
+) -> tuple[dict[str, DistributedField], dict[str, Any], dict[str, Any]]:
     """The fields, the ordinary arrays and the plain values."""
     fields, arrays, values = {}, {}, {}
     for name, value in given.items():
@@ -202,8 +204,8 @@ def _sorted_out(given: Mapping[str, Any]) -> tuple[dict[str, GridField], dict[st
             raise ArgumentError(
                 f"{shown(name)} cannot be saved", hint="Use an identifier, with no `_` first."
             )
-        if isinstance(value, GridField):
-            with_halo(value._view, value._own.grid)
+        if isinstance(value, DistributedField):
+            value._with_halo()
             fields[name] = value
         elif (isinstance(value, np.ndarray | np.generic) or is_on_gpu(value)) and value.dtype.kind in "biufc":
             arrays[name] = on_device(value, None, Device.CPU)
@@ -231,7 +233,7 @@ def _is_plain(value: object) -> bool:
 
 
 def _dimensions(
-    shape: tuple[int, ...], fields: Mapping[str, GridField], arrays: Mapping[str, Any]
+    shape: tuple[int, ...], fields: Mapping[str, DistributedField], arrays: Mapping[str, Any]
 ) -> dict[str, list[str]]:
     """The names of each one's dimensions. xarray wants one size for each name."""
     sizes = dict(zip("IJK", shape, strict=False))

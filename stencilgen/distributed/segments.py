@@ -6,14 +6,14 @@ import hashlib
 import time
 import weakref
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Any
 
 from stencilgen.compiler.schedule.plan_choices import DEFAULTS, PlanChoices
 from stencilgen.distributed.communicator import Communicator
 from stencilgen.distributed.distribution import GridDistribution
-from stencilgen.distributed.exchanges import ExchangedBody, place_exchanges
+from stencilgen.distributed.exchanges import ExchangedBody, place_exchanges, rank_program
 from stencilgen.distributed.local_arrays import LocalArray, distrust, lent_flags
+from stencilgen.distributed.shares import Sharer
 from stencilgen.ir.launches import slots_used, variables_read, variables_set
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import (
@@ -50,7 +50,7 @@ class GridSegment(CompiledSegment):
     def __init__(self, captured: Captured, workspace: Workspace) -> None:
         super().__init__(captured, workspace)
         assert isinstance(captured.distribution, GridDistribution)
-        self._own = captured.distribution.own
+        self._distribution, self._own = captured.distribution, captured.distribution.own
         body = list(steps(captured.program.body))
         fields = captured.local_buffers
         self._link = self._own.link
@@ -65,18 +65,26 @@ class GridSegment(CompiledSegment):
         self._may_diverge = self._own.communicator.size > 1 and may_diverge(body, fields)
 
     @functools.cached_property
+    def _sharer(self) -> Sharer:
+        buffers = self.captured.program.buffers
+        fields = {slot: buffers[slot] for slot in self.captured.local_buffers}
+        return self._own.sharer(self._distribution.layouts(fields), len(buffers))
+
+    @functools.cached_property
     def _placed(self) -> ExchangedBody:
-        sharer = self._own.sharer(self.captured.local_buffers.keys())
-        return place_exchanges(self.captured.program.body, sharer)
+        return place_exchanges(self.captured.program, self._sharer)
 
     @functools.cached_property
     def program(self) -> ProgramIR:
-        program, held = self.captured.program, self.captured.local_buffers
-        buffers = (
-            replace(buffer, shape=held[slot].shape, strides=held[slot].strides) if slot in held else buffer
-            for slot, buffer in enumerate(program.buffers)
+        return rank_program(
+            self.captured.program, self._sharer, self.captured.local_buffers, self._placed.body
         )
-        return replace(program, buffers=tuple(buffers), body=self._placed.body, is_share=True)
+
+    def _allocate(self, slot: int) -> tuple[Any, Any]:
+        if slot not in self.captured.local_buffers:
+            return super()._allocate(slot)
+        field = self._distribution.new_field(self.captured.program.buffers[slot])
+        return field, field._local_array.array
 
     def _choices(self) -> PlanChoices:
         return DEFAULTS
@@ -89,7 +97,9 @@ class GridSegment(CompiledSegment):
         return [values[n]._local_array.array if slot in fields else values[n] for slot, n in given]
 
     def _local_arrays(self, values: Sequence[Any]) -> dict[int, LocalArray]:
-        return {slot: values[self.captured.arrays[slot]]._local_array for slot in self.captured.local_buffers}
+        """Those of the caller's fields."""
+        fields, given = self.captured.local_buffers, self.captured.arrays.items()
+        return {slot: values[index]._local_array for slot, index in given if slot in fields}
 
     def objection(self, values: Sequence[Any]) -> str:
         if not self._is_shared:
@@ -129,7 +139,8 @@ class GridSegment(CompiledSegment):
             return super().run(values, given, signals)
         with self._own.communicator.together():
             local_arrays = self._local_arrays(values)
-            self._own.refresh(local_arrays, self._placed.before)
+            needed = frozenset(part for part in self._placed.before if part.slot in local_arrays)
+            self._own.refresh(local_arrays, needed)
             for slot in self._placed.changed & local_arrays.keys():
                 local_arrays[slot].fresh = frozenset()
             return super().run(values, given, signals)
@@ -138,7 +149,8 @@ class GridSegment(CompiledSegment):
         if self._is_shared and not finish.status:
             local_arrays = self._local_arrays(values)
             for slot, patch in self._placed.after:
-                local_arrays[finish.slots.get(slot, slot)].fresh |= {patch}
+                if local_array := local_arrays.get(finish.slots.get(slot, slot)):
+                    local_array.fresh |= {patch}
 
 
 class CollectiveWatch(Watch):

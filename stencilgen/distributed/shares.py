@@ -5,15 +5,18 @@ Every rank also works out what all the others read, so they agree on each exchan
 
 import functools
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from stencilgen.compiler.analysis.extents import find_extents
 from stencilgen.compiler.analysis.footprint import all_uses, use_window
 from stencilgen.compiler.analysis.races import outputs_in_halo
 from stencilgen.compiler.analysis.usage import find_usage, make_run
-from stencilgen.distributed.decomposition import AxisSplit, Decomposition, Patch, RankCoordinates, side_of
+from stencilgen.distributed.array_shares import share_collection, share_copy, share_operation
+from stencilgen.distributed.decomposition import Decomposition, Patch, RankCoordinates, side_of
+from stencilgen.distributed.layouts import FieldLayout
+from stencilgen.distributed.reads import Reader
 from stencilgen.distributed.reductions import shared_reduction
 from stencilgen.distributed.regions import counting_from_corner, on_part, region_range
 from stencilgen.errors import ArgumentError
@@ -23,6 +26,7 @@ from stencilgen.ir.launches import effects, slots_used
 from stencilgen.ir.nodes import Domain, I, J, K
 from stencilgen.ir.program import (
     BufferPart,
+    Collect,
     Copy,
     Dim,
     Reduce,
@@ -56,81 +60,49 @@ def merged(halos: Iterable[BufferPart]) -> Halos:
 
 @dataclass(frozen=True)
 class Sharer:
-    """Finds a rank's shares. Views of the slots in `fields` count the grid's points; others are whole."""
+    """Finds a rank's shares. Views of the reader's fields count the grid's points; others are whole."""
 
     grid: Decomposition
-    rank: int
-    fields: Collection[int]
+    reader: Reader
     prints: bool = False
     """Then a call that writes nothing still has work to do."""
     strict: bool = False
     """Then a sum does not depend on the cuts."""
 
+    @property
+    def rank(self) -> int:
+        return self.reader.rank
+
+    @property
+    def fields(self) -> Mapping[int, FieldLayout]:
+        return self.reader.fields
+
     def share(self, step: Step) -> Share:
         if slots_used(step).isdisjoint(self.fields) or not isinstance(step, Run | Copy | Reduce):
             return Share((step,))
+        if isinstance(step, Reduce):
+            self.fields[step.source.slot].check_owned(step.source)
+            part = self.reader.own_part(step.source)
+            return Share(tuple(shared_reduction(step, part, self.grid.size, self.strict)))
+        if isinstance(step, Collect):
+            return Share(tuple(share_collection(self.reader, step, self.strict)))
         writes = frozenset(part.slot for part in effects(step).writes)
-        if any(slot not in self.fields for slot in writes):
+        own: Sequence[Step]
+        if isinstance(step, Copy):
+            own, reads = share_copy(self.reader, step)
+        elif step.routine.is_array_operation:
+            own, reads = share_operation(self.reader, step)
+        elif writes <= self.fields.keys():
+            own, reads = self._run(step)
+        else:
             hint = "Write a field of the grid. `gather` and `local` give ordinary arrays."
             raise ArgumentError("values of a grid's field cannot be written to an ordinary array", hint=hint)
-        if isinstance(step, Reduce):
-            return Share(self._reduction(step))
-        own, reads = self._run(step) if isinstance(step, Run) else self._copy(step)
-        return Share(own, merged(reads), writes)
-
-    def local(self, view: View) -> View:
-        """The same view, with the indices of this rank's local array."""
-        if view.slot not in self.fields:
-            return view
-        places = zip(view.dims, self.grid.axes, self.grid.place(self.rank), strict=False)
-        moved = (dim._replace(start=dim.start - axis.first(part)) for dim, axis, part in places)
-        return view._replace(dims=(*moved, *view.dims[2:]))
-
-    def _owned(self, view: View) -> list[range] | None:
-        """The part of each of the view's axes that this rank owns; None if that is nothing."""
-        return views.selection_within(view, self.grid.owned(self.rank))
-
-    def _reduction(self, reduce: Reduce) -> tuple[Step, ...]:
-        for axis, points in zip(self.grid.axes, views.part_of(reduce.source).box, strict=False):
-            if axis.is_periodic and not 0 <= points[0] <= points[-1] < axis.size:
-                raise ArgumentError("a periodic halo has no values of its own", hint="Leave out `padded`.")
-        chosen = self._owned(reduce.source)
-        own = None if chosen is None else self.local(views.select(reduce.source, chosen))
-        return tuple(shared_reduction(reduce, own, self.grid.size, self.strict))
-
-    def _copy(self, copy: Copy) -> tuple[tuple[Step, ...], list[BufferPart]]:
-        target, source = copy.target, copy.source
-        reads = list(self._copied(target, source)) if isinstance(source, View) else []
-        if (chosen := self._owned(target)) is None:
-            return (), reads
-        if isinstance(source, View):
-            source = self.local(views.select(source, chosen))
-        return (replace(copy, target=self.local(views.select(target, chosen)), source=source),), reads
-
-    def _copied(self, target: View, source: View) -> Iterator[BufferPart]:
-        if source.slot not in self.fields:
-            return
-        box = views.part_of(source).box
-
-        def kinds(n: int) -> Iterable[tuple[int, range]]:
-            axis, dim, found = self.grid.axes[n], source.dims[n], {}
-            if len(box[n]) > 1 and dim.axis != target.dims[n].axis:
-                raise ArgumentError(f"a copy between a grid's fields must keep {'IJ'[n]} along {'IJ'[n]}")
-            for part in range(axis.parts):
-                if indices := views.indices_within(target.dims[n], target, axis.owned(part)):
-                    ends = [dim.start + at * dim.step * (len(box[n]) > 1) for at in (indices[0], indices[-1])]
-                    points = range(min(ends), max(ends) + 1)
-                    found[_situation(axis, part, points)] = part, points
-            return found.values()
-
-        for (i, along_i), (j, along_j) in itertools.product(kinds(I), kinds(J)):
-            yield from self._needed(source.slot, (i, j), (along_i, along_j, *box[2:]), "the copy")
+        return Share(tuple(own), merged(reads), writes)
 
     def _needed(self, slot: int, place: RankCoordinates, box: Box, what: str) -> Iterator[BufferPart]:
         """The patches of halo that a rank needs to read a box of the grid."""
         for name, axis, part, points in zip("IJ", self.grid.axes, place, box, strict=False):
-            inside = axis.interior(part)
-            if (reach := max(inside.start - points[0], points[-1] + 1 - inside.stop)) > axis.halo:
+            if (reach := axis.reach(part, points)) > axis.halo:
                 raise ArgumentError(
                     f"{what} reads {reach} points beyond a rank's own along {name}, "
                     f"and the halo has {axis.halo}",
@@ -157,7 +129,7 @@ class Sharer:
                 if own := columns(n, part):
                     points = shift(own, start[n])
                     edges = min(own.start, distance), min(run.domain[n] - own.stop, distance)
-                    found[_situation(self.grid.axes[n], part, points), edges] = part
+                    found[self.grid.axes[n].situation(part, points), edges] = part
             return found.values()
 
         reads = [
@@ -192,7 +164,7 @@ class Sharer:
         for field, view, origin, *_ in run.operands:
             moved = [at + corner[axis] for axis, at in zip(field.axes, origin, strict=True)]
             if view.slot in self.fields:
-                view, place = self.local(view), self.grid.place(self.rank)
+                view, place = self.reader.local(view), self.grid.place(self.rank)
                 moved[:K] = (at + dim.start for at, dim in zip(moved[:K], view.dims, strict=False))
                 sizes = (len(a.interior(n)) + 2 * a.halo for a, n in zip(self.grid.axes, place, strict=True))
                 dims = Dim(0, 1, I), Dim(0, 1, J), *view.dims[2:]
@@ -214,12 +186,6 @@ def _on_columns(run: Run, columns: Sequence[range]) -> tuple[Routine, Domain]:
     i, j = ((own.start, size - own.stop) for own, size in zip(columns, run.domain, strict=False))
     domain = len(columns[I]), len(columns[J]), run.domain[K]
     return on_part(run.routine, (i, j), domain[:2]), domain
-
-
-def _situation(axis: AxisSplit, part: int, points: range) -> tuple[int, ...]:
-    """A key that is equal for the parts that need the same of their halos."""
-    inside, walls = axis.interior(part), (axis.is_wall(part, side) for side in (-1, 1))
-    return points.start - inside.start, points.stop - inside.stop, len(inside), *walls
 
 
 @functools.lru_cache(maxsize=4096)

@@ -9,7 +9,6 @@ from stencilgen.ir.nodes import (
     Access,
     Assign,
     Block,
-    Call,
     Expr,
     Field,
     Order,
@@ -19,7 +18,7 @@ from stencilgen.ir.nodes import (
 )
 from stencilgen.ir.printer import format_stencil
 from stencilgen.ir.program import Routine
-from stencilgen.ir.types import DType, Op
+from stencilgen.ir.types import DType
 
 RESULT = "result"
 
@@ -42,10 +41,3 @@ def elementwise(
 @functools.lru_cache(maxsize=256)
 def assignment(source: Field | Scalar, dtype: DType, levels: Range = ALL_LEVELS) -> Routine:
     return elementwise("copy", (source,), lambda value: value, dtype, levels)
-
-
-@functools.cache
-def negation(dtype: DType) -> Routine:
-    """Changes the sign of `RESULT` in place."""
-    target = Access(RESULT, dtype)
-    return elementwise("negate", (), lambda: Call(Op.NEG, (target,), dtype), dtype)

@@ -78,6 +78,8 @@ class Routine:
     stencil: Stencil = field(compare=False, repr=False)
     vector_math: bool = False
     """Though it is strict, its library functions may take whole vectors, as NumPy's own do."""
+    is_array_operation: bool = field(default=False, compare=False, repr=False)
+    """A capture has made it of one of NumPy's operations, so it reads at no offset."""
 
 
 class RunOperand(NamedTuple):
@@ -112,6 +114,17 @@ class Copy(Node):
 
     target: View
     source: View | Atom
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Collect(Copy):
+    """Reduces a grid's field into an ordinary array of `dtype`, along those of I and J on which that repeats.
+
+    It is never planned: each rank gets other steps in its place.
+    """
+
+    op: Op
+    dtype: DType
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,30 +3,74 @@
 A capture sees such an array whole, so its program is the same on every rank.
 """
 
-from collections.abc import Collection, Mapping
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from stencilgen.ir.modes import Device
+from stencilgen.ir.nodes import I, J
 from stencilgen.ir.program import ProgramBuffer, Step, View
+from stencilgen.ir.types import DType
 from stencilgen.runtime.checks.arguments import CheckedCall
 from stencilgen.runtime.checks.interface import Interface
 
-REDUCTIONS = {np.sum: "sum", np.min: "min", np.max: "max", np.amin: "min", np.amax: "max", np.mean: "mean"}
-"""The functions of NumPy that take a distributed array, and its method for each."""
+METHODS = {
+    *("sum", "min", "max", "mean", "var", "std", "any", "all", "prod", "cumsum", "cumprod"),
+    *("copy", "astype", "fill", "clip"),
+}
+"""Those of an array that a distributed one has too."""
+FUNCTIONS = {
+    *(np.sum, np.min, np.max, np.amin, np.amax, np.mean, np.var, np.std, np.any, np.all, np.count_nonzero),
+    *(np.prod, np.cumsum, np.cumprod, np.vdot, np.linalg.norm, np.diff, np.roll),
+    *(np.where, np.clip, np.round, np.around, np.isclose, np.sinc),
+    *(np.empty_like, np.zeros_like, np.ones_like, np.full_like, np.copy, np.copyto),
+}
+"""Besides the universal functions, those of NumPy that take a distributed array."""
+NOT_STRICT = (
+    "a sum along I or J alone would depend on the cuts, and the grid is strict",
+    None,
+    "Sum each part as a whole, or make the grid without `strict`.",
+)
+"""The arguments of an error."""
+
+
+def keeps_columns(view: View) -> bool:
+    """True if a distributed array's view has I and J first. What is computed from it is distributed too."""
+    return (view.dims[I].axis, view.dims[J].axis) == (I, J) and view.size > 0
+
+
+def roll_pieces(shape: Sequence[int], shifts: Mapping[int, int]) -> Iterator[tuple[Any, Any]]:
+    """The keys of the target and of the source for each copy that a roll along these axes consists of."""
+
+    def along(axis: int, size: int) -> list[tuple[slice, slice]]:
+        if not (shift := shifts.get(axis, 0) % size):
+            return [(slice(None), slice(None))]
+        return [(slice(shift, None), slice(-shift)), (slice(shift), slice(-shift, None))]
+
+    for pairs in itertools.product(*itertools.starmap(along, enumerate(shape))):
+        yield tuple(target for target, _ in pairs), tuple(source for _, source in pairs)
 
 
 class Distribution(Protocol):
     """One way to cut arrays among ranks. Each method raises `GTError` for what the ranks cannot do."""
 
     device: Device
+    grid: Any
+    field_type: type
 
-    def with_halo(self, view: View) -> View:
-        """Widens a view of an array's interior by the halo."""
+    def with_halo(self, view: View, shape: tuple[int, ...]) -> View:
+        """Widens a view of the interior of an array of this shape by the halo."""
 
-    def check_step(self, step: Step, slots: Collection[int]) -> None:
-        """Checks that the ranks can share a step, in which the arrays in `slots` are distributed."""
+    def local_buffer(self, dtype: DType, shape: tuple[int, ...]) -> ProgramBuffer:
+        """What this rank holds of a new array."""
+
+    def wall_halos(self, slot: int, shape: tuple[int, ...]) -> list[View]:
+        """The halos beyond the walls of an array. Those of a new one are zeros."""
+
+    def check_step(self, step: Step, fields: Mapping[int, ProgramBuffer]) -> None:
+        """Checks that the ranks can share a step. `fields` has the distributed ones among its buffers."""
 
     def check_call(
         self,

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import stencilgen
-from stencilgen import Grid
+from stencilgen import Grid, GridField
+from stencilgen.distributed import arithmetic
 from stencilgen.distributed.decomposition import decompose
 from stencilgen.errors import ArgumentError, ArgumentTypeError
 from stencilgen.gtscript import Field, J
+from stencilgen.programs import distribution
 from tests.distributed.sums import SUMS_SHAPE, check_strict_sums
 from tests.programs.models import in_python, smooth, stencil
 
@@ -85,9 +87,14 @@ def test_a_program_hands_views_and_swapped_fields_back(grid):
 
 
 MISUSES = {
-    "no array": lambda f, a, b: a + 1,
+    "`sort` cannot take": lambda f, a, b: np.sort(a),
+    "`matmul` cannot": lambda f, a, b: a @ a,
+    "`sum` with these arguments": lambda f, a, b: a.sum(initial=1),
+    "in turn": lambda f, a, b: np.cumsum(a, 0),
+    "no truth value": lambda f, a, b: bool(a > 0),
+    "one mask": lambda f, a, b: b.__setitem__(a > 0.5, a[a > 0.6]),
     "is no array": lambda f, a, b: np.asarray(a),
-    "each rank holds": lambda f, a, b: np.zeros_like(a),
+    "each rank holds": lambda f, a, b: np.add(a, 1.0, out=np.zeros((6, 5, 2))),
     "slices and integers": lambda f, a, b: a[[1, 2]],
     "do not fit": lambda f, a, b: a.__setitem__(..., np.zeros(7)),
     "its halo has 1": lambda f, a, b: f(a, b, origin=(0, -1, 0), domain=(6, 5, 2)),
@@ -103,7 +110,10 @@ MISUSES = {
 }
 MISUSED_TYPES = {
     "slices and integers",
-    "no array",
+    "`sort` cannot take",
+    "`matmul` cannot",
+    "`sum` with these arguments",
+    "no truth value",
     "is no array",
     "each rank holds",
     "dtype",
@@ -126,7 +136,7 @@ def test_local_can_be_updated_and_a_field_has_no_truth():
     field = Grid((4, 4, 2), 1).zeros()
     field.local += 1
     assert field.sum() == 32
-    with pytest.raises(ArgumentTypeError, match="no array"):
+    with pytest.raises(ArgumentTypeError, match="no truth value"):
         bool(field)
 
 
@@ -162,3 +172,24 @@ def test_nothing_gathers_silently(grid, use):
 @pytest.mark.parametrize("backend", ["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu)])
 def test_strict_sums_are_right_in_every_bit(backend):
     check_strict_sums(Grid(SUMS_SHAPE, 1, backend=backend, strict=True))
+
+
+def test_a_field_takes_the_functions_that_a_capture_does():
+    assert arithmetic.FUNCTIONS.keys() == distribution.FUNCTIONS
+    assert {
+        name for name in dir(GridField) if hasattr(np.ndarray, name) and name[0] != "_"
+    } == distribution.METHODS
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, stencilgen.program], ids=["alone", "program"])
+def test_a_strict_grid_refuses_a_sum_that_depends_on_the_cuts(wrap):
+    field = Grid((4, 4), 1, strict=True).zeros()
+    with pytest.raises(ArgumentError, match="would depend on the cuts"):
+        wrap(lambda q: q.sum(axis=0))(field)
+
+
+def test_a_stencil_takes_no_field_of_other_columns(grid):
+    a = grid.scatter(VALUES)
+    moved = (a.padded + 0.0)[:6, :5]  # it has the grid's shape, and other cuts
+    with pytest.raises(ArgumentError, match="needs a whole field of the grid"):
+        stencil(smooth, "dace:cpu")(moved, a)

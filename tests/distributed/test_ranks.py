@@ -132,3 +132,27 @@ stencilgen.Grid((4, 4, 1), halo=1, backend="dace:gpu")
 @pytest.mark.gpu
 def test_random_programs_agree_on_a_gpu():
     assert "8 agree" in succeed(2, "-m", "tests.distributed.random_steps", "dace:gpu", 0, 8)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (4, "interpreted"),
+        (2, "dace:cpu", "points"),
+        pytest.param(
+            (2, "dace:gpu", "points", "rolls", "masks", "reductions_along_axes"), marks=pytest.mark.gpu
+        ),
+    ],
+    ids=["interpreted", "cpu", "gpu"],
+)
+def test_numpys_operations_agree_with_whole_arrays(arguments):
+    ranks, *rest = arguments
+    assert "all agree" in succeed(ranks, "-m", "tests.distributed.numpy_forms", *rest)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "mode", "count"), [(3, "interpreted", 6), pytest.param(2, "dace:gpu", 3, marks=pytest.mark.gpu)]
+)
+def test_random_array_programs_agree_with_whole_arrays(ranks, mode, count):
+    output = succeed(ranks, "-m", "tests.distributed.random_arrays", mode, 0, count)
+    assert f"{count} agree, {count} captured whole" in output

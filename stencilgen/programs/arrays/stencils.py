@@ -130,7 +130,7 @@ class ArrayOperation:
                 assignments.append(Assign(target, build.cast(value, target.dtype)))
             blocks.append(Block(order, levels, tuple(assignments)))
         totals = {Field(_TOTAL, each.target.dtype, (I, J)) for each in body if type(each.target) is Access}
-        routine = _routine(Stencil(self.name, tuple(operands.parameters), tuple(totals), tuple(blocks)))
+        routine = array_routine(Stencil(self.name, tuple(operands.parameters), tuple(totals), tuple(blocks)))
         return make_run(routine, domain, operands.arrays, operands.atoms, self.span)
 
 
@@ -187,9 +187,8 @@ class _Operands:
 
 
 @functools.lru_cache(maxsize=1024)
-def _routine(stencil: Stencil) -> Routine:
+def array_routine(stencil: Stencil) -> Routine:
     """NumPy never fuses a multiplication with an addition, so one that computes anything is strict."""
     values = (stmt.value for block in stencil.blocks for stmt in block.body if isinstance(stmt, Assign))
-    return Routine(
-        format_stencil(stencil), any(isinstance(value, Call) for value in values), stencil, vector_math=True
-    )
+    is_strict = any(isinstance(value, Call) for value in values)
+    return Routine(format_stencil(stencil), is_strict, stencil, vector_math=True, is_array_operation=True)

@@ -11,7 +11,7 @@ import numpy as np
 from stencilgen import storage
 from stencilgen.ir.modes import Device
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture import arrays, elementwise, heap, scalars, selections
+from stencilgen.programs.capture import arrays, elementwise, grids, heap, scalars, selections
 from stencilgen.programs.capture.trace import Origin, Trace
 from stencilgen.programs.capture.values import Array, Flavour, Handler, Number, Suppressor, Unsupported, Value
 
@@ -53,7 +53,9 @@ def _like(fill: Value, trace: Trace, like: Value, /, dtype: Value = None, order:
     kind = arrays.dtype_of(trace, like) if dtype is None else arrays.named_dtype(trace, dtype)
     name = f"{trace.buffers[like.view.slot].name}_like"
     axes = _order(trace, order, len(shape), like)
-    return _filled(trace, arrays.allocate(trace, name, kind, shape, axes, device), fill)
+    return _filled(
+        trace, arrays.allocate(trace, name, kind, shape, axes, device, grids.has_columns(trace, like)), fill
+    )
 
 
 def _full_like(trace: Trace, like: Value, /, fill_value: Value, dtype: Value = None) -> Array:

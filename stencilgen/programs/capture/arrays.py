@@ -75,10 +75,18 @@ def is_spaced(trace: Trace, array: Array, spacing: int) -> bool:
 
 
 def allocate(
-    trace: Trace, like: str, dtype: DType, shape: tuple[int, ...], order: Sequence[int], device: Device
+    trace: Trace,
+    like: str,
+    dtype: DType,
+    shape: tuple[int, ...],
+    order: Sequence[int],
+    device: Device,
+    is_field: bool = False,
 ) -> Array:
     array = trace.add_buffer(like, dtype, shape, views.dense_strides(shape, order), Origin(device))
     trace.view(array)
+    if is_field:
+        grids.make_field(trace, array)
     return array
 
 
@@ -86,10 +94,19 @@ def computed(
     trace: Trace, name: str, value: Expr, shape: Shape, device: Device, order: Sequence[int] | None = None
 ) -> Array:
     """A new array that holds an expression. Reports call the operation by `name`."""
-    made = allocate(trace, "value", value.dtype, shape, order or range(len(shape)), device)
+    made = allocate(
+        trace,
+        "value",
+        value.dtype,
+        shape,
+        order or range(len(shape)),
+        device,
+        grids.gives_field(trace, value),
+    )
     if made.view.size:
         trace.emit(*reading.operation(trace, name, shape).assign(reading.expression_of(trace, made), value))
-        trace.origins[made.view.slot].definition = Definition(value, trace.moment())
+        if not grids.reads_points(trace, value):
+            trace.origins[made.view.slot].definition = Definition(value, trace.moment())
         if value.dtype.is_int:
             reading.note_bounds(trace, made, reading.bounds_of_expression(trace, value, shape))
     return made
@@ -123,6 +140,8 @@ def view_by(
         moved = expressions.reindexed(expressions.read(base.view, dtype), shape, subscripts)
         assert isinstance(moved, Read)
         return Array(moved.view, base.version, is_whole=False)
+    if grids.is_field(trace, base):
+        raise Unsupported("it makes a view of a grid's field that no slice makes")
     trace.view(root := reading.root_of(trace, base))
     trace.origins[root.view.slot].keeps_layout = True
     old = views.strides_of(base.view, trace.buffers[slot])
@@ -139,7 +158,15 @@ def copy_of(
     view = trace.view(direct(trace, array))
     name = f"{trace.buffers[view.slot].name}_copy"
     order = order_of(trace, view) if order is None else order
-    made = allocate(trace, name, dtype_of(trace, array), view.shape, order, device_of(trace, array))
+    made = allocate(
+        trace,
+        name,
+        dtype_of(trace, array),
+        view.shape,
+        order,
+        device_of(trace, array),
+        grids.has_columns(trace, array),
+    )
     for part in parts if view.size else ():
         target, source = (views.indexed(each, part)[0] for each in (made.view, view))
         trace.emit(Copy(target, source, span=trace.span))
@@ -187,7 +214,7 @@ def reduce(trace: Trace, op: Op, array: Array) -> Number:
     if not array.view.size:
         raise Unsupported("it reduces an empty array")
     dtype, absolute = dtype_of(trace, array), False
-    view = trace.view(direct(trace, array), takes_fields=True)
+    view = trace.view(direct(trace, array))
     match None if grids.is_field(trace, array) else reading.expression_of(trace, array, inlines=True):
         case Call(Op.ABS, (Read(index=()) as source,)) if dtype.is_float:
             view, absolute = source.view, True
@@ -195,12 +222,12 @@ def reduce(trace: Trace, op: Op, array: Array) -> Number:
         trace.require_quiet()
     name = {Op.ADD: "total", Op.MIN: "least", Op.MAX: "greatest"}[op]
     total = trace.variable(name, max(dtype, DType.INT64) if op is Op.ADD else dtype)
-    grids.emit(trace, Reduce(total, op, view, absolute, span=trace.span))
+    trace.emit(Reduce(total, op, view, absolute, span=trace.span))
     return scalars.number(total, Flavour.NUMPY if gives_numbers(trace, array) else Flavour.CUPY)
 
 
 def writable(trace: Trace, array: Array) -> View:
-    view, origin = trace.view(array, takes_fields=True), trace.origins[array.view.slot]
+    view, origin = trace.view(array), trace.origins[array.view.slot]
     if origin.given:
         require_writable(trace, view.slot)
     parts = trace.written.setdefault(view.slot, set())
@@ -270,12 +297,12 @@ def assign(trace: Trace, target: Array, value: Value) -> None:
     if _is_plain_copy(trace, target, value):
         _copy(trace, target, value)
         return
-    if grids.is_field(trace, target) or grids.is_field(trace, value):
-        raise Unsupported("it converts the values of a grid's field")
     # As a stencil, the assignment can fuse with what computes its value.
     place = reading.expression_of(trace, target)
     stays_alone = isinstance(place, Read) and expressions.scatters(place)
-    source = source_for(trace, target, value, shape, dtype, inlines=stays_alone)
+    # On a grid, an unnamed result may lie on other ranks than the target and its operands.
+    inlines = stays_alone or grids.is_field(trace, target)
+    source = source_for(trace, target, value, shape, dtype, inlines=inlines)
     bounds = reading.bounds_of_expression(trace, source, shape) if dtype.is_int else None
     note_write(trace, target)
     if all(shape):
@@ -289,10 +316,9 @@ def _is_plain_copy(trace: Trace, target: Array, value: Value) -> bool:
         return False
     if not isinstance(value, Array):
         return True
-    is_on_grid = grids.is_field(trace, target) or grids.is_field(trace, value)
     is_computed = trace.origins[value.view.slot].definition is not None and value.view != target.view
     # Where a result cannot be stored as it is computed, a stencil here would cut its kernel at any place.
-    can_fuse = is_computed and not is_on_grid and not reading.needs_other_points(trace, value, target.view)
+    can_fuse = is_computed and not reading.needs_other_points(trace, value, target.view)
     return dtype_of(trace, value) is dtype_of(trace, target) and not can_fuse
 
 
@@ -302,14 +328,13 @@ def _copy(trace: Trace, target: Array, value: Value) -> None:
         fill = given(trace, value, dtype_of(trace, target))
         assert isinstance(fill, expressions.Given)
         if view.size:
-            grids.emit(trace, Copy(view, fill.atom, span=trace.span))
+            trace.emit(Copy(view, fill.atom, span=trace.span))
         return
-    source = trace.view(value, takes_fields=True)
-    is_on_grid = grids.is_field(trace, target) or grids.is_field(trace, value)
+    source = trace.view(value)
     if not views.can_broadcast(source.shape, view.shape):
         raise Unsupported("the shapes do not fit")
-    if (source == view and not is_on_grid) or not view.size:
+    if source == view or not view.size:
         return
     if overlap(trace.buffers, views.part_of(source), views.part_of(view)):
         source = copy_of(trace, value).view
-    grids.emit(trace, Copy(view, views.broadcast(source, view.shape), span=trace.span))
+    trace.emit(Copy(view, views.broadcast(source, view.shape), span=trace.span))

@@ -50,7 +50,7 @@ from stencilgen.programs.capture.values import (
     Unsupported,
     Value,
 )
-from stencilgen.programs.distribution import REDUCTIONS
+from stencilgen.programs.distribution import FUNCTIONS as TAKE_FIELDS
 
 _FUNCTIONS = array_functions.FUNCTIONS | python_functions.FUNCTIONS | type_tests.FUNCTIONS
 _FUNCTIONS |= formulas.FUNCTIONS | complex_functions.FUNCTIONS | creation.FUNCTIONS | indexing.FUNCTIONS
@@ -62,6 +62,7 @@ _ON_ELEMENTS = {np.where, np.copy, *formulas.FUNCTIONS} - {np.allclose, np.selec
 """Besides the universal functions, those that take each element by itself."""
 _METHODS_ON_ELEMENTS = ("astype", "copy", *formulas.METHODS)
 _TAKE_ANY_VALUE = {*python_functions.FUNCTIONS, *type_tests.FUNCTIONS, *complex_functions.FUNCTIONS}
+_TAKE_FIELDS = {*TAKE_FIELDS, dict, len, *type_tests.FUNCTIONS}
 _PRODUCTS = (operator.matmul, np.matmul)
 UFUNC_METHODS: dict[str, Handler] = statistics.UFUNC_METHODS | {"at": complex_functions.update_at}
 _CLOCKS = {
@@ -77,7 +78,8 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
     if not isinstance(function, Hashable):
         raise Unsupported(f"it calls a `{name}`")
     is_on_grid = any(grids.is_field(trace, each) for each in (*arguments, *keywords.values()))
-    if is_on_grid and function not in REDUCTIONS and function not in (dict, *type_tests.FUNCTIONS):
+    takes_fields = function in _TAKE_FIELDS or function in UFUNCS or isinstance(function, np.ufunc)
+    if is_on_grid and not takes_fields:
         raise Unsupported(f"it calls `{name}` on a grid's field")
     is_complex = complex_functions.is_involved(trace, (function, *arguments, *keywords.values()))
     if is_complex and function not in _TAKE_ANY_VALUE:
@@ -188,10 +190,8 @@ def _checked(handler: Handler, /, *arguments: Any, **keywords: Any) -> Value:
 def attribute(trace: Trace, owner: Value, name: str) -> Value:
     """An attribute of an array, a number, a container or a string."""
     if grids.is_field(trace, owner) and name not in grids.ATTRIBUTES:
-        if name == "grid" and (field := trace.origins[owner.view.slot].given):
-            return trace.guards.read("{}", field.value.grid, name=name)
-        if name == "negate":
-            return Method(owner, name)
+        if name == "grid" and trace.distribution:
+            return trace.guards.read("{}", trace.distribution.grid, name=name)
         if name != "padded":
             raise Unsupported(f"it uses `{name}` of a grid's field")
         return Array(grids.padded(trace, owner.view), owner.version, is_whole=False)
@@ -268,8 +268,6 @@ def call_method(trace: Trace, method: Method, arguments: list[Value], keywords: 
     if isinstance(method.owner, Array) and method.name == "dot":
         library = np if arrays.device_of(trace, method.owner) is Device.CPU else sys.modules["cupy"]
         return call_function(trace, library.dot, [method.owner, *arguments], keywords)
-    if method.name == "negate" and grids.is_field(trace, method.owner):
-        return _checked(grids.negate, trace, method.owner, *arguments, **keywords)
     is_of_array = isinstance(method.owner, Array) or complexes.is_complex(method.owner)
     if is_of_array and complex_functions.is_involved(trace, (method.owner, *arguments, *keywords.values())):
         return complex_functions.call_method(

@@ -11,7 +11,8 @@ import numpy as np
 
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
-from stencilgen.ir.nodes import Expr
+from stencilgen.ir.nodes import Expr, I, J
+from stencilgen.ir.program import Copy
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Shape
@@ -19,6 +20,7 @@ from stencilgen.programs.capture import (
     arrays,
     creation,
     elementwise,
+    grids,
     heap,
     index_ranges,
     reading,
@@ -28,6 +30,7 @@ from stencilgen.programs.capture import (
 from stencilgen.programs.capture.terms import Term, call, select
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, Handler, Unsupported, Value
+from stencilgen.programs.distribution import roll_pieces
 
 
 def _position(axis: int) -> Term:
@@ -54,6 +57,8 @@ def _listed(trace: Trace, value: Value) -> Sequence[Value]:
 def _roll(trace: Trace, a: Value, shift: Value, axis: Value = None) -> Array:
     shape = arrays.required(a).view.shape
     if axis is None and len(shape) != 1:
+        if grids.is_field(trace, a):
+            raise Unsupported("it rolls a grid's field along no axis")
         rolled = _roll(trace, shapes.reshape(trace, a, -1), shift, 0)
         return arrays.snapshot(trace, shapes.reshape(trace, rolled, shape))
     shifts, axes = _listed(trace, shift), _listed(trace, axis or 0)
@@ -66,6 +71,9 @@ def _roll(trace: Trace, a: Value, shift: Value, axis: Value = None) -> Array:
         distance = scalars.apply(trace, int, [distance])
         total = scalars.apply(trace, operator.add, [totals.get(along, 0), distance])
         totals[along] = scalars.apply(trace, operator.mod, [total, max(shape[along], 1)])
+    if grids.has_columns(trace, a):
+        across = {along: heap.plain(trace, totals.pop(along, 0)) for along in (I, J)}
+        a = _rolled_by_copies(trace, a, across) if any(across.values()) else a
     indices = {}
     for along, total in totals.items():
         if index_ranges.is_changing(trace, total) or heap.plain(trace, total):
@@ -73,6 +81,16 @@ def _roll(trace: Trace, a: Value, shift: Value, axis: Value = None) -> Array:
             indices[along] = select(index < 0, index + shape[along], index)
     value = _at(reading.expression_of(trace, a, inlines=True), len(shape), shape, indices)
     return _like(trace, "roll", value, shape, a)
+
+
+def _rolled_by_copies(trace: Trace, field: Array, shifts: dict[int, int]) -> Array:
+    """On a grid, what turns round an edge comes from a far rank, and the rest through the halo."""
+    shape, dtype, device = field.view.shape, arrays.dtype_of(trace, field), arrays.device_of(trace, field)
+    rolled = arrays.allocate(trace, "roll", dtype, shape, range(len(shape)), device, is_field=True)
+    for target, source in roll_pieces(shape, shifts):
+        pieces = views.indexed(rolled.view, target)[0], views.indexed(trace.view(field), source)[0]
+        trace.emit(Copy(*pieces, span=trace.span))
+    return rolled
 
 
 def _nearest(index: Term, size: int) -> Term:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from stencilgen.ir import build, views
 from stencilgen.ir.modes import Device
-from stencilgen.ir.nodes import Call, Expr
-from stencilgen.ir.program import Dim
+from stencilgen.ir.nodes import Call, Expr, K
+from stencilgen.ir.program import Collect, Dim
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Read, Shape
@@ -54,7 +54,7 @@ def accumulator(op: Op, dtype: DType) -> DType:
 def total_of(trace: Trace, op: Op, array: Array) -> Number:
     """Reduces a whole array that is not empty."""
     dtype = arrays.dtype_of(trace, array)
-    if grids.is_field(trace, array) or (op is not Op.MUL and _is_in_memory(trace, array)):
+    if op is not Op.MUL and (grids.is_field(trace, array) or _is_in_memory(trace, array)):
         return arrays.reduce(trace, op, array)
     return total(
         trace, op, Reduced.of(trace, array), max(dtype, DType.INT64) if op in (Op.ADD, Op.MUL) else dtype
@@ -72,7 +72,9 @@ def total(trace: Trace, op: Op, source: Reduced, dtype: DType) -> Number:
     """Reduces an expression to a number. One sweep leaves partial results for the plan machine."""
     wide = accumulator(op, source.value.dtype)
     long = [axis for axis in source.order if source.shape[axis] > 1]
-    if op is Op.MUL or not long:
+    if op is not Op.MUL and grids.gives_field(trace, source.value):
+        partial = arrays.computed(trace, NAMES[op], source.value, source.shape, source.device)
+    elif op is Op.MUL or not long:
         partial = along(trace, op, source, long, wide)
     else:
         partial = _sweep(trace, op, source, long[0], wide)
@@ -88,20 +90,42 @@ def along(trace: Trace, op: Op, source: Reduced, axes: Sequence[int], dtype: DTy
             raise Unsupported("it reduces an empty array")
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(source.shape))
         return arrays.computed(trace, NAMES[op], build.neutral(op, dtype), shape, source.device)
+    if grids.gives_field(trace, source.value) and min(axes, default=K) < K:
+        return _across_ranks(trace, op, source, axes, dtype)
     result = None
     while left := [axis for axis in source.order if axis in axes and source.shape[axis] > 1]:
-        is_last = len(left) == 1 and _pieces(source, left[0]) == 1
+        is_last = len(left) == 1 and _pieces(trace, source, left[0]) == 1
         result = _sweep(trace, op, source, left[0], dtype if is_last else wide)
         source = Reduced.of(trace, result)
     value = build.cast(source.value, dtype)
     return result or arrays.computed(trace, NAMES[op], value, source.shape, source.device, source.order)
 
 
-def _pieces(source: Reduced, axis: int) -> int:
+def _across_ranks(trace: Trace, op: Op, source: Reduced, axes: Sequence[int], dtype: DType) -> Array:
+    """Reduces a field along its columns, and then along I or J, into an ordinary array."""
+    if op is Op.MUL:
+        raise Unsupported("it takes a product across a grid's ranks")
+    wide, value = accumulator(op, source.value.dtype), source.value
+    if isinstance(value, Read) and not value.index and max(axes) < K:
+        columns = value.view
+    else:
+        columns = along(trace, op, source, [axis for axis in axes if axis >= K], wide).view
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(source.shape))
+    result = arrays.allocate(trace, NAMES[op], wide, shape, range(len(shape)), source.device)
+    trace.emit(
+        Collect(views.broadcast(result.view, columns.shape), columns, op=op, dtype=wide, span=trace.span)
+    )
+    converted = build.cast(reading.expression_of(trace, result), dtype)
+    return result if dtype is wide else arrays.computed(trace, NAMES[op], converted, shape, source.device)
+
+
+def _pieces(trace: Trace, source: Reduced, axis: int) -> int:
     """Into how many sweeps an axis is dealt out, where the other axes give too few lanes or threads.
 
     It depends on the shape alone, so that the order of a sum does not depend on the threads.
     """
+    if grids.gives_field(trace, source.value):
+        return 1
     length = source.shape[axis]
     others = [size for n, size in enumerate(source.shape) if n != axis and size > 1]
     columns = math.prod(others)
@@ -122,9 +146,11 @@ def _sweep(trace: Trace, op: Op, source: Reduced, axis: int, dtype: DType) -> Ar
     """Reduces an axis to one point, or to one for each of its pieces."""
     if source.device is Device.CPU and dtype.is_float and op in (Op.ADD, Op.MUL):
         trace.require_quiet()
-    shape, pieces = source.shape, _pieces(source, axis)
+    shape, pieces = source.shape, _pieces(trace, source, axis)
     left = (*shape[:axis], pieces, *shape[axis + 1 :])
-    result = arrays.allocate(trace, NAMES[op], dtype, left, source.order, source.device)
+    result = arrays.allocate(
+        trace, NAMES[op], dtype, left, source.order, source.device, grids.gives_field(trace, source.value)
+    )
     value = build.cast(source.value, accumulator(op, source.value.dtype))
     if pieces == 1:
         target = reading.over(trace, result, shape)
@@ -157,7 +183,15 @@ def running(trace: Trace, op: Op, array: Array, axis: int, dtype: DType) -> Arra
         raise Unsupported("a GPU would take this long a running sum on too few threads")
     if source.device is Device.CPU:
         trace.require_quiet()
-    result = arrays.allocate(trace, f"cum{NAMES[op]}", dtype, source.shape, source.order, source.device)
+    result = arrays.allocate(
+        trace,
+        f"cum{NAMES[op]}",
+        dtype,
+        source.shape,
+        source.order,
+        source.device,
+        grids.gives_field(trace, source.value),
+    )
     if array.view.size:
         operation = reading.operation(trace, f"cum{NAMES[op]}", source.shape)
         trace.emit(

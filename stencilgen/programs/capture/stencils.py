@@ -145,12 +145,12 @@ def _call(
         value = given[name] if scalars.is_number(given[name]) else call.scalars[name]
         atoms[name] = scalars.converted(trace, value, scalar.dtype)
     staging = Staging(trace, fields, interface.outputs)
-    operands = {name: trace.view(array, takes_fields=True) for name, array in staging.arrays.items()}
+    operands = {name: trace.view(array) for name, array in staging.arrays.items()}
     located = {name: (view, call.fields[name].origin) for name, view in operands.items()}
     run = make_run(stencil.routine, call.domain, located, atoms, trace.span)
     staging.copy_in(run)
     run = _without_crossings(trace, interface, run, staging.arrays)
-    grids.emit(trace, _in_three_dimensions(run, stencil.lifted_routine) if interface.absent_axes else run)
+    trace.emit(_in_three_dimensions(run, stencil.lifted_routine) if interface.absent_axes else run)
     staging.copy_out(run)
     trace.stencils.add(stencil.identity)
     trace.waits |= stencil.options.device_sync

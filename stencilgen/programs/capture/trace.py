@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from stencilgen.compiler.codegen.names import Names
 from stencilgen.ir import views
 from stencilgen.ir.boxes import Interval
+from stencilgen.ir.launches import slots_used
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Expr, Scalar
 from stencilgen.ir.program import (
@@ -19,12 +20,16 @@ from stencilgen.ir.program import (
     Check,
     Compute,
     Control,
+    Copy,
     ProgramBuffer,
+    Reduce,
     Role,
+    Run,
     Step,
     View,
     Work,
 )
+from stencilgen.ir.program import steps as steps_in
 from stencilgen.ir.span import Span
 from stencilgen.ir.types import DType
 from stencilgen.programs.arrays.expressions import Subscript
@@ -44,6 +49,7 @@ from stencilgen.programs.capture.values import (
     Store,
     Unsupported,
     Value,
+    left_to_raise,
 )
 from stencilgen.programs.distribution import Distribution
 
@@ -124,6 +130,7 @@ class Trace:
     def __init__(self, guards: Guards, is_running: bool, takes_grids: bool = False) -> None:
         self.guards, self.takes_grids = guards, takes_grids
         self.distribution: Distribution | None = None
+        self._shareable: set[Step] = set()
         self.is_running = is_running
         """If not, the capture is only to be looked at, and may hold stencils of any backend."""
         self.reads_elements = True
@@ -206,7 +213,18 @@ class Trace:
             raise Unsupported("NumPy is set to raise on floating-point errors")
 
     def emit(self, *steps: Step) -> None:
+        if self.distribution:
+            self._check_shares(self.distribution, steps)
         self.steps += steps
+
+    def _check_shares(self, distribution: Distribution, body: Iterable[Step]) -> None:
+        """Leaves a statement to Python if the ranks cannot share one of its steps."""
+        for step in steps_in(body):
+            if isinstance(step, Run | Copy | Reduce) and step not in self._shareable:
+                fields = {n: self.buffers[n] for n in slots_used(step) if self.origins[n].local_buffer}
+                with left_to_raise():
+                    distribution.check_step(step, fields)
+                self._shareable.add(step)
 
     def moment(self) -> Moment:
         return Moment(self.steps, len(self.steps), self.changes)
@@ -275,14 +293,12 @@ class Trace:
             origin.is_named = True
             self.buffers[slot] = replace(self.buffers[slot], name=self.names.fresh(like))
 
-    def view(self, array: Array, takes_fields: bool = False) -> View:
+    def view(self, array: Array) -> View:
         """The view through which a step works on an array. The first one settles the program's device."""
         if not is_current(array, self.store):
             raise NotStatic("a swap in a loop or a branch has moved the array")
         if self.origins[array.view.slot].indirect:
             raise NotStatic("it needs the address of a view that a run-time index or a reshape has made")
-        if self.origins[array.view.slot].local_buffer and not takes_fields:
-            raise Unsupported("it treats a grid's field as an array")
         device = self.origins[array.view.slot].device
         if self.device not in (None, device):
             raise Unsupported(f"it works in {device.name} memory, and the lines before it do not")

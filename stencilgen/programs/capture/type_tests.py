@@ -32,8 +32,8 @@ _COMPLEX_KINDS: dict[type, type] = {float: complex, np.float32: np.complex64, np
 def possible_types(trace: Trace, value: Value) -> set[type]:
     """The types that a value may have. Only a number can have several."""
     value = value.data if isinstance(value, Selection) else value
-    if grids.is_field(trace, value) and (field := trace.origins[value.view.slot].given):
-        return {type(field.value)}
+    if grids.is_field(trace, value) and trace.distribution:
+        return {trace.distribution.field_type}
     if isinstance(value, Complex):
         return {_COMPLEX_KINDS.get(kind, kind) for kind in possible_types(trace, value.real)}
     if isinstance(value, Array):

@@ -53,7 +53,7 @@ class CompiledSegment:
         self.given = [buffers[slot] for slot in captured.arrays]
         slots = list(captured.arrays)
         self._overlaps = [(slots.index(buffer.memory), buffer.offset) for buffer in self.given]
-        self._results = [(slot, buffer) for slot, buffer in enumerate(buffers) if buffer.role is Role.RESULT]
+        self._results = [slot for slot, buffer in enumerate(buffers) if buffer.role is Role.RESULT]
         self._link: Link | None = None
         self._checked: set[tuple[int, ...]] = set()
         self._has_scratch = any(buffer.role is Role.SCRATCH for buffer in self.given)
@@ -97,6 +97,11 @@ class CompiledSegment:
 
     def _arrays(self, values: Sequence[Any]) -> list[Any]:
         return [values[index] for index in self.captured.arrays.values()]
+
+    def _allocate(self, slot: int) -> tuple[Any, Any]:
+        """What Python gets for one of the plan's own buffers, and the array in that."""
+        array = allocate_buffer(self.captured.program.buffers[slot], self.captured.program.device)
+        return array, array
 
     def _watch(self, values: Sequence[Any], state_at: StateAt, signals: Deferral | None) -> Watch:
         return Watch(self.captured, values, state_at, signals, self._pace)
@@ -158,10 +163,11 @@ class CompiledSegment:
         if unspecified.records and any(map(unspecified.is_recorded, arrays := self._arrays(values))):
             unspecified.claim(captured.program.name, zip(arrays, self._uses, strict=True))
         addresses = dict(zip(self.captured.arrays, given, strict=True))
-        device = captured.program.device
-        results = {slot: allocate_buffer(buffer, device) for slot, buffer in self._results}
-        addresses |= {slot: address(array) for slot, array in results.items()}
-        state_at = functools.partial(PlanEnding, captured, values, results, time.perf_counter())
+        results = {slot: self._allocate(slot) for slot in self._results}
+        addresses |= {slot: address(array) for slot, (_, array) in results.items()}
+        state_at = functools.partial(
+            PlanEnding, captured, values, results, self._allocate, time.perf_counter()
+        )
         if captured.stops:
             watch = self._watch(values, state_at, signals)
 
@@ -188,7 +194,7 @@ class CompiledSegment:
         if finish.local:
             for slot in captured.stops[finish.status].slots:
                 ending.array(slot)
-            arrays |= results
+            arrays |= {slot: array for slot, (_, array) in results.items()}
         for slot, leftover in self._leftovers[finish.status].items():
             if (array := arrays.get(finish.slots.get(slot, slot))) is not None:
                 unspecified.leave(array, leftover)

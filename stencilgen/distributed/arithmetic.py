@@ -1,0 +1,240 @@
+"""NumPy's functions on fields, outside a plan. Each rank calls NumPy, or CuPy, on its own part.
+
+A result that keeps I and J as its first axes is a field. Any other is an ordinary array on every rank.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from stencilgen.distributed.fields import DistributedField, is_plain, on_device
+from stencilgen.errors import ArgumentError
+from stencilgen.ir import build, views
+from stencilgen.ir.modes import Device
+from stencilgen.ir.nodes import K
+from stencilgen.ir.types import DType, Op
+from stencilgen.programs.distribution import NOT_STRICT, keeps_columns, roll_pieces
+
+_UFUNCS = {Op.ADD: np.add, Op.MIN: np.minimum, Op.MAX: np.maximum}
+_METHODS = {Op.ADD: "sum", Op.MIN: "min", Op.MAX: "max"}
+
+
+def elementwise(function: Callable[..., Any], /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
+    """Calls a function that takes each element by itself. Some operand, or `out`, is a field."""
+    given = [*arguments, *keywords.values()]
+    device = next(each for each in (*given, out) if isinstance(each, DistributedField))._own.device
+    operands = [each if is_plain(each) else _operand(each, device) for each in given]
+    shape = np.broadcast_shapes(*(each.shape for each in operands if not is_plain(each)))
+
+    def call(*values: Any, **more: Any) -> Any:
+        named = dict(zip(keywords, values[len(arguments) :], strict=True))
+        return function(*values[: len(arguments)], **named, **more)
+
+    # NumPy raises here for the wrong types, on all ranks and before anything is written.
+    samples = [each if is_plain(each) else np.zeros(0, each.dtype) for each in operands]
+    name = function.__name__
+    if isinstance(out, DistributedField):
+        call(*samples, out=np.zeros(0, out.dtype))
+        out._fill(name, operands, lambda part, *values: call(*values, out=part))
+        return out
+    fields = (each for each in operands if isinstance(each, DistributedField))
+    model = next((each for each in fields if keeps_columns(views.broadcast(each._view, shape))), None)
+    if model is None or out is not None:
+        return call(*map(_ordinary, operands), **({} if out is None else {"out": out}))
+    result = model._new(call(*samples).dtype, shape)
+    if isinstance(function, np.ufunc):
+        result._fill(name, operands, lambda part, *values: call(*values, out=part))
+    else:
+        result._fill(name, operands, lambda part, *values: operator.setitem(part, ..., call(*values)))
+    return result
+
+
+def _operand(value: Any, device: Device) -> Any:
+    return value if isinstance(value, DistributedField) else on_device(value, None, device)
+
+
+def _ordinary(value: Any) -> Any:
+    return value._replicated() if isinstance(value, DistributedField) else value
+
+
+def on_columns(field: DistributedField, name: str, function: Callable[[Any], Any]) -> Any:
+    """Calls a function that takes each column by itself, and leaves I and J first."""
+    if not keeps_columns(field._view):
+        return function(field._replicated())
+    with np.errstate(all="ignore"):
+        sample = function(on_device(np.zeros((1, 1, *field.shape[K:]), field.dtype), None, field._own.device))
+    result = field._new(sample.dtype, (*field.shape[:K], *sample.shape[K:]))
+    result._fill(name, [field], lambda part, own: operator.setitem(part, ..., function(own)), shared_axes=2)
+    return result
+
+
+def like(fill: Any, field: DistributedField, /, dtype: Any = None, order: str = "K") -> Any:
+    """A new field, or for a row an ordinary array. Its layout is the backend's, whatever the `order`."""
+    dtype = np.dtype(field.dtype if dtype is None else dtype)
+    if keeps_columns(field._view):
+        result: Any = field._new(dtype, field.shape)
+    else:
+        result = on_device(np.zeros(field.shape, dtype), None, field._own.device)
+    result[...] = fill
+    return result
+
+
+def converted(field: DistributedField, dtype: Any = None, order: str = "K") -> Any:
+    return like(field if keeps_columns(field._view) else field._replicated(), field, dtype)
+
+
+def _axes(field: DistributedField, axis: Any) -> tuple[int, ...]:
+    return tuple(range(field.ndim) if axis is None else normalize_axis_tuple(axis, field.ndim))
+
+
+def reduction(op: Op, field: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """A sum, a minimum or a maximum. Along I or J, its result is an ordinary array."""
+    axes, method = _axes(field, axis), _METHODS[op]
+    if len(axes) == field.ndim:
+        total = field._reduce(op)
+        return on_device(np.full((1,) * field.ndim, total), None, field._own.device) if keepdims else total
+    if min(axes, default=K) >= K or not keeps_columns(field._view):
+        return on_columns(field, method, operator.methodcaller(method, axes, keepdims=keepdims))
+    result = _across_ranks(op, field, axes)
+    return on_device(result if keepdims else result.squeeze(axes), None, field._own.device)
+
+
+def _across_ranks(op: Op, field: DistributedField, axes: tuple[int, ...]) -> Any:
+    """Each rank reduces its own points. All get those partial results, and reduce them in one order."""
+    own = field._layout.dtype
+    wide = own if op is not Op.ADD else DType.FLOAT64 if own.is_float else DType.INT64
+    if field._own.strict and op is Op.ADD and own.is_float:
+        raise ArgumentError(*NOT_STRICT)
+
+    def partial_result(part: Any) -> Any:
+        keywords = {"dtype": wide.numpy} if op is Op.ADD else {}
+        return getattr(part, _METHODS[op])(axes, keepdims=True, **keywords)
+
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(field.shape))
+    total = np.full(shape, build.neutral(op, wide).value, wide.numpy)
+    for chosen, partial in field._from_all(
+        f"{_METHODS[op]} along {axes}", lambda part, _: partial_result(part)
+    ):
+        place = total[
+            tuple(slice(None) if n in axes else slice(r.start, r.stop) for n, r in enumerate(chosen))
+        ]
+        _UFUNCS[op](place, partial, out=place)
+    return total.astype(own.numpy) if own.is_float else total
+
+
+def _test(op: Op, field: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """`any` or `all`."""
+    truths = field if field.dtype == bool else field != 0
+    return getattr(truths, _METHODS[op])(axis, keepdims=keepdims)
+
+
+def _count_nonzero(field: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return (field != 0).sum(axis, keepdims=keepdims)
+
+
+def _count(field: Any, axis: Any) -> int:
+    return math.prod(field.shape[n] for n in _axes(field, axis))
+
+
+def _mean(field: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return field.sum(axis, keepdims=keepdims) / _count(field, axis)
+
+
+def _variance(field: Any, /, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    squares = np.square(field - field.mean(axis, keepdims=True))
+    return squares.sum(axis, keepdims=keepdims) / max(_count(field, axis) - ddof, 0)
+
+
+def _deviation(field: Any, /, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    return np.sqrt(_variance(field, axis, ddof=ddof, keepdims=keepdims))
+
+
+def _vdot(a: Any, b: Any, /) -> Any:
+    if a.shape != b.shape:
+        raise ArgumentError(f"on a grid, `vdot` takes operands of one shape, and not {a.shape} and {b.shape}")
+    products = a * b
+    return products.dtype.type(products.sum().item())
+
+
+def _norm(field: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    floats = field if field.dtype.kind == "f" else field.astype(float)
+    return np.sqrt(np.square(floats).sum(axis, keepdims=keepdims))
+
+
+def _in_order(name: str, field: DistributedField, /, axis: Any = None) -> Any:
+    """`cumsum`, `cumprod` or `prod`, which ranks could only take in turn."""
+    if keeps_columns(field._view) and min(_axes(field, axis), default=K) < K:
+        raise ArgumentError(f"`{name}` would run across the ranks in turn", hint="Give K or a later `axis`.")
+    return on_columns(field, name, operator.methodcaller(name, axis))
+
+
+def _diff(field: Any, /, n: int = 1, axis: int = -1) -> Any:
+    before = (slice(None),) * normalize_axis_index(axis, field.ndim)
+    if n < 0:
+        raise ArgumentError(f"the order of `diff` is {n}, and must not be negative")
+    difference = np.not_equal if field.dtype == bool else np.subtract
+    for _ in range(n):
+        field = difference(field[(*before, slice(1, None))], field[(*before, slice(-1))])
+    return field
+
+
+def _roll(field: Any, /, shift: Any, axis: Any = None) -> Any:
+    if axis is None or not keeps_columns(field._view):
+        return np.roll(field._replicated(), shift, axis)
+    shifts: dict[int, int] = {}
+    for distance, along in np.broadcast(shift, axis):
+        along = normalize_axis_index(along, field.ndim)
+        shifts[along] = shifts.get(along, 0) + operator.index(distance)
+    result = field._new(field.dtype, field.shape)
+    for target, source in roll_pieces(field.shape, shifts):
+        result[target] = field[source]
+    return result
+
+
+def _copy_to(dst: Any, src: Any, /) -> None:
+    np.copyto(np.zeros(0, dst.dtype), src if is_plain(src) else np.zeros(0, src.dtype))  # checks the cast
+    dst[...] = src
+
+
+def _where(condition: Any, then: Any, otherwise: Any, /) -> Any:
+    return elementwise(np.where, condition, then, otherwise)
+
+
+def _full_like(field: DistributedField, /, fill_value: Any, dtype: Any = None) -> Any:
+    return like(fill_value, field, dtype)
+
+
+_ON_ELEMENTS: Sequence[Any] = (np.clip, np.round, np.around, np.isclose, np.sinc)
+METHODS: dict[str, Callable[..., Any]] = {
+    **{name: functools.partial(reduction, op) for op, name in _METHODS.items()},
+    **{name: functools.partial(_in_order, name) for name in ("cumsum", "cumprod", "prod")},
+    "any": functools.partial(_test, Op.MAX),
+    "all": functools.partial(_test, Op.MIN),
+    "mean": _mean,
+    "var": _variance,
+    "std": _deviation,
+}
+"""Those that are NumPy's functions too."""
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **{getattr(np, name): handler for name, handler in METHODS.items()},
+    **{function: functools.partial(elementwise, function) for function in _ON_ELEMENTS},
+    np.amin: METHODS["min"],
+    np.amax: METHODS["max"],
+    np.count_nonzero: _count_nonzero,
+    np.vdot: _vdot,
+    np.linalg.norm: _norm,
+    np.where: _where,
+    np.empty_like: functools.partial(like, 0),
+    np.zeros_like: functools.partial(like, 0),
+    np.ones_like: functools.partial(like, 1),
+    np.full_like: _full_like,
+    np.copy: lambda field, order="K": converted(field),
+    np.copyto: _copy_to,
+    np.diff: _diff,
+    np.roll: _roll,
+}

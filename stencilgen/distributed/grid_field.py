@@ -1,0 +1,99 @@
+"""`GridField`: to its user one NumPy array over the whole grid, of which each rank holds a part."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from stencilgen.distributed import arithmetic, indexing
+from stencilgen.distributed.fields import DistributedField, on_device
+from stencilgen.errors import ArgumentTypeError
+from stencilgen.ir.modes import Device
+
+_WAYS_OUT = "Compute with a stencil, or take `local` for this rank's part, or `gather()` for the whole."
+
+
+def _called(name: str, handler: Callable[..., Any] | None, *args: Any, **kwargs: Any) -> Any:
+    """Calls a handler, if there is one that takes these arguments."""
+    try:
+        if handler is None:
+            _refuse(f"`{name}`")
+        inspect.signature(handler).bind(*args, **kwargs)
+    except TypeError as problem:
+        if isinstance(problem, ArgumentTypeError):
+            raise
+        _refuse(f"`{name}` with these arguments")
+    return handler(*args, **kwargs)
+
+
+def _refuse(what: str) -> NoReturn:
+    message = f"{what} cannot take a grid's field, since each rank holds only a part of it"
+    raise ArgumentTypeError(message, hint=_WAYS_OUT) from None
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(self: "GridField", /, *args: Any, **kwargs: Any) -> Any:
+        return _called(name, arithmetic.METHODS[name], self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"As `numpy.{name}`. All ranks call it together."
+    return method
+
+
+class GridField(DistributedField, np.lib.mixins.NDArrayOperatorsMixin):
+    """A field or a view of one. All ranks must read and write it together, except through `local`."""
+
+    sum, min, max, mean, var, std = map(_method, ("sum", "min", "max", "mean", "var", "std"))
+    any, all, prod, cumsum, cumprod = map(_method, ("any", "all", "prod", "cumsum", "cumprod"))
+    __hash__ = object.__hash__
+
+    def copy(self, order: str = "C") -> Any:
+        return arithmetic.converted(self)
+
+    def astype(self, dtype: Any) -> Any:
+        return arithmetic.converted(self, dtype)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def clip(self, *args: Any, **kwargs: Any) -> Any:
+        return np.clip(self, *args, **kwargs)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = key if type(key) is tuple else (key,)
+        return (
+            super().__getitem__(key) if all(map(indexing.is_basic, parts)) else indexing.get_item(self, parts)
+        )
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        parts = key if type(key) is tuple else (key,)
+        if all(map(indexing.is_basic, parts)):
+            super().__setitem__(key, value)
+        else:
+            indexing.set_item(self, parts, value)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
+        if any(isinstance(each, indexing.MaskedValues) for each in operands):
+            return NotImplemented
+        if method == "at" and len(operands) == 3 and operands[0] is self:
+            key = operands[1] if type(operands[1]) is tuple else (operands[1],)
+            return indexing.Points(self, key).update(f"{ufunc.__name__}.at", ufunc.at, operands[2])
+        if method != "__call__" or ufunc.nout > 1 or ufunc.signature:
+            _refuse(f"`{ufunc.__name__}`" if method == "__call__" else f"`{ufunc.__name__}.{method}`")
+        (out,) = keywords.pop("out", (None,))
+        return arithmetic.elementwise(ufunc, *operands, out=out, **keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _called(function.__name__, arithmetic.FUNCTIONS.get(function), *args, **kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """A copy of a view with one row or one column, for which all ranks must ask."""
+        if copy is False:
+            _refuse("a view in NumPy")
+        return on_device(self._replicated(), None, Device.CPU).astype(dtype or self.dtype)
+
+    def __bool__(self) -> NoReturn:
+        raise ArgumentTypeError("a grid's field has no truth value", hint="Use `any()` or `all()`.")

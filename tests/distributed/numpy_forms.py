@@ -1,0 +1,236 @@
+"""NumPy's operations on fields, against NumPy: `python -m tests.distributed.numpy_forms MODE [NAME...]`.
+
+Each form runs as it is, and as a program that must be captured whole. With the mode `interpreted`, the plans'
+kernels run on NumPy. Any other mode is a backend.
+"""
+
+import sys
+
+import numpy as np
+
+import stencilgen
+from stencilgen import Grid, GridField, boundaries, gtscript
+from stencilgen.gtscript import PARALLEL, Field, computation, interval
+from tests.random_programs.interpreted import interpreting
+from tests.random_programs.pauses import pausing
+
+SHAPE = (17, 13, 4)
+ROWS, COLUMNS = np.array([0, 16, 8, -1, 8, 3]), np.array([12, 0, 6, 5, 6, -4])
+FORMS = {}
+
+
+def form(function):
+    FORMS[function.__name__] = function
+    return function
+
+
+@form
+def arithmetic(a, b, wet, profile):
+    b += 2 * a - profile
+    np.multiply(a, b, out=a)
+    halves = (a / 2).astype(np.float32)
+    return (
+        np.where(wet[:, :, None], -a, 1),
+        halves > b,
+        np.clip(abs(b), 0.5, None),
+        len(a),
+        halves[:, :, 1] + wet,
+    )
+
+
+@form
+def shifted_slices(a, b, wet, profile):
+    b[1:-1, 1:-1] = a[2:, 1:-1] + a[:-2, 1:-1] + a[1:-1, 2:] + a[1:-1, :-2] - 4.0 * b[1:-1, 1:-1]
+    a[1:] = a[:-1]
+    a[:, :-5] += a[:, 5:]
+    b[::-1, ::2, 0] -= a[:, ::-2, 3]
+    return np.diff(a, axis=0), np.diff(b, 2, axis=1), np.diff(b), a[:3] * b[-3:]
+
+
+@form
+def rows_and_columns(a, b, wet, profile):
+    a[0] = 2.0 * a[1] - a[-1]
+    b[:13, 4] = a[5]
+    b -= a[:, :1]
+    a[3, 4] += profile
+    profile[...] = b[16, 12]
+    return a[7] + 1.0, a[2, 3, 1], b * a[8], np.zeros_like(a[0]), a[:, 2].sum(axis=1)
+
+
+@form
+def new_fields(a, b, wet, profile):
+    work, kept = np.zeros_like(a), b.copy()
+    work[2:5] = 1.0
+    b.fill(3.0)
+    return work, kept, np.ones_like(wet), np.full_like(a[1:], 2, dtype=np.int32), np.copy(a[::4, 1::5])
+
+
+@form
+def four_dimensions_and_positions(a, b, wet, profile):
+    outer = a[..., None] * b[:, :, None, :3]
+    outer[1:] += outer[:-1]
+    b[2:, 1:, 0] = np.arange(15.0)[:, None] * a[:-2, 1:, 1] + np.arange(12.0)
+    return outer, outer.sum(axis=2), outer.max(axis=(0, 3)), outer[ROWS, COLUMNS]
+
+
+@form
+def whole_reductions(a, b, wet, profile):
+    inner = a[1:-1, 2:]
+    tests = wet.any(), np.all(a > -1.0), np.count_nonzero(wet)
+    return np.vdot(a, b), np.linalg.norm(inner), (a * b).max(), inner.mean(), a.std(), wet.sum(), *tests
+
+
+@form
+def reductions_along_axes(a, b, wet, profile):
+    b -= a.mean(axis=0, keepdims=True)
+    profile[...] = b.max(axis=(0, 1))
+    columns = a.sum(axis=2), np.cumsum(a, axis=2), a.prod(axis=-1), a.var(axis=2, keepdims=True)
+    return (
+        *columns,
+        a[3:9].min(axis=1),
+        (a * b).sum(axis=(1, 2)),
+        wet.sum(axis=0),
+        wet.any(axis=1),
+        a.std(axis=0),
+    )
+
+
+@form
+def rolls(a, b, wet, profile):
+    b[...] = np.roll(a, 1, 0) - np.roll(a, (-1, 2), axis=(0, 1))
+    return np.roll(b, 7, 1), np.roll(wet, -20, 0), np.roll(a, (1, 1), (1, 2)), np.roll(a[1:, ::2], -1, 0)
+
+
+@form
+def masks(a, b, wet, profile):
+    b[wet, 1] = a[wet, 2]
+    a[a > 0.75] = 0.0
+    b[wet] *= 2.0 * a[wet] + profile
+    return a[wet].sum(), b[b > 0.5].min(), a[wet, 0].mean(), len(a[wet])
+
+
+@form
+def points(a, b, wet, profile):
+    a[ROWS[:3], COLUMNS[:3]] += 1.0
+    np.add.at(b, (ROWS, COLUMNS, 2), profile[0])
+    b[1:, 2:][ROWS[2:4], 1] = profile
+    return (
+        a[ROWS, COLUMNS],
+        wet[ROWS, COLUMNS],
+        b[4, COLUMNS, 1],
+        a[:, :, [3, 1]],
+        a[::2][ROWS // 2, COLUMNS, 0],
+    )
+
+
+@form
+def coarser_grids(a, b, wet, profile):
+    if a.shape[0] > 2:
+        coarse = a[::2, ::2].copy()
+        error = np.zeros_like(coarse)
+        coarser_grids(coarse, error, wet, profile)
+        b[::2, ::2] += error
+        b[1::2, ::2] += 0.5 * (error[1:] + error[:-1])
+    b[1:-1] = 0.25 * (b[2:] + b[:-2]) + a[1:-1]
+    b[...] += a
+
+
+@form
+def conjugate_gradients(a, b, wet, profile):
+    r, image = a.copy(), np.zeros_like(b)
+    p, old = r.copy(), np.vdot(r, r)
+    for _ in range(50):
+        image[...] = 4.5 * p
+        image[1:-1] -= p[2:] + p[:-2]
+        alpha = old / np.vdot(p, image)
+        b += alpha * p
+        r -= alpha * image
+        new = np.vdot(r, r)
+        if new < 1.0:
+            break
+        p = r + (new / old) * p
+        old = new
+    return p
+
+
+def shift(q: Field[float], out: Field[float]):
+    with computation(PARALLEL), interval(...):
+        out = q[1, 1, 0]  # noqa: F841
+
+
+def check_halos(grid):
+    """A new field has zeros beyond its walls, and `padded` takes arithmetic."""
+    stencil, values = gtscript.stencil(grid.backend, shift), np.random.default_rng(1).random(SHAPE)
+
+    def step(a, out):
+        stencil(2.0 * a, out)
+        boundaries.antisymmetric(a, 1)
+        return a.padded[:3, 1:-1] + 0.0
+
+    doubled, reflected = 2.0 * values, values
+    for axis, is_periodic in enumerate(grid.periodic):
+        widths = [(1, 1) if n == axis else (0, 0) for n in range(3)]
+        doubled = np.pad(doubled, widths, "wrap" if is_periodic else "constant")
+        reflected = np.pad(reflected, widths, "wrap" if is_periodic else "edge")
+        np.moveaxis(reflected, axis, 0)[[0, -1]] *= 1 if is_periodic else -1
+    for function in (step, stencilgen.program(step)):
+        edge = function(grid.scatter(values), out := grid.zeros())
+        assert (out.gather(None) == doubled[2:, 2:]).all() and (edge.gather(None)[1:] == reflected[:2]).all()
+
+
+def gathered(value):
+    value = value.gather(None) if isinstance(value, GridField) else value
+    return value.get() if hasattr(value, "get") else np.asarray(value)
+
+
+def check(name, grid, calls=2):
+    random, function, kinds = np.random.default_rng(0), FORMS[name], []
+    given = (
+        random.random(SHAPE),
+        random.random(SHAPE),
+        random.random(SHAPE[:2]) < 0.4,
+        random.random(SHAPE[2]),
+    )
+    program = stencilgen.program(function)
+    for way in (function, program):
+        arrays = [each.copy() for each in given]
+        fields = [
+            *map(grid.scatter, given[:3]),
+            stencilgen.storage.from_array(given[3], backend=grid.backend),
+        ]
+        for _ in range(calls):
+            results = [each if type(each) is tuple else (each,) for each in (way(*fields), function(*arrays))]
+            for n, (got, wanted) in enumerate(
+                zip((*results[0], *fields), (*results[1], *arrays), strict=True)
+            ):
+                where = f"{name}, {way}, {grid}, value {n}"
+                if wanted is not None:
+                    np.testing.assert_allclose(gathered(got), wanted, 1e-9, 1e-12, err_msg=where, strict=True)
+        kinds.append([isinstance(each, GridField) for each in results[0]])
+    assert kinds[0] == kinds[1], name
+    return program.report()
+
+
+def check_pause(grid):
+    """Python takes over in the middle of a loop, with the fields that the plan has made."""
+    with pausing(lambda number: number == 2) as pauses:
+        check("conjugate_gradients", grid, calls=1)
+    assert len(pauses) >= 2
+
+
+def main(mode, *names):
+    backend, ranks = "dace:cpu" if mode == "interpreted" else mode, Grid(SHAPE, 0).size
+    cuts = [(n, ranks // n) for n in range(1, ranks + 1) if ranks % n == 0]
+    grid = Grid(SHAPE, 2, (False, True), parts=cuts[len(cuts) // 2], backend=backend)
+    with interpreting(mode == "interpreted"):
+        for name in names or FORMS:
+            report = check(name, grid)
+            assert "python " not in report, report
+        if not names:
+            check_halos(grid)
+            check_pause(grid)
+    print("all agree")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
