@@ -72,7 +72,8 @@ class AccessReader:
             raise self.scope.error(node, message, f"Give one offset for each axis.{element}")
         offset, level, shifts = [0, 0, 0], None, {}
         for axis, item in zip(field.axes, items, strict=True):
-            if is_constant(item, self.scope) and not self._mentions_axis(item):
+            is_fixed = is_constant(item, self.scope, with_arguments=axis != K)
+            if is_fixed and not self._mentions_axis(item):
                 offset[axis] = constant_position(item, self.scope, f"an offset in {'IJK'[axis]}")
                 self._check_axis(axis, offset[axis], item)
             elif axis == K:

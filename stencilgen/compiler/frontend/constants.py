@@ -49,12 +49,19 @@ _FUNCTIONS: dict[str | None, Callable[..., Any]] = {
 }
 
 
-def is_constant(node: ast.AST, scope: Scope) -> bool:
-    """True if no field or scalar appears in `node`."""
-    return all(
-        scope.variable(part) is None and not (isinstance(part, ast.Call) and not _is_pure_call(part, scope))
-        for part in nodes_in(node)
-    )
+def is_constant(node: ast.expr, scope: Scope, with_arguments: bool = False) -> bool:
+    """True if no field or scalar appears in `node`.
+
+    `with_arguments` also allows a function's parameters that its call has given constants.
+    """
+
+    def varies(part: ast.AST) -> bool:
+        if with_arguments and isinstance(part, ast.Name) and part.id in scope.constant_arguments:
+            return False
+        is_impure = isinstance(part, ast.Call) and not _is_pure_call(part, scope)
+        return is_impure or scope.variable(part) is not None
+
+    return not any(map(varies, nodes_in(node)))
 
 
 def _is_pure_call(node: ast.Call, scope: Scope) -> bool:
