@@ -1,11 +1,17 @@
 """Each optimisation happens where it should, and nowhere else."""
 
+from dataclasses import replace
+
 import density_current
 import numpy as np
 
 import stencilgen
+from stencilgen.compiler.hardware.machine import H100
+from stencilgen.gtscript import Field
+from stencilgen.ir.modes import Device
 from stencilgen.ir.program import Role
-from tests.programs.models import INSIDE, WIDER, copies, in_python, kernels, written
+from stencilgen.programs.planning.pipeline import plan_program
+from tests.programs.models import INSIDE, WIDER, copies, in_python, kernels, smooth, stencil, written
 
 
 def planned(bench, step, scratch=()):
@@ -152,3 +158,26 @@ def test_division_by_a_constant_is_still_exact(bench):
     divide(*fields)
     for field, divisor in zip(fields[1:], (60.0, -3.0, 9.81), strict=True):
         assert repr(field.tolist()) == repr((values / divisor).tolist())
+
+
+def walled(src: Field[float], out: Field[float]):
+    with computation(PARALLEL), interval(...):  # noqa: F821
+        out = src[1, 0, 0] - src[-1, 0, 0]
+        with horizontal(region[I[0], :]):  # noqa: F821
+            out = src[1, 0, 0]  # noqa: F841
+
+
+def test_a_gpu_does_not_compute_a_result_again_in_its_readers_regions():
+    def step(first, second, a, work, out):
+        first(a, work, origin=(1, 1, 0), domain=(66, 66, 40))
+        second(work, out, origin=(2, 2, 0), domain=(64, 64, 40))
+
+    def planned_for_h100(reader):
+        a, work, out = (np.zeros((68, 68, 40), order="F") for _ in range(3))
+        stencils = (stencil(each, "dace:cpu") for each in (smooth, reader))
+        arguments = (*stencils, a, stencilgen.scratch(work), out)
+        captured, _ = stencilgen.program(step)._capture(arguments, {}, is_running=False)
+        return kernels(plan_program(replace(captured.program, device=Device.GPU), target=H100))
+
+    assert planned_for_h100(smooth) == [["smooth", "smooth"]]
+    assert planned_for_h100(walled) == [["smooth"], ["walled"]]

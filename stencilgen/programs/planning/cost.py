@@ -8,6 +8,7 @@ from stencilgen.compiler.schedule.cost.roofline import roofline_seconds
 from stencilgen.ir.boxes import NO_HALO, Halo, join, volume
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import I, J, K, Order
+from stencilgen.ir.traversal import has_regions
 from stencilgen.programs.planning.groups import FusedField, Group, distance
 from stencilgen.runtime.machines import find_machine
 
@@ -45,6 +46,8 @@ def is_worth_fusing(
     is_apart = len(fused.fields) == len(first.fields) + len(second.fields)
     if is_apart and len(streams) == len(_streams(first)) + len(_streams(second)):
         return False
+    if device is Device.GPU and _feeds_edges(fused):
+        return False
     machine = target or find_machine(device)
     apart = _seconds(first, machine) + _seconds(second, machine)
     newest = len(fused.calls) - 1
@@ -53,6 +56,20 @@ def is_worth_fusing(
     if device is Device.GPU and not is_chained:  # kernels that do not wait for each other start together
         apart -= machine.launch
     return _seconds(fused, machine) < apart
+
+
+def _feeds_edges(group: Group) -> bool:
+    """Whether a call with regions reads the first call's result in other columns.
+
+    It would be computed again at each offset in each region, by a few threads while their block waits.
+    """
+    first = len(group.calls) - 1
+    for field in group.fields:
+        if field.is_temporary and field.anchor.call == first:
+            readers = (each.call for each in field.accesses if each.usage and each.usage.reach != NO_HALO)
+            if any(has_regions(group.calls[call].run.routine.stencil) for call in readers if call != first):
+                return True
+    return False
 
 
 def _streams(group: Group) -> list[list[FusedField]]:
