@@ -33,14 +33,14 @@ from stencilgen.programs.capture.segments import Captured
 from stencilgen.programs.running import watching
 from stencilgen.programs.running.compiled import CompiledSegment
 from stencilgen.programs.running.signals import Deferral
-from stencilgen.programs.running.watching import Pace, StateAt, Watch
+from stencilgen.programs.running.watching import StateAt, Watch
 from stencilgen.runtime.arrays.memory import address, byte_span
 from stencilgen.runtime.plans.cpu_plan import Workspace
 from stencilgen.runtime.plans.executable import Finish
 from stencilgen.runtime.recording import now
 
 _NEWS = 1
-_paces: "weakref.WeakKeyDictionary[Communicator, dict[str, Pace]]" = weakref.WeakKeyDictionary()
+_trips: "weakref.WeakKeyDictionary[Communicator, dict[str, dict[int, int]]]" = weakref.WeakKeyDictionary()
 """What all ranks have learned of each program's pace. A rank's own segments come and go unknown to others."""
 
 
@@ -130,8 +130,8 @@ class GridSegment(CompiledSegment):
         communicator = self._own.communicator
         if not self._is_shared or communicator.size == 1:
             return super()._watch(values, state_at, signals)
-        pace = _paces.setdefault(communicator, {}).setdefault(self._digest, Pace())
-        usual = self.captured, values, state_at, signals, pace
+        trips = _trips.setdefault(communicator, {}).setdefault(self._digest, {})
+        usual = self.captured, values, state_at, signals, trips
         return CollectiveWatch(communicator, self._shared_pauses, *usual)
 
     def run(self, values: Sequence[Any], given: tuple[int, ...], signals: Deferral | None) -> Any:

@@ -106,7 +106,7 @@ def any_meet(first: Sequence[Box], second: Sequence[Box]) -> bool:
 
 
 def covers(outer: Box, inner: Box) -> bool:
-    return all(_holds(a, b) for a, b in zip(outer, inner, strict=True))
+    return all(map(_holds, outer, inner))
 
 
 def _holds(outer: range, inner: range) -> bool:

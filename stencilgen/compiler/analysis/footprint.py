@@ -29,7 +29,8 @@ class Footprint:
 
     def add(self, name: str, is_write: bool, window: Window) -> None:
         side = self.writes if is_write else self.reads
-        side[name] = window_hull([window, side.get(name, window)])
+        if (known := side.setdefault(name, window)) != window:
+            side[name] = window_hull([window, known])
 
     def touched(self, name: str) -> Window | None:
         windows = [side[name] for side in (self.reads, self.writes) if name in side]

@@ -1,6 +1,7 @@
 """The code that runs before each call: it reads what the capture read, and tests what the capture assumed."""
 
 import enum
+import functools
 import keyword
 import types
 from collections.abc import Callable, Sequence
@@ -186,7 +187,7 @@ class Guards:
         for text, statement, _ in self._lines:
             body += f"  {text}\n" if statement is None else f"  if not ({text}): return {statement}\n"
         body += f"  return ({result})\n"
-        return self._function("cells, function", body)
+        return _compiled("cells, function", body, self._constants)
 
     def compile_watch(self, index: Callable[[Object], int]) -> Callable[[Any], bool]:
         """Makes the function that says, of what the guards returned, whether it all still holds.
@@ -203,14 +204,18 @@ class Guards:
             elif read not in self._unwatched:
                 is_changed = f"(new := {read}) is not {source} and not {is_like}(new, {source})"
                 body += f"  if {is_changed}: return False\n"
-        return self._function("values", body + "  return True\n")
+        # Most plans end before it is needed, and a model's takes half a second to compile.
+        body += "  return True\n"
+        make = functools.cache(functools.partial(_compiled, "values", body, self._constants))
+        return lambda values: bool(make()(values))
 
-    def _function(self, parameters: str, body: str) -> Callable[..., Any]:
-        text = f"def guards({parameters}):\n try:\n{body} except Exception:\n  return 0\n"
-        namespace = dict(self._constants)
-        exec(compile(text, "<stencilgen guards>", "exec"), namespace)
-        function: Callable[..., Any] = namespace.pop("guards")
-        return function
+
+def _compiled(parameters: str, body: str, constants: dict[str, Any]) -> Callable[..., Any]:
+    text = f"def guards({parameters}):\n try:\n{body} except Exception:\n  return 0\n"
+    namespace = dict(constants)
+    exec(compile(text, "<stencilgen guards>", "exec"), namespace)
+    function: Callable[..., Any] = namespace.pop("guards")
+    return function
 
 
 def _is_like(new: Any, old: Any) -> bool:

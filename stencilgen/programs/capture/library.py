@@ -69,7 +69,6 @@ _CLOCKS = {
     getattr(time, name + unit) for name in ("time", "perf_counter", "monotonic") for unit in ("", "_ns")
 }
 _OF_NUMBERS = {*scalars.CASTS, round, pow, *(f for f in vars(math).values() if callable(f))}
-_signature = functools.cache(inspect.signature)
 
 
 def call_function(trace: Trace, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
@@ -180,11 +179,18 @@ def _is_on_gpu(trace: Trace, value: Value) -> bool:
 
 
 def _checked(handler: Handler, /, *arguments: Any, **keywords: Any) -> Value:
-    try:
-        _signature(handler).bind(*arguments, **keywords)
-    except TypeError:
-        raise Unsupported("the call has arguments that are not captured") from None
+    if not _takes(handler, len(arguments), tuple(keywords)):
+        raise Unsupported("the call has arguments that are not captured")
     return handler(*arguments, **keywords)
+
+
+@functools.lru_cache(maxsize=1024)
+def _takes(handler: Handler, count: int, keywords: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(handler).bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
 
 
 def attribute(trace: Trace, owner: Value, name: str) -> Value:

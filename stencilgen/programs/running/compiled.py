@@ -23,7 +23,7 @@ from stencilgen.programs.planning.leftovers import find_leftovers, find_uses
 from stencilgen.programs.planning.pipeline import plan_program
 from stencilgen.programs.running.endings import PlanEnding
 from stencilgen.programs.running.signals import Deferral
-from stencilgen.programs.running.watching import Pace, StateAt, Watch
+from stencilgen.programs.running.watching import StateAt, Watch
 from stencilgen.runtime import cuda, recording
 from stencilgen.runtime.arrays.buffers import allocate_buffer
 from stencilgen.runtime.arrays.memory import address
@@ -58,7 +58,7 @@ class CompiledSegment:
         self._checked: set[tuple[int, ...]] = set()
         self._has_scratch = any(buffer.role is Role.SCRATCH for buffer in self.given)
         self._leftovers: dict[int, dict[int, Leftover]] = {}
-        self._pace = Pace()
+        self._trips: dict[int, int] = {}
         has_writes = any(each.writes for each in captured.exits.values())
         self.defers = bool(captured.stops) or has_writes or captured.must_finish
         """Whether a signal handler could find its arrays ahead of its attributes and variables."""
@@ -104,7 +104,7 @@ class CompiledSegment:
         return array, array
 
     def _watch(self, values: Sequence[Any], state_at: StateAt, signals: Deferral | None) -> Watch:
-        return Watch(self.captured, values, state_at, signals, self._pace)
+        return Watch(self.captured, values, state_at, signals, self._trips)
 
     def _finished(self, values: Sequence[Any], finish: Finish) -> None:
         """Is called after the plan, and before Python sees what it has done."""

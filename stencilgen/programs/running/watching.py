@@ -1,9 +1,7 @@
 """Decides, at each pause of a running plan, whether Python must take over."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,22 +21,19 @@ PERIODS = 0.04, 0.07
 _MOST_GROWTH = 8
 _CHECKING_SHARE = 0.02
 """The most of a plan's time that may go on testing its guards again. A large model has thousands."""
+_FEW_VALUES = 1000
+_SECONDS_A_VALUE = 5e-7
+"""About what it takes to read and test one of the guards' values."""
 
 StateAt = Callable[[Finish], FinishedCall]
 """Gives the arrays and numbers of a plan that has paused."""
 
 
-@dataclass
-class Pace:
-    """What a plan's watches learn from call to call."""
-
-    trips: dict[int, int] = field(default_factory=dict)
-    """How many of each loop fill a period."""
-    checking_seconds: float = 0.0
-
-
 class Watch:
-    """Follows one call of a plan. A GPU's trips are counted too, because the host runs ahead of it."""
+    """Follows one call of a plan. `trips` learns, from call to call, how many of each loop fill a period.
+
+    A GPU's trips are counted as well as timed, because the host runs ahead of it.
+    """
 
     def __init__(
         self,
@@ -46,11 +41,11 @@ class Watch:
         values: Sequence[Any],
         state_at: StateAt,
         signals: Deferral | None,
-        pace: Pace,
+        trips: dict[int, int],
     ) -> None:
         assert captured.watched is not None
         self._captured, self._watched, self._values = captured, captured.watched, values
-        self._state_at, self._signals, self._pace = state_at, signals, pace
+        self._state_at, self._signals, self._trips = state_at, signals, trips
         self._checked_at = now()
         self._written: dict[tuple[int, Any], Any] = {}
         self._counts: dict[int, int] = {}
@@ -73,20 +68,20 @@ class Watch:
     def trips_until_due(self, pause: Pause) -> int:
         if now() >= self.deadlines[pause.is_inner]:
             return 0
-        return self._pace.trips.get(pause.exit, 1) - self._counts.get(pause.exit, 0)
+        return self._trips.get(pause.exit, 1) - self._counts.get(pause.exit, 0)
 
     def count_trips(self, pause: Pause, trips: int) -> None:
         self._counts[pause.exit] = self._counts.get(pause.exit, 0) + trips
 
     def _count(self, pause: Pause) -> bool:
         self.count_trips(pause, 1)
-        return self._counts[pause.exit] >= self._pace.trips.get(pause.exit, 1)
+        return self._counts[pause.exit] >= self._trips.get(pause.exit, 1)
 
     def must_leave(self, pause: Pause, finish: Finish) -> bool:
         has_news, seconds = self._agreed(self._has_news(), now() - self._since)
         if count := self._counts.get(pause.exit):
             growth = min(PERIODS[pause.is_inner] / max(seconds, 1e-9), _MOST_GROWTH)
-            self._pace.trips[pause.exit] = max(1, int(count * growth))
+            self._trips[pause.exit] = max(1, int(count * growth))
         if not has_news:
             self.write(self._captured.stops[pause.exit].shown, self._state_at(finish))
             self._restart()
@@ -112,12 +107,11 @@ class Watch:
         return any(map(self._is_set_by_others, self._watched.places))
 
     def _has_guard_failed(self) -> bool:
-        if self._pace.checking_seconds > _CHECKING_SHARE * (now() - self._checked_at):
+        count, waited = len(self._values), now() - self._checked_at
+        if count > _FEW_VALUES and count * _SECONDS_A_VALUE > _CHECKING_SHARE * waited:
             return False
-        began = time.thread_time()
-        is_unchanged = self._watched.is_unchanged(self._values)
-        self._pace.checking_seconds, self._checked_at = time.thread_time() - began, now()
-        return not is_unchanged
+        self._checked_at = now()
+        return not self._watched.is_unchanged(self._values)
 
     def _is_set_by_others(self, place: tuple[int, Any]) -> bool:
         kind, first = self._watched.places[place]
