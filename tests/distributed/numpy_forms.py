@@ -25,7 +25,7 @@ def form(function):
 
 
 @form
-def arithmetic(a, b, wet, profile):
+def arithmetic(a, b, wet, profile, rows, columns):
     b += 2 * a - profile
     np.multiply(a, b, out=a)
     halves = (a / 2).astype(np.float32)
@@ -39,7 +39,7 @@ def arithmetic(a, b, wet, profile):
 
 
 @form
-def shifted_slices(a, b, wet, profile):
+def shifted_slices(a, b, wet, profile, rows, columns):
     b[1:-1, 1:-1] = a[2:, 1:-1] + a[:-2, 1:-1] + a[1:-1, 2:] + a[1:-1, :-2] - 4.0 * b[1:-1, 1:-1]
     a[1:] = a[:-1]
     a[:, :-5] += a[:, 5:]
@@ -48,7 +48,7 @@ def shifted_slices(a, b, wet, profile):
 
 
 @form
-def rows_and_columns(a, b, wet, profile):
+def rows_and_columns(a, b, wet, profile, rows, columns):
     a[0] = 2.0 * a[1] - a[-1]
     b[:13, 4] = a[5]
     b -= a[:, :1]
@@ -58,7 +58,7 @@ def rows_and_columns(a, b, wet, profile):
 
 
 @form
-def new_fields(a, b, wet, profile):
+def new_fields(a, b, wet, profile, rows, columns):
     work, kept = np.zeros_like(a), b.copy()
     work[2:5] = 1.0
     b.fill(3.0)
@@ -66,27 +66,27 @@ def new_fields(a, b, wet, profile):
 
 
 @form
-def four_dimensions_and_positions(a, b, wet, profile):
+def four_dimensions_and_positions(a, b, wet, profile, rows, columns):
     outer = a[..., None] * b[:, :, None, :3]
     outer[1:] += outer[:-1]
     b[2:, 1:, 0] = np.arange(15.0)[:, None] * a[:-2, 1:, 1] + np.arange(12.0)
-    return outer, outer.sum(axis=2), outer.max(axis=(0, 3)), outer[ROWS, COLUMNS]
+    return outer, outer.sum(axis=2), outer.max(axis=(0, 3)), outer[rows, columns]
 
 
 @form
-def whole_reductions(a, b, wet, profile):
+def whole_reductions(a, b, wet, profile, rows, columns):
     inner = a[1:-1, 2:]
     tests = wet.any(), np.all(a > -1.0), np.count_nonzero(wet)
     return np.vdot(a, b), np.linalg.norm(inner), (a * b).max(), inner.mean(), a.std(), wet.sum(), *tests
 
 
 @form
-def reductions_along_axes(a, b, wet, profile):
+def reductions_along_axes(a, b, wet, profile, rows, columns):
     b -= a.mean(axis=0, keepdims=True)
     profile[...] = b.max(axis=(0, 1))
-    columns = a.sum(axis=2), np.cumsum(a, axis=2), a.prod(axis=-1), a.var(axis=2, keepdims=True)
+    own = a.sum(axis=2), np.cumsum(a, axis=2), a.prod(axis=-1), a.var(axis=2, keepdims=True)
     return (
-        *columns,
+        *own,
         a[3:9].min(axis=1),
         (a * b).sum(axis=(1, 2)),
         wet.sum(axis=0),
@@ -96,13 +96,13 @@ def reductions_along_axes(a, b, wet, profile):
 
 
 @form
-def rolls(a, b, wet, profile):
+def rolls(a, b, wet, profile, rows, columns):
     b[...] = np.roll(a, 1, 0) - np.roll(a, (-1, 2), axis=(0, 1))
     return np.roll(b, 7, 1), np.roll(wet, -20, 0), np.roll(a, (1, 1), (1, 2)), np.roll(a[1:, ::2], -1, 0)
 
 
 @form
-def masks(a, b, wet, profile):
+def masks(a, b, wet, profile, rows, columns):
     b[wet, 1] = a[wet, 2]
     a[a > 0.75] = 0.0
     b[wet] *= 2.0 * a[wet] + profile
@@ -110,25 +110,25 @@ def masks(a, b, wet, profile):
 
 
 @form
-def points(a, b, wet, profile):
-    a[ROWS[:3], COLUMNS[:3]] += 1.0
-    np.add.at(b, (ROWS, COLUMNS, 2), profile[0])
-    b[1:, 2:][ROWS[2:4], 1] = profile
+def points(a, b, wet, profile, rows, columns):
+    a[rows[:3], columns[:3]] += 1.0
+    np.add.at(b, (rows, columns, 2), profile[0])
+    b[1:, 2:][rows[2:4], 1] = profile
     return (
-        a[ROWS, COLUMNS],
-        wet[ROWS, COLUMNS],
-        b[4, COLUMNS, 1],
+        a[rows, columns],
+        wet[rows, columns],
+        b[4, columns, 1],
         a[:, :, [3, 1]],
-        a[::2][ROWS // 2, COLUMNS, 0],
+        a[::2][rows // 2, columns, 0],
     )
 
 
 @form
-def coarser_grids(a, b, wet, profile):
+def coarser_grids(a, b, wet, profile, rows, columns):
     if a.shape[0] > 2:
         coarse = a[::2, ::2].copy()
         error = np.zeros_like(coarse)
-        coarser_grids(coarse, error, wet, profile)
+        coarser_grids(coarse, error, wet, profile, rows, columns)
         b[::2, ::2] += error
         b[1::2, ::2] += 0.5 * (error[1:] + error[:-1])
     b[1:-1] = 0.25 * (b[2:] + b[:-2]) + a[1:-1]
@@ -136,7 +136,7 @@ def coarser_grids(a, b, wet, profile):
 
 
 @form
-def conjugate_gradients(a, b, wet, profile):
+def conjugate_gradients(a, b, wet, profile, rows, columns):
     r, image = a.copy(), np.zeros_like(b)
     p, old = r.copy(), np.vdot(r, r)
     for _ in range(50):
@@ -193,11 +193,9 @@ def check(name, grid, calls=2):
     )
     program = stencilgen.program(function)
     for way in (function, program):
-        arrays = [each.copy() for each in given]
-        fields = [
-            *map(grid.scatter, given[:3]),
-            stencilgen.storage.from_array(given[3], backend=grid.backend),
-        ]
+        arrays = [each.copy() for each in (*given, ROWS, COLUMNS)]
+        ordinary = (stencilgen.storage.from_array(each, None, backend=grid.backend) for each in arrays[3:])
+        fields = [*map(grid.scatter, arrays[:3]), *ordinary]
         for _ in range(calls):
             results = [each if type(each) is tuple else (each,) for each in (way(*fields), function(*arrays))]
             for n, (got, wanted) in enumerate(
