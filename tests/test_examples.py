@@ -5,6 +5,7 @@ import io
 import math
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import nbclient
@@ -15,6 +16,7 @@ from density_current import REFERENCE
 from matplotlib.image import imread
 
 from tests.distributed.ranks import succeed
+from tests.random_programs.interpreted import interpreting
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -51,6 +53,16 @@ def test_shallow_water_draws_the_whole_surface_from_two_ranks(tmp_path):
     output = succeed(2, EXAMPLES / "shallow_water.py", "--size", 14, "--picture", picture)
     assert abs(float(re.search(r"changed by (\S+)", output)[1])) < 1e-13
     assert coloured_share(picture) > 0.1
+
+
+@pytest.mark.parametrize("name", ["seismic_inversion", "assimilation"])
+def test_gradients_lead_an_optimiser_to_the_truth(name, tmp_path, monkeypatch):
+    picture = tmp_path / "found.png"
+    monkeypatch.setattr(sys, "argv", [name, "--size", "28", "--iterations", "5", "--picture", str(picture)])
+    with interpreting(True):
+        found = runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    assert found["error"] < 0.7
+    assert coloured_share(picture) > 0.01
 
 
 def test_the_notebook_agrees_with_xarray_and_shows_its_pictures(tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from stencilgen.programs.capture.source import definition_of
 from stencilgen.programs.capture.trace import IndexValues, Trace
 from stencilgen.programs.capture.values import BoundFunction, Instance, Store, Unsupported, Value
 from stencilgen.programs.running.compiled import CompiledSegment
+from stencilgen.runtime.arrays.recycling import recycled_buffer
 from stencilgen.runtime.plans.cpu_plan import Workspace
 
 _MOST_VARIANTS = 16
@@ -90,7 +91,13 @@ def _captured(
             f"this statement cannot be differentiated: {problem}", problem.span, hint
         ) from None
     indices |= trace.indices
-    return trace.guards.compile(list(exits.wanted)), CompiledSegment(captured, _workspace)
+    return trace.guards.compile(list(exits.wanted)), _RecyclingSegment(captured, _workspace)
+
+
+class _RecyclingSegment(CompiledSegment):
+    def _allocate(self, slot: int) -> tuple[Any, Any]:
+        array = recycled_buffer(self.program.buffers[slot], self.program.device)
+        return array, array
 
 
 class _RichExits(Exits):

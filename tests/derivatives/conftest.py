@@ -4,7 +4,8 @@ from typing import Any
 import numpy as np
 import pytest
 
-from tests.derivatives.interpreting import interpreted_plans
+from stencilgen.api.whole_calls import calls_of
+from tests.random_programs.interpreted import interpreting
 
 
 @dataclass
@@ -30,8 +31,10 @@ def _gpu():
 @pytest.fixture
 def host():
     """Plans are interpreted."""
-    with interpreted_plans():
+    calls_of.cache_clear()
+    with interpreting(True):
         yield Device("dace:cpu", np)
+    calls_of.cache_clear()
 
 
 @pytest.fixture(params=["interpreted", pytest.param("gpu", marks=pytest.mark.gpu)])

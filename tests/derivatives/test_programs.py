@@ -4,6 +4,7 @@
 import functools
 from dataclasses import dataclass
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from stencilgen import grad, gtscript, jvp, value_and_grad, vjp
 from stencilgen.gtscript import IJ, Field, K
 from stencilgen.ir.program import Role
 from stencilgen.testing import assert_derivatives
-from tests.derivatives.interpreting import launches
+from tests.random_programs import interpreted, numpy_case
+from tests.random_programs.derivatives import check_derivatives
 
 
 def on_host(array):
@@ -305,8 +307,10 @@ def test_5000_steps_in_the_memory_of_40_states():
 
 def test_checkpoints_follow_the_binomial_schedule(host):
     """With 5 checkpoints, 3 runs of each trip reverse 56. Their even spacing at first costs a little."""
-    grad(logistic, memory=5 * 32)(host.random(4), 56)
-    runs = sum(count for name, count in launches.items() if "multiply" in name and "adjoint" not in name)
+    with mock.patch.object(interpreted, "_launch", wraps=interpreted._launch) as launch:
+        grad(logistic, memory=5 * 32)(host.random(4), 56)
+    names = [call.args[0].spec.name for call in launch.call_args_list]
+    runs = sum("multiply" in name and "adjoint" not in name for name in names)
     assert 2 * 56 < runs < 4 * 56
 
 
@@ -317,3 +321,17 @@ def test_a_linear_loop_keeps_no_checkpoint(host):
         return u.sum()
 
     assert "checkpoint" not in str(grad(diffuse, memory=0).plan(host.random(6, 5)))
+
+
+@pytest.mark.parametrize("seed", [0, 1, 3])
+def test_derivatives_of_a_random_program(seed):
+    outcome = check_derivatives(numpy_case.generate(seed), "dace:cpu", is_interpreted=True)
+    assert outcome.status != "failed", outcome.message
+
+
+def test_a_large_gradient_s_memory_is_used_again_only_once_it_is_dropped(host):
+    x, slope = np.ones(1 << 19), grad(lambda x, scale: (scale * x).sum())
+    kept = slope(x, 1.0)[1:]
+    dropped = slope(x, 2.0).ctypes.data
+    assert slope(x, 3.0).ctypes.data == dropped
+    assert (kept == 1.0).all()

@@ -19,6 +19,7 @@ from pathlib import Path
 from tests.random_programs import case as stencil_case
 from tests.random_programs import numpy_case
 from tests.random_programs.check import check
+from tests.random_programs.derivatives import check_derivatives
 from tests.random_programs.reduce import reduce
 from tests.random_programs.scripts import as_script
 from tests.random_stencils.workers import Worker, run_all
@@ -37,6 +38,7 @@ def parse_arguments():
         "--kind", choices=_GENERATORS, default="stencils", help="what the programs are made of"
     )
     parser.add_argument("--interpret", action="store_true", help="compile no kernel; for the kind numpy")
+    parser.add_argument("--derivatives", action="store_true", help="check these instead; for the kind numpy")
     parser.add_argument("--count", type=int, default=100, help="number of programs")
     parser.add_argument("--seed", type=int, default=0, help="its cases have the seeds from SEED * 1000000")
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")
@@ -55,7 +57,11 @@ def parse_arguments():
 
 
 def main(options):
-    checker = functools.partial(check, backend=options.backend, is_interpreted=options.interpret)
+    checker = functools.partial(
+        check_derivatives if options.derivatives else check,
+        backend=options.backend,
+        is_interpreted=options.interpret,
+    )
     generate = _GENERATORS[options.kind]
     started, tally = time.monotonic(), collections.Counter(passed=0, failed=0)
     fully_captured, reasons, examples = 0, collections.Counter(), {}

@@ -78,13 +78,18 @@ def _atoms_of(work):
     return [work.result]
 
 
+@functools.lru_cache(maxsize=256)
+def _vectorised(spec):
+    return VectorisedStencil(compose(spec))
+
+
 def _launch(launch, value_of):
     pairs = zip(launch.spec.arguments, launch.operands, strict=True)
     fields = {
         each.field.name: Located(each.field, value_of(operand.view), each.origin) for each, operand in pairs
     }
     scalars = {name: value_of(atom) for name, atom in launch.scalars}
-    VectorisedStencil(compose(launch.spec))(fields, scalars, launch.spec.domain)
+    _vectorised(launch.spec)(fields, scalars, launch.spec.domain)
 
 
 def interpreting(is_wanted):

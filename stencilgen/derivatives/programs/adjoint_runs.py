@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from stencilgen.compiler.analysis.buffer_overlap import any_overlap
 from stencilgen.compiler.analysis.footprint import find_footprint
 from stencilgen.compiler.analysis.usage import find_usage, make_run
-from stencilgen.compiler.pipeline import routine_of
 from stencilgen.derivatives.programs import tables
 from stencilgen.derivatives.programs.shadows import Shadows
-from stencilgen.derivatives.programs.writing import StepWriter
+from stencilgen.derivatives.programs.writing import StepWriter, with_stencil
 from stencilgen.derivatives.stencils.adjoint import Adjoint, Request, adjoint_of, passes_between_columns
 from stencilgen.errors import BuildError
 from stencilgen.ir import views
@@ -108,13 +107,14 @@ class RunTransposer:
             else:
                 arrays[shadow.name] = self.shadows.view(operand.view), origin_of(operand)
         for read in adjoint.listed:
-            lists = {each.name: self._zeros(each, domain) for each in (read.shares, *read.indices)}
+            lists = {each.name: self._zeros(each, domain) for each in read.fields}
             arrays |= {name: (view, (0, 0, 0)) for name, view in lists.items()}
             table = self.operands[read.table]
-            place = self.shadows.view(table.view), table.field.axes, origin_of(table)
-            self.afterwards.append(
-                functools.partial(tables.scatter_shares, read, list(lists.values()), *place, self.writer)
+            target = tables.Table(self.shadows.view(table.view), table.field.axes, origin_of(table))
+            scatter = functools.partial(
+                tables.add_shares, read, lists, self._saved_scalar, target, self.writer
             )
+            self.afterwards.append(scatter)
         self._call(routine, domain, arrays, origin_of)
         for finish in self.afterwards:
             finish()
@@ -135,6 +135,9 @@ class RunTransposer:
         scalars = {name: self.saved_atom(atom) for name, atom in self.run.scalars if name in numbers}
         _check_bounds(routine, domain, arrays)
         self.writer.emit(make_run(_without_unused(routine), domain, arrays, scalars, self.run.span))
+
+    def _saved_scalar(self, name: str) -> Atom:
+        return self.saved_atom(dict(self.run.scalars)[name])
 
     def _shares_of_scalar(self, name: str, shadow: Field, domain: Domain) -> Placed:
         """A new array for each column's share in a scalar's adjoint. It is summed afterwards."""
@@ -190,7 +193,7 @@ def _levels(operand: RunOperand) -> tuple[int, int]:
 @functools.lru_cache(maxsize=4096)
 def _adjoint_routine(routine: Routine, request: Request) -> tuple[Routine, Adjoint]:
     adjoint = adjoint_of(routine.stencil, request)
-    return routine_of(adjoint.stencil, routine.strict), adjoint
+    return with_stencil(routine, adjoint.stencil), adjoint
 
 
 @functools.lru_cache(maxsize=4096)
@@ -204,7 +207,7 @@ def _parameters_used(routine: Routine) -> tuple[set[str], set[str]]:
 def _without_unused(routine: Routine) -> Routine:
     used = set().union(*_parameters_used(routine))
     parameters = tuple(each for each in routine.stencil.parameters if each.name in used)
-    return routine_of(replace(routine.stencil, parameters=parameters), routine.strict)
+    return with_stencil(routine, replace(routine.stencil, parameters=parameters))
 
 
 def _check_bounds(routine: Routine, domain: Domain, arrays: dict[str, Placed]) -> None:

@@ -11,6 +11,7 @@ from stencilgen.derivatives.programs.slicing import Data
 from stencilgen.derivatives.programs.writing import StepWriter
 from stencilgen.ir import views
 from stencilgen.ir.boxes import Box, box_hull, volume
+from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import ProgramBuffer, Step, Swap, cycles
 from stencilgen.ir.types import Op
@@ -81,12 +82,14 @@ class Checkpoints:
         variables = {**variables, self.count: at}
         with writer.repeat(self.count):
             writer.set(trip, Term(trip) - 1)
-            self._restore(writer, slots, variables)
             if self.keeps_all:
-                self._pop(writer)
+                self._take(writer, slots, variables)
             else:
-                with writer.when(Term(at).equals(Term(trip))):
-                    self._pop(writer)
+                is_at_hand = Term(writer.atom(Term(self.variables[self.count][0]).equals(Term(trip))))
+                with writer.when(is_at_hand):
+                    self._take(writer, slots, variables)
+                with writer.when(~is_at_hand):
+                    self._restore(writer, slots, variables)
                 with writer.repeat(None):
                     writer.leave_if(Term(at).equals(Term(trip)))
                     stride = _stride(writer, Term(trip) - Term(at) + 1, self.capacity + 1 - Term(self.depth))
@@ -123,12 +126,20 @@ class Checkpoints:
         self, writer: StepWriter, slots: Mapping[int, int], variables: Mapping[Scalar, Scalar]
     ) -> None:
         for slot, (top, *_) in self.slots.items():
-            for box in self.boxes[slot]:
+            for box in self.boxes[slot] if slot in slots else ():
                 writer.copy(views.of_box(slots[slot], box), views.of_box(top, box))
         for variable, (latest, *_) in self.variables.items():
             writer.set(variables[variable], latest)
 
-    def _pop(self, writer: StepWriter) -> None:
+    def _take(self, writer: StepWriter, slots: Mapping[int, int], variables: Mapping[Scalar, Scalar]) -> None:
+        """Restores the latest state, and drops it from the stack."""
+        # On a GPU, each new set of addresses would need CUDA graphs of its own.
+        if writer.allocator.device() is Device.CPU and self.slots:
+            pairs = [(slots[slot], top) for slot, (top, *_) in self.slots.items()]
+            writer.emit(Swap((*pairs, *((b, a) for a, b in pairs)), span=writer.span))
+            self._restore(writer, {}, variables)
+        else:
+            self._restore(writer, slots, variables)
         self._permute(writer, [*range(1, self.capacity), 0])
         writer.set(self.depth, Term(self.depth) - 1)
 

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from stencilgen.compiler.analysis.usage import make_run
-from stencilgen.compiler.pipeline import routine_of
 from stencilgen.derivatives import rules
 from stencilgen.derivatives.programs.reductions import count_ties, masked
 from stencilgen.derivatives.programs.renaming import renamed
 from stencilgen.derivatives.programs.ruled_calls import RuledCall
 from stencilgen.derivatives.programs.shadows import Shadows, refusal
-from stencilgen.derivatives.programs.writing import StepWriter
+from stencilgen.derivatives.programs.writing import StepWriter, with_stencil
 from stencilgen.derivatives.stencils.shadows import shadow_names
 from stencilgen.derivatives.stencils.tangent import tangent_of
 from stencilgen.ir.nodes import Call, Expr
@@ -103,4 +102,4 @@ def _tangent_run(run: Run, shadows: Shadows) -> Run:
 
 @functools.lru_cache(maxsize=1024)
 def _tangent_routine(routine: Routine, chosen: frozenset[str]) -> Routine:
-    return routine_of(tangent_of(routine.stencil, chosen), routine.strict)
+    return with_stencil(routine, tangent_of(routine.stencil, chosen))

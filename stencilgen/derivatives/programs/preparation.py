@@ -9,11 +9,12 @@ from stencilgen.compiler.analysis.usage import make_run
 from stencilgen.compiler.compose import compose
 from stencilgen.compiler.pipeline import routine_of
 from stencilgen.compiler.schedule import plan_choices
+from stencilgen.derivatives.programs.trips import surely_leaves, without_leaving
 from stencilgen.derivatives.programs.writing import Allocator, StepWriter
 from stencilgen.errors import DerivativeError
 from stencilgen.ir import views
 from stencilgen.ir.launches import KernelSpec, Launch
-from stencilgen.ir.program import ProgramIR, Reduce, Routine, Run, Step, map_bodies
+from stencilgen.ir.program import ProgramIR, Reduce, Repeat, Routine, Run, Step, map_bodies
 from stencilgen.programs.planning.fuse_calls import fuse_calls
 from stencilgen.programs.planning.groups import Grouper
 from stencilgen.programs.planning.launches import make_launch
@@ -50,14 +51,17 @@ def _as_calls(body: Iterable[Step]) -> Iterator[Step]:
 
 @functools.lru_cache(maxsize=1024)
 def _composed(spec: KernelSpec) -> Routine:
-    return routine_of(compose(spec), spec.strict)
+    return replace(routine_of(compose(spec), spec.strict), vector_math=spec.vector_math)
 
 
 def simplified(body: Iterable[Step], allocator: Allocator) -> tuple[Step, ...]:
-    """The steps with no reduction of absolute values, and no call whose input lies in one of its outputs."""
+    """The steps with no loop of one trip, no reduction of absolute values, and no input within an output."""
     writer = StepWriter(allocator)
     for step in body:
         writer.span = step.span
+        if isinstance(step, Repeat) and step.trips is None and surely_leaves(step.body):
+            writer.emit(*simplified(without_leaving(step.body, writer), allocator))
+            continue
         if isinstance(step, Reduce) and step.absolute:
             writer.store("absolute", sizes := allocator.like(step.source, "{}_size"), abs, step.source)
             step = replace(step, source=sizes, absolute=False)

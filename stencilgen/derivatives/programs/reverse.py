@@ -6,8 +6,8 @@ the trip's state comes from a checkpoint, and the trip is swept forward and back
 """
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from stencilgen.compiler.analysis.buffer_overlap import overlap
@@ -20,9 +20,10 @@ from stencilgen.derivatives.programs.renaming import renamed
 from stencilgen.derivatives.programs.ruled_calls import RuledCall, all_steps
 from stencilgen.derivatives.programs.shadows import Shadows, refusal
 from stencilgen.derivatives.programs.slicing import Data, sliced
+from stencilgen.derivatives.programs.trips import without_leaving
 from stencilgen.derivatives.programs.writing import StepWriter
 from stencilgen.errors import DerivativeError
-from stencilgen.ir import build, views
+from stencilgen.ir import views
 from stencilgen.ir.launches import slots_used
 from stencilgen.ir.nodes import Call, Literal, Scalar
 from stencilgen.ir.program import (
@@ -30,7 +31,6 @@ from stencilgen.ir.program import (
     Branch,
     Compute,
     Copy,
-    Leave,
     Reduce,
     Repeat,
     Run,
@@ -39,7 +39,7 @@ from stencilgen.ir.program import (
     View,
     steps,
 )
-from stencilgen.ir.types import DType, Op
+from stencilgen.ir.types import Op
 from stencilgen.programs.capture.terms import Term
 
 
@@ -74,6 +74,8 @@ class _Reverser:
     budget: Budget
     changed: Data
     needed: Data | None
+    copies: dict[View, View] = field(default_factory=dict)
+    """The views that a later step saves, and that do not change until then."""
 
     def sweeps(self, body: Sequence[Step]) -> Sweeps:
         parts = [self._step(step) for step in reversed(body)]
@@ -86,7 +88,11 @@ class _Reverser:
     def _kept(self, body: Sequence[Step]) -> tuple[Step, ...]:
         """Passes backward over steps of the forward sweep, and gives those that it needs."""
         kept = tuple(body) if self.needed is None else sliced(body, self.needed)
-        self.changed.add_changes(kept)
+        (changes := Data(self.changed.buffers)).add_changes(kept)
+        self.changed.join(changes)
+        self.copies = {
+            view: copy for view, copy in self.copies.items() if not changes.meets([views.part_of(view)])
+        }
         return kept
 
     def _saved_view(self, view: View, saves: StepWriter) -> View:
@@ -96,11 +102,11 @@ class _Reverser:
             self.needed.add([part])
         if not self.changed.meets([part]):
             return view
-        # A view that repeats is saved once.
-        followed = {dim.axis for dim in view.dims}
-        once = view._replace(shape=tuple(size if n in followed else 1 for n, size in enumerate(view.shape)))
-        saves.copy(saved := saves.allocator.like(once, "{}_saved"), once)
-        return views.broadcast(saved, view.shape)
+        if view not in self.copies:
+            once = _without_repeats(view)
+            saves.copy(saved := saves.allocator.like(once, "{}_saved"), once)
+            self.copies[view] = views.broadcast(saved, view.shape)
+        return self.copies[view]
 
     def _saved_atom(self, atom: Atom, saves: StepWriter) -> Atom:
         return atom if isinstance(atom, Literal) else self._saved_variable(atom, saves)
@@ -120,7 +126,7 @@ class _Reverser:
         if isinstance(step, RuledCall):
             return self._ruled_call(step)
         kept, saves, writer = self._kept([step]), self._writer(step), self._writer(step)
-        saved_view = functools.cache(functools.partial(self._saved_view, saves=saves))
+        saved_view = functools.partial(self._saved_view, saves=saves)
         saved_atom = functools.cache(functools.partial(self._saved_atom, saves=saves))
         match step:
             case Run():
@@ -162,10 +168,7 @@ class _Reverser:
 
     def _spread(self, adjoint: Scalar, target: View, writer: StepWriter) -> None:
         """Adds a number to each element of a view, as often as the view has it."""
-        followed = {dim.axis for dim in target.dims}
-        once = target._replace(
-            shape=tuple(size if n in followed else 1 for n, size in enumerate(target.shape))
-        )
+        once = _without_repeats(target)
         repeats = target.size // once.size
         writer.add(once, writer.atom(Term(adjoint) * repeats) if repeats > 1 else adjoint)
 
@@ -199,8 +202,10 @@ class _Reverser:
 
     def _branch(self, branch: Branch) -> Sweeps:
         other = replace(self, changed=self.changed.copy(), needed=self.needed and self.needed.copy())
+        other.copies = dict(self.copies)
         then, otherwise = self.sweeps(branch.then), other.sweeps(branch.otherwise)
         self.changed.join(other.changed)
+        self.copies = {}  # an arm's own are not made on the other path
         if self.needed and other.needed:
             self.needed.join(other.needed)
         saves = self._writer(branch)
@@ -211,7 +216,7 @@ class _Reverser:
 
     def _loop(self, loop: Repeat) -> Sweeps:
         buffers, before = self.changed.buffers, self._writer(loop)
-        trip = _without_leaving(loop.body, before)
+        trip = without_leaving(loop.body, before)
         needed = Data(buffers)
         turn = _Reverser(self.shadows, self.budget, Data(buffers), needed).sweeps(trip)
         while True:
@@ -286,33 +291,9 @@ class _Reverser:
         return Checkpoints(state, capacity, most_trips, writer)
 
 
-def _without_leaving(body: Sequence[Step], writer: StepWriter) -> tuple[Step, ...]:
-    """One trip of a loop, in which a flag skips what would follow a `Leave`."""
-    has_left = writer.allocator.variable("has_left", DType.BOOL)
-
-    def rewritten(some: Sequence[Step]) -> tuple[Step, ...]:
-        for place, step in enumerate(some):
-            if isinstance(step, Leave):
-                return *some[:place], Compute(has_left, build.literal(True, DType.BOOL), span=step.span)
-            if isinstance(step, Branch) and _may_leave([step]):
-                rest = tuple(some[place + 1 :])
-                if _surely_leaves(step.then) or _surely_leaves(step.otherwise):
-                    then, otherwise = (rewritten((*arm, *rest)) for arm in (step.then, step.otherwise))
-                    return *some[:place], replace(step, then=then, otherwise=otherwise)
-                step = replace(step, then=rewritten(step.then), otherwise=rewritten(step.otherwise))
-                return *some[:place], step, Branch(has_left, (), rewritten(rest), span=step.span)
-        return tuple(some)
-
-    return (Compute(has_left, build.literal(False, DType.BOOL)), *rewritten(body))
-
-
-def _may_leave(body: Iterable[Step]) -> bool:
-    arms = (step.then + step.otherwise for step in body if isinstance(step, Branch))
-    return _surely_leaves(body) or any(map(_may_leave, arms))
-
-
-def _surely_leaves(body: Iterable[Step]) -> bool:
-    return any(isinstance(step, Leave) for step in body)
+def _without_repeats(view: View) -> View:
+    followed = {dim.axis for dim in view.dims}
+    return view._replace(shape=tuple(size if n in followed else 1 for n, size in enumerate(view.shape)))
 
 
 def _refuse_aliases(loop: Repeat, changes: Data, needed: Data) -> None:

@@ -10,7 +10,7 @@ from stencilgen.ir.boxes import Box, box_hull, covers, outside
 from stencilgen.ir.launches import effects, variables_read, variables_set
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import Branch, BufferPart, Callback, Leave, ProgramBuffer, Repeat, Step, Swap
-from stencilgen.programs.planning.liveness import step_back_over
+from stencilgen.programs.planning.liveness import differing_parts, step_back_over
 
 _MOST_BOXES = 16
 
@@ -57,7 +57,7 @@ class Data:
         return has_grown or len(self.variables) > count
 
     def join(self, other: "Data") -> bool:
-        return self.add(other.parts(), other.variables)
+        return self.add(differing_parts(other.boxes, self.boxes), other.variables)
 
     def remove(self, parts: Iterable[BufferPart]) -> None:
         for slot, box in parts:

@@ -1,25 +1,26 @@
 """The adjoints of reads and writes at run-time indices into an array that several points share.
 
-A read transposes to a scatter that adds, and a write from many points at once to a read.
+A read transposes to a scatter that adds, a roll to the opposite roll, and a write from many points to a read.
 """
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from stencilgen.compiler.pipeline import routine_of
-from stencilgen.derivatives.programs.writing import StepWriter
+from stencilgen.derivatives.programs.writing import StepWriter, with_stencil
 from stencilgen.derivatives.stencils.transposition import Listed
 from stencilgen.ir import build, views
 from stencilgen.ir.modes import Device
-from stencilgen.ir.nodes import Assign, Call, Expr, Stmt, While
-from stencilgen.ir.program import Dim, Routine, View
-from stencilgen.ir.traversal import fields_used, map_statements, statements, uses
+from stencilgen.ir.nodes import Assign, Call, Expr, Field, Level, Literal, Scalar, Stmt, While
+from stencilgen.ir.program import Atom, Dim, Routine, View
+from stencilgen.ir.traversal import bottom_up, fields_used, map_statements, statements, uses
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Subscript
 from stencilgen.programs.arrays.stencils import ArrayOperation
+from stencilgen.programs.capture.terms import Term, select
 
 
 @functools.lru_cache(maxsize=4096)
@@ -32,34 +33,101 @@ def indexed_tables(routine: Routine) -> frozenset[str]:
     return frozenset(indexed - levelled - fields_used(loops))
 
 
-def scatter_shares(
+class Table(NamedTuple):
+    """The shadow of a table. Its first dimensions follow these `axes` of a domain, from `origin`."""
+
+    view: View
+    axes: tuple[int, ...]
+    origin: tuple[int, ...]
+
+
+def add_shares(
     listed: Listed,
-    arrays: Sequence[View],
-    table: View,
-    axes: tuple[int, ...],
-    origin: tuple[int, ...],
+    arrays: Mapping[str, View],
+    atom_of: Callable[[str], Atom],
+    table: Table,
     writer: StepWriter,
 ) -> None:
-    """Adds one read's shares to the shadow of its table. `arrays` has them, and then their indices."""
-    points = list(map(range, arrays[0].shape))
+    """Adds one read's shares to the shadow of its table. `arrays` has the listed fields."""
+    points = list(map(range, arrays[listed.shares.name].shape))
     places: list[Subscript] = []
-    for axis, at, size in zip(axes, origin, table.shape, strict=False):
+    for axis, at, size in zip(table.axes, table.origin, table.view.shape, strict=False):
         first = at + listed.offset[axis]
         points[axis] = points[axis][max(-first, 0) : max(size - first, 0)]
         places.append(Dim(first + points[axis].start, 1, axis))
-    shares, *indices = (views.select(each, points) for each in arrays)
+    shares = views.select(arrays[listed.shares.name], points)
     if not shares.size:
         return
-    dtype, shape = writer.dtype_of(table), shares.shape
-    subscripts = [*places, *(expressions.read(each, DType.INT64) for each in indices)]
+
+    def leaf(node: Expr) -> Expr:
+        if isinstance(node, Level):
+            return build.cast(expressions.as_index(Dim(points[node.axis].start, 1, node.axis)), node.dtype)
+        return expressions.given(atom_of(node.name)) if isinstance(node, Scalar) else node
+
+    def index(each: Field | Expr) -> Expr:
+        if isinstance(each, Field):
+            return expressions.read(views.select(arrays[each.name], points), DType.INT64)
+        return build.cast(bottom_up(leaf)(each), DType.INT64)
+
+    subscripts = [*places, *map(index, listed.indices)]
+    if not _rolled_back(shares, table.view, subscripts, writer):
+        _scatter(shares, table.view, subscripts, writer)
+
+
+def _rolled_back(shares: View, table: View, subscripts: Sequence[Subscript], writer: StepWriter) -> bool:
+    """Adds the shares by a gather, if the subscripts only roll some axes. Says whether they do."""
+    dtype, axes = writer.dtype_of(table), list[int | None]()
+    target = [range(size) for size in table.shape]
+    sources: dict[int, Subscript] = {}
+    for place, (subscript, size) in enumerate(zip(subscripts, table.shape, strict=True)):
+        if isinstance(subscript, Dim) and subscript.axis is not None:
+            axis = subscript.axis
+            target[place] = range(subscript.start, subscript.start + shares.shape[axis])
+            sources[axis] = Dim(0, 1, axis)
+        elif (roll := _as_roll(subscript, size)) and shares.shape[roll[0]] == size and roll[0] not in sources:
+            axis, shift = roll
+            back = Term(expressions.position(axis)) + Term(shift)
+            sources[axis] = select(back < size, back, back - size).expr
+        else:
+            return False
+        axes.append(axis)
+    moving = [axis for axis in range(3) if shares.shape[axis] > 1]
+    own = [axis for place, axis in enumerate(axes) if table.shape[place] > 1]
+    if sorted(own) != moving or views.repeats(table):  # type: ignore[type-var]
+        return False
+    order = [
+        next((p for p, a in enumerate(axes) if a == axis and table.shape[p] > 1), None) for axis in range(3)
+    ]
+    element = expressions.read(views.rearranged(views.select(table, target), order), dtype)
+    moves = [sources[axis] if axis in moving else Dim(0) for axis in range(3)]
+    share = expressions.reindexed(expressions.read(shares, dtype), shares.shape, moves)
+    operation = ArrayOperation("roll_back", shares.shape, writer.span, writer.allocator.variable)
+    writer.emit(*operation.assign(element, build.binary(Op.ADD, element, share)))
+    return True
+
+
+def _as_roll(subscript: Subscript, size: int) -> tuple[int, Expr] | None:
+    """The axis and the shift of `index - shift`, plus the size where that is negative. `roll` writes that."""
+    match subscript:
+        case Call(
+            Op.SELECT, (Call(Op.LT, (moved, Literal(0))), Call(Op.ADD, (again, Literal(period))), last)
+        ):
+            match moved:
+                case Call(Op.SUB, (Level(_, axis), Scalar() as shift)) if moved == again == last:
+                    return (axis, shift) if period == size else None
+    return None
+
+
+def _scatter(shares: View, table: View, subscripts: Sequence[Subscript], writer: StepWriter) -> None:
+    dtype, shape, device = writer.dtype_of(table), shares.shape, writer.allocator.device()
     target = expressions.reindexed(expressions.read(table, dtype), shape, subscripts)
     value: Expr = expressions.read(shares, dtype)
-
-    device, in_order = writer.allocator.device(), 0
     if device is Device.CPU:  # the points that may meet become one axis, which runs in order
+        assert isinstance(target, expressions.Read)
         strides = views.strides_of(shares, writer.allocator.buffers[shares.slot])
-        followed = {axes[dim.axis] for dim in table.dims if dim.axis is not None and dim.axis < len(axes)}
-        apart = [axis for axis in sorted(followed) if shape[axis] > 1]
+        apart = [
+            axis for axis in range(3) if shape[axis] > 1 and axis in {dim.axis for dim in target.view.dims}
+        ]
         meeting = sorted(set(range(3)) - set(apart), key=lambda axis: -strides[axis])
         sizes = tuple(shape[axis] for axis in meeting)
         flat = expressions.reshaping(sizes, (math.prod(sizes),))
@@ -69,7 +137,7 @@ def scatter_shares(
             expressions.reindexed(each, shape, [moves[n] for n in range(3)]) for each in (target, value)
         )
     operation = ArrayOperation("add_at", shape, writer.span, writer.allocator.variable)
-    writer.emit(*operation.scatter(target, Op.ADD, value, in_order, device))
+    writer.emit(*operation.scatter(target, Op.ADD, value, 0, device))
 
 
 def _rewritten(routine: Routine, change: Callable[[Expr], Expr]) -> Routine:
@@ -77,7 +145,7 @@ def _rewritten(routine: Routine, change: Callable[[Expr], Expr]) -> Routine:
         assert isinstance(stmt, Assign), "a call whose points race is one assignment"
         return replace(stmt, value=change(stmt.value))
 
-    return routine_of(map_statements(routine.stencil, rewrite), routine.strict)
+    return with_stencil(routine, map_statements(routine.stencil, rewrite))
 
 
 def _is_atomic(value: Expr) -> bool:

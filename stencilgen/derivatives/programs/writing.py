@@ -4,9 +4,10 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from stencilgen.compiler.analysis.usage import make_run
+from stencilgen.compiler.pipeline import fingerprint
 from stencilgen.ir import build, views
 from stencilgen.ir.elementwise import RESULT, elementwise
 from stencilgen.ir.modes import Device
@@ -195,6 +196,11 @@ class StepWriter:
             sums, terms = views.rearranged(sums, columns), views.rearranged(terms, [*columns, len(kept)])
             located = {"terms": (terms, (0, 0, 0)), RESULT: (sums, (0, 0))}
             self.emit(make_run(routine, (sums.shape[I], sums.shape[J], depth), located, {}, self.span))
+
+
+def with_stencil(routine: Routine, stencil: Stencil) -> Routine:
+    """The routine for a stencil that is derived from this one's, with the same rules of arithmetic."""
+    return replace(routine, key=fingerprint(stencil), stencil=stencil)
 
 
 def _same(value: Term) -> Term:

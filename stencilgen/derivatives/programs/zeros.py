@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stencilgen.compiler.analysis.usage import find_usage, make_run
-from stencilgen.compiler.pipeline import routine_of
 from stencilgen.derivatives.programs.slicing import Data
+from stencilgen.derivatives.programs.writing import with_stencil
 from stencilgen.derivatives.stencils.statements import assign, zero
 from stencilgen.ir import views
 from stencilgen.ir.launches import effects, slots_used
@@ -102,4 +102,4 @@ def _clearing(routine: Routine, name: str, levels: Range) -> Routine:
         if K in field.axes
         else Block(Order.FORWARD, FIRST_LEVEL, (clear,))
     )
-    return routine_of(replace(stencil, blocks=(block, *stencil.blocks)), routine.strict)
+    return with_stencil(routine, replace(stencil, blocks=(block, *stencil.blocks)))

@@ -246,7 +246,7 @@ class _AdjointWriter:
                 if name in self.request.results:
                     returning.append(self._copying(name, shadow, own, memory))
 
-        lists = [each for listed in adjoints.listed for each in (listed.shares, *listed.indices)]
+        lists = [each for listed in adjoints.listed for each in listed.fields]
         stencil = replace(
             self.stencil,
             name=f"{self.source.name}_adjoint",

@@ -128,7 +128,9 @@ def specialised(stencil: Stencil, domain: Domain | None) -> Stencil:
     for block, placed in zip(stencil.blocks, find_extents(stencil, domain[:2]).blocks, strict=True):
         start, stop = block.interval.clip(0, depth, depth)
         body = tuple(_reached(placed, (), domain)) if start < stop else ()
-        blocks.append(replace(block, interval=Range(Bound(start), Bound(stop - depth, True)), body=body))
+        ends = zip((block.interval.start, block.interval.stop), (start, stop), strict=True)
+        levels = Range(*(Bound(at - depth, True) if end and end.from_end else Bound(at) for end, at in ends))
+        blocks.append(replace(block, interval=levels, body=body))
     return without_empty_blocks(replace(stencil, blocks=tuple(blocks), min_levels=depth))
 
 

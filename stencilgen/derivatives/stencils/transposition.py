@@ -5,6 +5,7 @@ by its own column. Only run-time indices, and a sweep's reads of its own earlier
 """
 
 import functools
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -51,7 +52,7 @@ from stencilgen.ir.nodes import (
     source_name,
     unnamed,
 )
-from stencilgen.ir.traversal import Temporaries, map_subscripts, uses
+from stencilgen.ir.traversal import Temporaries, map_subscripts, reads, uses
 from stencilgen.ir.types import DType, Op
 
 _REMEMBERED_PASSES = 6
@@ -60,12 +61,19 @@ _REMEMBERED_PASSES = 6
 
 @dataclass
 class Listed:
-    """One read of a table whose adjoint is left to the caller: its shares, and their indices."""
+    """One read of a table whose adjoint is left to the caller: the field for its shares, and their indices.
+
+    An index is a field too, or else a formula of scalars and of the point's own indices.
+    """
 
     table: str
     offset: Offset
     shares: Field
-    indices: tuple[Field, ...]
+    indices: tuple[Field | Expr, ...]
+
+    @property
+    def fields(self) -> list[Field]:
+        return [each for each in (self.shares, *self.indices) if isinstance(each, Field)]
 
 
 @dataclass
@@ -99,6 +107,9 @@ class Transposer:
         """What is added, after the block, to the adjoints of the fields that it only reads."""
         self.passes: dict[int, Access] = {}
         """By the `id` of a loop, its number of passes."""
+        self.terms: dict[int, Expr] = {}
+        """By the `id` of a store that only adds to an element, what it adds."""
+        self.formulas: dict[str, Expr] = {}
         self.loop_depth = 0
 
     def counted(self, instruction: Instruction) -> Iterable[Stmt] | None:
@@ -111,6 +122,8 @@ class Transposer:
     def blocks(self, replay: Sequence[Stmt], body: Sequence[Instruction]) -> Iterator[Block]:
         """The block's adjoint. `replay` sets the values of its instructions."""
         self.changed = {each.target.name for each in body if isinstance(each, Store)}
+        self.terms = _accumulations(body)
+        self.formulas = {each.value.name: each.formula for each in body if isinstance(each, Define)}
         self._reverse(body)
         gathers: dict[tuple[Order, Range], list[Stmt]] = {}
         for element, shares in self.gathers.items():
@@ -162,6 +175,9 @@ class Transposer:
 
     def _reverse(self, body: Sequence[Instruction]) -> None:
         for each in reversed(body):
+            if isinstance(each, Store) and (term := self.terms.get(id(each))):
+                self._store(replace(each, atom=term), keeps=True)
+                continue
             if isinstance(each, Store):
                 self._store(each)
             elif isinstance(each, Loop):
@@ -186,15 +202,15 @@ class Transposer:
                     operand, keep(rules.adjoint_share(formula, instruction.value, place, adjoint, keep))
                 )
 
-    def _store(self, store: Store) -> None:
-        """The stored value takes the element's adjoint. The value that it has replaced has none."""
+    def _store(self, store: Store, keeps: bool = False) -> None:
+        """The stored value takes the element's adjoint. The old one has none, unless it `keeps` that."""
         target = store.target
         if target.name not in self.adjoints.fields:
             return
         element = self.adjoints.element(target)
         adjoint = self.temporaries.new(unnamed("adjoint"), target.dtype, target.span)
         self.output += self.memory.load(adjoint, element)
-        if target.name not in self.adjoints.seeds:
+        if not keeps and target.name not in self.adjoints.seeds:
             self.output.append(self.memory.store(element, zero(element)))
         self._give(store.atom, adjoint)
 
@@ -223,16 +239,28 @@ class Transposer:
     def _list(self, source: Access, adjoint: Access) -> None:
         """Writes the share and the indices of a table's read to fields of their own."""
         stem = f"{source_name(source.name)}_share{len(self.adjoints.listed)}"
-        values = [adjoint, *(build.cast(index, DType.INT64) for index in source.index)]
-        names = [stem, *(f"{stem}_index{n}" for n in range(len(source.index)))]
-        shares, *indices = fields = [Field(name, v.dtype) for name, v in zip(names, values, strict=True)]
-        self.adjoints.listed.append(Listed(source.name, source.offset, shares, tuple(indices)))
         has_strayed = self.temporaries.new(unnamed("strays"), DType.BOOL, source.span)
         self.output += self.memory.load(has_strayed, source, asks=True) if source.may_stray else ()
-        for each, value in zip(fields, values, strict=True):
-            if source.may_stray:
-                value = build.select(has_strayed, zero(value), value)
-            self.output.append(assign(Access(each.name, each.dtype), value))
+
+        def listed(name: str, value: Expr) -> Field:
+            value = build.select(has_strayed, zero(value), value) if source.may_stray else value
+            self.output.append(assign(Access(name, value.dtype), value))
+            return Field(name, value.dtype)
+
+        indices: list[Field | Expr] = []
+        for n, index in enumerate(source.index):
+            formula = None if source.may_stray else self._closed(index)
+            indices.append(formula or listed(f"{stem}_index{n}", build.cast(index, DType.INT64)))
+        self.adjoints.listed.append(Listed(source.name, source.offset, listed(stem, adjoint), tuple(indices)))
+
+    def _closed(self, expr: Expr) -> Expr | None:
+        """A value as a formula that reads no field, if it is one."""
+        if isinstance(expr, Access):
+            return self._closed(self.formulas[expr.name]) if expr.name in self.formulas else None
+        if not isinstance(expr, Call):
+            return expr
+        args = [closed for arg in expr.args if (closed := self._closed(arg))]
+        return replace(expr, args=tuple(args)) if len(args) == len(expr.args) else None
 
     def _counter(self, role: str, loop: Loop) -> Access:
         return self.temporaries.new(unnamed(role), DType.INT64, loop.span)
@@ -294,6 +322,31 @@ class Transposer:
         is_spent = build.binary(Op.EQ, known, zero(known))
         step_back = If(is_spent, tuple(rerun), tuple(recall), span=loop.span)
         return left, [step_back, _step(known, -1), _step(left, -1)]
+
+
+def _accumulations(body: Sequence[Instruction]) -> dict[int, Expr]:
+    """Finds each `x = x + term` that is the block's only store to `x`, and whose sum nothing else reads.
+
+    It leaves the adjoint of `x` as it is, so the levels of a sum need not be transposed in order.
+    """
+    readers = Counter(name for each in instructions(body) for name in names_read(each))
+    loops = (each for each in instructions(body) if isinstance(each, Loop))
+    carried = (atom for loop in loops for each in loop.variables for atom in (each.initial, each.next))
+    readers.update(access.name for atom in carried for access in reads(atom))
+    stores = [each for each in body if isinstance(each, Store)]
+    counts = Counter(store.target.name for store in stores)
+    sums = {
+        each.value: each.formula
+        for each in body
+        if isinstance(each, Define) and readers[each.value.name] == 1
+    }
+    loaded = {each.value: each.source for each in body if isinstance(each, Load) and not each.asks}
+    found = {}
+    for store in (each for each in stores if counts[each.target.name] == 1):
+        match sums.get(store.atom):  # type: ignore[arg-type]
+            case Call(Op.ADD, (Access() as old, term)) if loaded.get(old) == store.target:
+                found[id(store)] = term
+    return found
 
 
 def _step(counter: Access, by: int) -> Stmt:

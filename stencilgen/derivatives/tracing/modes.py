@@ -11,7 +11,7 @@ from stencilgen.derivatives.programs.slicing import Data
 from stencilgen.derivatives.programs.zeros import fold_zeros
 from stencilgen.derivatives.tracing.leaves import collected, seed
 from stencilgen.derivatives.tracing.pull_backs import BackwardSweep
-from stencilgen.derivatives.tracing.traced_calls import TracedCall, will_be_reversed
+from stencilgen.derivatives.tracing.traced_calls import TracedCall
 from stencilgen.errors import ArgumentError, ArgumentTypeError, counted, shown
 from stencilgen.ir.modes import Device
 from stencilgen.ir.program import View
@@ -135,4 +135,4 @@ def _budget(trace: Trace, memory: Value) -> Budget:
     if isinstance(size, bool) or not isinstance(size, numbers.Real) or not 0 <= float(size) < 2**63:
         raise ArgumentError(f"`memory` must be a number of bytes, not {shown(size)}", trace.span)
     budget = Budget(int(float(size)))
-    return budget._replace(states=FEW_STATES) if will_be_reversed(trace) else budget
+    return budget._replace(states=FEW_STATES) if any(trace.derivatives) else budget

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import itertools
 import types
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -31,17 +30,6 @@ from stencilgen.programs.capture.source import FunctionSource, definition_of
 from stencilgen.programs.capture.trace import Placeholder, Trace
 from stencilgen.programs.capture.values import Array, Closure, Kind, Location, NewContainer, Object, Value
 from stencilgen.programs.capture.variables import in_scope
-
-_enclosing: "weakref.WeakKeyDictionary[Trace, list[bool]]" = weakref.WeakKeyDictionary()
-"""For each capture, the derivatives that it is within. Those in reverse mode are True."""
-
-
-def is_differentiating(trace: Trace) -> bool:
-    return bool(_enclosing.get(trace))
-
-
-def will_be_reversed(trace: Trace) -> bool:
-    return any(_enclosing.get(trace, ()))
 
 
 def resolved(body: Iterable[Step]) -> Iterator[Step]:
@@ -120,7 +108,7 @@ class TracedCall:
 
     def emit(self, body: Iterable[Step]) -> None:
         """Hands derived steps to the capture. Ruled calls stay whole while another derivative follows."""
-        self.trace.emit(*(body if is_differentiating(self.trace) else list(expanded(body))))
+        self.trace.emit(*(body if self.trace.derivatives else list(expanded(body))))
 
     def visible(self) -> Data:
         """The arrays that others may change once the call has returned."""
@@ -143,13 +131,13 @@ class TracedCall:
     def _traced(self, call: Callable[[], Value], is_reversed: bool) -> tuple[list[Step], Value]:
         trace, read_elements = self.trace, self.trace.reads_elements
         trace.reads_elements = False  # what the guards read would be constant
-        _enclosing.setdefault(trace, []).append(is_reversed)
+        trace.derivatives.append(is_reversed)
         try:
             with trace.writing([]) as body:
                 returned = call()
         finally:
             trace.reads_elements, trace.span = read_elements, self._span
-            _enclosing[trace].pop()
+            trace.derivatives.pop()
             self.structures.restore()
         if trace.distribution:
             hint = "Gather the fields, and differentiate the run on whole arrays."

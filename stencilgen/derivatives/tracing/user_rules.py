@@ -9,7 +9,7 @@ from typing import Any
 from stencilgen.derivatives.programs.ruled_calls import CapturedRules, RuledCall
 from stencilgen.derivatives.programs.slicing import Data, inputs_of
 from stencilgen.derivatives.tracing.structures import is_float
-from stencilgen.derivatives.tracing.traced_calls import is_differentiating, resolved
+from stencilgen.derivatives.tracing.traced_calls import resolved
 from stencilgen.errors import DerivativeError
 from stencilgen.ir import views
 from stencilgen.ir.nodes import Scalar
@@ -32,7 +32,7 @@ class UserRules:
 
     def __call__(self, site: CallSite, /, *arguments: Value, **keywords: Value) -> Value:
         trace = site.frame.trace
-        if not is_differentiating(trace):
+        if not trace.derivatives:
             return site.call(site.function, list(arguments), keywords, is_intercepted=False)
         call = _Call(site, site.function, self.name, arguments, keywords, trace.span)
         first_slot = len(trace.buffers)

@@ -76,6 +76,8 @@ def total(trace: Trace, op: Op, source: Reduced, dtype: DType) -> Number:
         partial = arrays.computed(trace, NAMES[op], source.value, source.shape, source.device)
     elif op is Op.MUL or not long:
         partial = along(trace, op, source, long, wide)
+    elif trace.derivatives:  # the adjoint is then pointwise, and fuses
+        partial = arrays.computed(trace, "terms", source.value, source.shape, source.device, source.order)
     else:
         partial = _sweep(trace, op, source, long[0], wide)
     found = arrays.reduce(trace, Op.MAX if op is Op.MUL else op, partial)
@@ -124,7 +126,7 @@ def _pieces(trace: Trace, source: Reduced, axis: int) -> int:
 
     It depends on the shape alone, so that the order of a sum does not depend on the threads.
     """
-    if grids.gives_field(trace, source.value):
+    if grids.gives_field(trace, source.value) or trace.derivatives:  # whose adjoint would have to scatter
         return 1
     length = source.shape[axis]
     others = [size for n, size in enumerate(source.shape) if n != axis and size > 1]

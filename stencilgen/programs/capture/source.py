@@ -47,8 +47,8 @@ def is_library_code(function: FunctionType) -> bool:
 
 
 def is_boundary_fill(function: FunctionType) -> bool:
-    """True for the functions of `boundaries`, which are captured as if the user had written them."""
-    return function.__globals__.get("__name__") == "stencilgen.boundaries"
+    """True for those of our functions, such as `boundaries`, that are captured as if the user wrote them."""
+    return function.__globals__.get("__name__") in ("stencilgen.boundaries", "stencilgen.bridges.captured")
 
 
 def definition_of(function: FunctionType, may_yield: bool = False) -> FunctionSource | str:

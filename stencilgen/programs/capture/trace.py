@@ -135,6 +135,8 @@ class Trace:
         """If not, the capture is only to be looked at, and may hold stencils of any backend."""
         self.reads_elements = True
         """Whether the guards may read a number from an array, which they then do at each call."""
+        self.derivatives: list[bool] = []
+        """One for each derivative that the capture is within. Those in reverse mode are True."""
         self.shows_own_arrays = False
         """Whether a callback may be given arrays that the plan has made, as a derivative's rule must be."""
         self.has_python = True

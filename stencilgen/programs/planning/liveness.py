@@ -66,6 +66,10 @@ class Live:
                 has_grown = True
         return has_grown
 
+    def join(self, other: "Live") -> bool:
+        """Adds another set, and says whether this one has grown."""
+        return self.add(differing_parts(other.boxes, self.boxes))
+
     def step_back(self, step: Step) -> None:
         """Turns what is live after a step that is no control flow into what is live before it."""
         reads, _, fills = effects(step)
@@ -74,6 +78,11 @@ class Live:
             if len(rest) <= _MOST_BOXES:
                 self.boxes[slot] = rest
         self.add(reads)
+
+
+def differing_parts(boxes: dict[int, tuple[Box, ...]], known: dict[int, tuple[Box, ...]]) -> list[BufferPart]:
+    """The parts in those slots of which something else is known. Two paths mostly agree."""
+    return [BufferPart(slot, box) for slot, own in boxes.items() if own != known.get(slot) for box in own]
 
 
 def step_back_over(swap: Swap, boxes: dict[int, tuple[Box, ...]]) -> None:
@@ -147,13 +156,13 @@ class _Walk:
             case Branch():
                 then, first = self.body(step.then, live, left, rewrite)
                 otherwise, live = self.body(step.otherwise, live, left, rewrite)
-                live.add(first.parts())
+                live.join(first)
                 return replace(step, then=then, otherwise=otherwise), live
             case Repeat():
                 head = live.copy()
                 head.boxes = head.boxes if step.trips is not None else {}
                 head.add(self.at_exit if step.pause else ())
-                while head.add(self.body(step.body, head, live, _unchanged)[1].parts()):
+                while head.join(self.body(step.body, head, live, _unchanged)[1]):
                     pass
                 self.heads[id(step)] = head.copy()
                 if rewrite is not _unchanged:
