@@ -72,8 +72,8 @@ def test_what_only_a_branch_needs_is_in_that_branch():
 @pytest.mark.parametrize(
     ("definition", "chosen"),
     [
-        (workloads.pressure_gradient, Choices(thread_columns=2, level_threads=1, stream=True)),
-        (workloads.vadv, Choices(thread_columns=3, columns_on_chip=False, stream_loads=True)),
+        (workloads.pressure_gradient, Choices(thread_columns=2, level_threads=1)),
+        (workloads.vadv, Choices(thread_columns=3, columns_on_chip=False)),
         (damping, Choices(thread_columns=2)),
         (rare, Choices()),
     ],

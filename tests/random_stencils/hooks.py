@@ -41,8 +41,6 @@ def varied_schedule(seed: int, backend: str) -> Iterator[None]:
         columns_on_chip=pick([True, True, False]),
         split_kernels=pick([True, True, True, False]),
         thread_columns=pick([None, None, 2, 3]),
-        stream=pick([None, True, False]),
-        stream_loads=pick([True, False]),
     )
     varied = (on_gpu if "gpu" in backend else on_cpu) if seed % 4 else choices.DEFAULTS
     with mock.patch.object(choices, "DEFAULTS", varied):

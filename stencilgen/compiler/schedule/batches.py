@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from stencilgen.compiler.analysis.ranges import edge_axes, may_meet
 from stencilgen.compiler.schedule.kernel import Kernel, Loop, Stage, Sweep, is_thin, loops_of
-from stencilgen.ir.boxes import NO_HALO
 from stencilgen.ir.nodes import Access, I, J, K, Range
 from stencilgen.ir.traversal import uses, written
 
@@ -82,17 +81,3 @@ def find_held(kernel: Kernel, sweep: Sweep) -> list[Batch]:
     changing = written([stmt for _, _, loop in loops_of((sweep,)) for stmt in loop.body])
     batches = find_batches(sweep, flat.difference(changing))
     return sorted(batches, key=lambda batch: -len(batch.loads))[:_MOST_HELD]
-
-
-def find_last_reads(kernel: Kernel, sweep: Sweep) -> set[str]:
-    """The inputs that no later sweep reads. Of those that neighbours share, only what an earlier one read."""
-    place = next(n for n, each in enumerate(kernel.sweeps) if each is sweep)
-    before, after = (
-        {use.access.name for _, _, loop in loops_of(sweeps) for use in uses(loop.body)}
-        for sweeps in (kernel.sweeps[:place], kernel.sweeps[place + 1 :])
-    )
-    found = [(loop, use.access) for _, _, loop in loops_of((sweep,)) for use in uses(loop.body)]
-    shared = {access.name for loop, access in found if access.is_sideways or loop.reach != NO_HALO}
-    inputs = (each.field for each in kernel.operands if each.writes is None)
-    names = {field.name for field in inputs if field.axes == (I, J, K) and field.dtype.is_float}
-    return names - after - (shared - before)

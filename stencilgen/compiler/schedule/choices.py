@@ -26,8 +26,6 @@ class Choices:
     """Vectors in one trip of a CPU's inner loop, or levels that a GPU's thread loads at once."""
     prefetch: int | None = None
     """How many rows or levels ahead."""
-    stream: bool | None = None
-    """Outputs that are not read again bypass the cache, or are the first to leave it."""
     fma: bool = True
     split_kernels: bool = True
     """A stencil may become several kernels: see `splitting.py`."""
@@ -48,6 +46,7 @@ class Choices:
     """One library call a loop: short iterations overlap in the processor, where long ones wait."""
     merge_sweeps: bool = True
     merge_loops: bool = True
+    stream: bool | None = None
     parallel_work: int = 200_000
     """Additions in a call below which starting threads costs more than it saves."""
 
@@ -57,8 +56,6 @@ class Choices:
     thread_columns: int | None = None
     """Neighbouring columns that one thread takes."""
     columns_on_chip: bool = True
-    stream_loads: bool = False
-    """What a thread loads for the last time is the first to leave the cache."""
 
     @staticmethod
     def allows(name: str, value: Any) -> bool:

@@ -100,9 +100,6 @@ class _Scheduler:
 
     def lowered(self, on_chip: int) -> Lowered:
         schedule = self._tiles(on_chip)
-        schedule = replace(
-            schedule, streams=bool(self.choices.stream), streams_loads=self.choices.stream_loads
-        )
         if self.edges and schedule.tile:
             ends = (self._edge_tiles(n, schedule.tile[n]) if n in self.edges else (0, 0) for n in (I, J))
             schedule = replace(schedule, edge_tiles=tuple(ends))

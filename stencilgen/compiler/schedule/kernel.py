@@ -178,10 +178,6 @@ class GpuSchedule:
     """For I and J, how many tiles at the start and at the end hold all the work. Two zeros stand for all."""
     columns: int = 1
     """If it `owns_column`, a thread has so many, side by side along the `slow` axis."""
-    streams: bool = False
-    """Outputs that the kernel does not read are the first to leave the cache."""
-    streams_loads: bool = False
-    """So is what it loads for the last time."""
 
     @property
     def slow(self) -> int:

@@ -119,8 +119,6 @@ MOVES: dict[Device, dict[str, KernelMove]] = {
         "thread coarsening": _among("levels", 16, 4, 8, 32, 2, 1),
         "threads in a column": _among("level_threads", 1, 4, 2),
         "columns in a thread": _among("thread_columns", 2, 1, 4),
-        "streaming stores": _among("stream", True, False),
-        "streaming loads": _toggling("stream_loads"),
         "unrolling": _among("unroll", 4, 8, 2, 16, 1),
         "prefetch": _among("prefetch", 0, 8, 2, 16, 4),
         "shared-memory staging": _among("columns_on_chip", False, True),

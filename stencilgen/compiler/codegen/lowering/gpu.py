@@ -47,7 +47,7 @@ from stencilgen.compiler.codegen.lowering.gpu_memory import (
 )
 from stencilgen.compiler.codegen.lowering.parameters import Parameters
 from stencilgen.compiler.codegen.lowering.points import PointLowering
-from stencilgen.compiler.schedule.batches import Batch, find_batches, find_held, find_last_reads
+from stencilgen.compiler.schedule.batches import Batch, find_batches, find_held
 from stencilgen.compiler.schedule.kernel import GpuSchedule, Kernel, Loop, Place, Stage, Sweep, loops_of
 from stencilgen.ir.nodes import Access, I, J, K, Order, source_name
 from stencilgen.ir.traversal import uses
@@ -95,8 +95,6 @@ class _GpuLowering:
         self.registers = frozenset(field.name for field in kernel.registers)
         fields = [each.field for each in kernel.operands] + [each.field for each in kernel.buffers]
         self.has_levels = {field.name for field in fields if K in field.axes}
-        outputs = (each.field for each in kernel.operands if each.reads is None and schedule.streams)
-        self.streamed = {field.name for field in outputs if field.dtype.is_float}
         self._flags: dict[LoopExpr, LoopExpr] = {}
 
     def procedure(self) -> Procedure:
@@ -232,7 +230,6 @@ class _GpuLowering:
             return
         batches = find_batches(sweep, self._columns_in_memory()) if unroll else []
         planned = [(batch, self._define_levels(batch)) for batch in batches]
-        read_last = find_last_reads(self.kernel, sweep) if schedule.streams_loads else set()
         count, is_backward = max(unroll, 1), sweep.order is Order.BACKWARD
         rising = _rolled(_CHUNK, steps, Constant(count))
         falling = bounds.counting_down(_CHUNK, steps, count, unrolls=False)
@@ -240,7 +237,7 @@ class _GpuLowering:
             fetched: set[str] = set()
             for batch, levels in sorted(planned, key=lambda pair: pair[0].sample.is_sideways):
                 is_needed = self._has_work(sweep, batch.loop) & Intrinsic("has", (POINT[K],), levels)
-                self._load(batch, is_needed, count, preloaded, batch.sample.name in read_last)
+                self._load(batch, is_needed, count, preloaded)
                 if schedule.prefetch and batch.sample.name not in fetched:
                     fetched.add(batch.sample.name)
                     self._prefetch(batch, is_needed, count, sweep.order)
@@ -272,9 +269,7 @@ class _GpuLowering:
         for load in batch.loads:
             preloaded.setdefault(load.loop_number, {})[load.access] = value
 
-    def _load(
-        self, batch: Batch, is_needed: LoopExpr, count: int, preloaded: _Preloaded, is_last: bool
-    ) -> None:
+    def _load(self, batch: Batch, is_needed: LoopExpr, count: int, preloaded: _Preloaded) -> None:
         """Loads all the levels that a chunk of steps reads, so that the loads are in flight together."""
         values = Variable(self._name_for(batch, "ahead"), type=batch.sample.dtype)
         size = count + batch.spread
@@ -282,7 +277,7 @@ class _GpuLowering:
         self.out.add(Declare(values, count=size * self.schedule.columns))
         with self._each_column(), self.out.inside(_unrolled(size)):
             self.out.define(POINT[K], _CHUNK + _IN_CHUNK + batch.lowest)
-            self.out.add(Write(Element(values, place), self._read_if(is_needed, batch, is_last)))
+            self.out.add(Write(Element(values, place), self._read_if(is_needed, batch)))
         for load in batch.loads:
             value = Element(values, place + (load.level - batch.lowest), type=values.type)
             preloaded.setdefault(load.loop_number, {})[load.access] = value
@@ -294,10 +289,9 @@ class _GpuLowering:
             fetch = Prefetch(self.memory.element(batch.sample, {}))
             self.out.add(IfElse(is_needed, given=(level,), body=(fetch,)))
 
-    def _read_if(self, is_needed: LoopExpr, batch: Batch, is_last: bool = False) -> LoopExpr:
+    def _read_if(self, is_needed: LoopExpr, batch: Batch) -> LoopExpr:
         element = self.memory.element(batch.sample, {})
-        value = intrinsic("load_last", element, result=element.type) if is_last else element
-        return apply(Op.SELECT, is_needed, value, Convert(ZERO, type=element.type))
+        return apply(Op.SELECT, is_needed, element, Convert(ZERO, type=element.type))
 
     def _name_for(self, batch: Batch, role: str) -> str:
         return self.names.fresh(f"{source_name(batch.sample.name)}_{role}")
@@ -309,13 +303,7 @@ class _GpuLowering:
                 self.out.add(Barrier())
             memory = replace(self.memory, newest=newest, direction=sweep.order, shift=stage.shift)
             point = PointLowering(
-                self.parameters,
-                memory,
-                self.out,
-                self.registers,
-                self.kernel.strict,
-                preloaded.get(number),
-                self.streamed,
+                self.parameters, memory, self.out, self.registers, self.kernel.strict, preloaded.get(number)
             )
             self._loop(sweep, stage, loop, point)
         for buffer in self.private:

@@ -1,11 +1,10 @@
 """Lowers statements for one point at a time."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 from stencilgen.compiler.codegen.loop_ir import (
-    TRUE,
     BodyBuilder,
     Constant,
     Convert,
@@ -84,8 +83,7 @@ def any_of(tests: Iterable[LoopExpr]) -> LoopExpr:
 class PointLowering:
     """Lowers the body of one loop into `out`. `registers` names the temporaries that are local variables.
 
-    `preloaded` has the reads whose values the caller has fetched already. Stores to the fields in
-    `streamed` ask the cache not to keep them.
+    `preloaded` has the reads whose values the caller has fetched already.
     """
 
     def __init__(
@@ -96,7 +94,6 @@ class PointLowering:
         registers: Iterable[str] = (),
         strict: bool = True,
         preloaded: Mapping[Access, LoopExpr] | None = None,
-        streamed: Collection[str] = (),
     ) -> None:
         self.parameters = parameters
         self.names = parameters.names
@@ -105,7 +102,6 @@ class PointLowering:
         self.registers = frozenset(registers)
         self.strict = strict
         self.preloaded = dict(preloaded or {})
-        self.streamed = streamed
 
     def define_invariants(self) -> None:
         for name, value in self.parameters.kernel.invariants:
@@ -202,9 +198,8 @@ class PointLowering:
                 Variable(self.names.fresh("at"), type="int64_t"), self.expression(index)
             )
             tests.append(strays(subscripts[n], self.parameters.limits(target, n)))
-        streams = TRUE if target.name in self.streamed else None
         element = self.memory.element(target, subscripts)
-        write = Write(element, value, streams=streams, span=stmt.span)
+        write = Write(element, value, span=stmt.span)
         store = intrinsic("atomic_add", element, value) if is_atomic else write
         self.out.add(IfElse(apply(Op.NOT, any_of(tests)), body=(store,)) if tests else store)
         self.preloaded = {read: known for read, known in self.preloaded.items() if read.name != target.name}

@@ -1,7 +1,6 @@
 """Prints the loop IR as CUDA."""
 
-from stencilgen.compiler.codegen import text
-from stencilgen.compiler.codegen.loop_ir import Barrier, ForLoop, LoopStmt, Prefetch, Write
+from stencilgen.compiler.codegen.loop_ir import Barrier, ForLoop, LoopStmt, Prefetch
 from stencilgen.compiler.codegen.printing.scalar import ScalarPrinter
 
 
@@ -14,9 +13,6 @@ class CudaPrinter(ScalarPrinter):
                 self.out.add("__syncthreads();")
             case Prefetch(element):
                 self.out.add(f"sg::prefetch(&{self.place(element)});")
-            case Write(target, value) if stmt.streams:
-                store = f"sg::stream({self.place(target)}, {self.expression(value)});"
-                self.out.add(store + text.comment(stmt.span))
             case ForLoop(unrolls=bool(unrolls)):
                 self.out.add("#pragma unroll" if unrolls else "#pragma unroll 1")
                 super().statement(stmt)

@@ -20,15 +20,6 @@ SG_INLINE double divide(double x, double, double high, double low) { return __fm
 
 SG_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-// A store and a load after which the line is the first to leave the cache.
-#ifdef __CUDA_ARCH__
-template <class T, class V> SG_INLINE void stream(T& place, V value) { __stcs(&place, T(value)); }
-template <class T> SG_INLINE T load_last(const T& place) { return __ldcs(&place); }
-#else
-template <class T, class V> SG_INLINE void stream(T& place, V value) { place = value; }
-template <class T> SG_INLINE T load_last(const T& place) { return place; }
-#endif
-
 // Sets an argument from a word, in which every float is a double.
 template <class T> SG_INLINE void take(T& argument, int64_t word) {
   const union { int64_t integer; double real; } value{word};
