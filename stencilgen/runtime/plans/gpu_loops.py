@@ -17,7 +17,7 @@ import numpy as np
 
 from stencilgen.compiler.schedule.cost.work import field_bytes, transfer_work
 from stencilgen.ir import program
-from stencilgen.ir.launches import Copies, Graph, KernelSpec, Launch, Task
+from stencilgen.ir.launches import Copies, Graph, KernelSpec, Launch, Task, variables_read
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Call
 from stencilgen.ir.operators import EXACT_FUNCTIONS, LIBRARY_FUNCTIONS
@@ -33,9 +33,12 @@ from stencilgen.runtime.plans.instructions import Instruction, Interrupt, Opcode
 from stencilgen.runtime.runners.gpu import GpuVariant
 
 _MOST_TASKS = 32
-"""In a trip. With more, the GPU takes longer to start them than the host does."""
-_BYTES_FOR_LAUNCH, _BYTES_FOR_WAIT = 100e6, 500e6
-"""A trip that moves more, for each graph and each wait for a reduction, gains next to nothing."""
+"""In a trip."""
+_LAUNCH_SECONDS, _UPDATE_SECONDS, _STEP_SECONDS, _WAIT_SECONDS = 12e-6, 3e-6, 1e-6, 20e-6
+"""About what the host takes for a graph, a kernel's new arguments, a step, and a reduction's value."""
+_KERNEL_SECONDS, _BYTES_A_SECOND = 2e-6, 2.5e12
+_LEAST_GAIN = 0.1
+"""The share of a trip that its waits must take, for them to be worth avoiding."""
 _KERNELS_AT_ONCE = 48
 """In the CUDA graph. The last launch of it wastes half of them, in the mean."""
 _FEWEST_TRIPS, _FEWEST_WAITING_TRIPS = 16, 4
@@ -91,8 +94,13 @@ def _is_small(loop: Repeat, buffers: Sequence[ProgramBuffer]) -> bool:
     graphs = [_works(step) for step in body if isinstance(step, Graph)]
     works = [work for graph in graphs for work in graph]
     waits = sum(any(isinstance(work, Reduce) for work in graph) for graph in graphs)
-    most_bytes = _BYTES_FOR_LAUNCH * len(graphs) + _BYTES_FOR_WAIT * waits
-    return 0 < len(works) <= _MOST_TASKS and sum(_bytes(work, buffers) for work in works) <= most_bytes
+    if not 0 < len(works) <= _MOST_TASKS:
+        return False
+    on_gpu = _KERNEL_SECONDS * len(works) + sum(_bytes(work, buffers) for work in works) / _BYTES_A_SECOND
+    updates = sum(bool(variables_read(work)) for work in works)
+    on_host = _LAUNCH_SECONDS * len(graphs) + _UPDATE_SECONDS * updates + _STEP_SECONDS * len(body)
+    # Without waits, the host works while the GPU does.
+    return on_host > on_gpu or _WAIT_SECONDS * waits > _LEAST_GAIN * on_gpu
 
 
 def indirect_specs(loops: Iterable[Repeat]) -> set[KernelSpec]:
