@@ -54,9 +54,9 @@ class Tuned:
         return found
 
     def plan_choices(self, program: ProgramIR) -> PlanChoices:
-        """The tuned fusions, without time tiles, which are cut for one number of threads."""
+        """The tuned fusions, without time tiles or chains, whose kernels keep a state for each thread."""
         found = self._find(record_keys.plan_key(replace(program, device=Device.CPU))) or PlanChoices()
-        return PlanChoices(fused=found.fused, split=found.split)
+        return PlanChoices(fused=found.fused, split=found.split, chain_levels=0)
 
     def check_used(self) -> None:
         if self._file is not None and not self._is_used:

@@ -1,6 +1,8 @@
 # ruff: noqa: F821, F841
 """Kernels that run level by level in a chain leave the same bits as those that run one after another."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -154,3 +156,19 @@ def test_a_profile_gives_each_kernel_of_a_chain_its_own_time():
     for kernel in profile.kernels:
         counts[kernel.name] = counts.get(kernel.name, 0) + kernel.calls
     assert counts == {"smooth": 8, "mirror": 1, "lapse": 1}
+
+
+def test_a_bundle_runs_the_same_kernels_without_a_chain(tmp_path):
+    calls = Calls("dace:cpu")
+
+    def step(a, b):
+        calls.relax(a, b)
+        calls.relax(a, b)
+
+    found, expected = arrays()[:2], arrays()[:2]
+    program = stencilgen.program(step)
+    assert lengths(program.plan(*found)) == [8]
+    stencilgen.compile({"step": functools.partial(program, *found)}, tmp_path / "out")
+    stencilgen.load(tmp_path / "out").step(*found)
+    step(*expected)
+    np.testing.assert_array_equal(found, expected)

@@ -517,3 +517,40 @@ def test_a_wrappers_origins_and_names_are_guarded(cpu):
         program(axpy, m.a, m.b)
         step(axpy, expected.a, expected.b)
         assert (m.a == expected.a).all() and (m.b == expected.b).all()
+
+
+def test_a_property_that_is_read_again_follows_its_attributes():
+    class Quantity:
+        def __init__(self, value):
+            self._metadata = SimpleNamespace(value=value)
+
+        @property
+        def value(self):
+            """Only passes an attribute on."""
+            return self._metadata.value
+
+    def step(a, first, second):
+        a[0] = first.value
+        a[1] = first.value
+        first._metadata.value = 5.0
+        a[2] = first.value
+        first._metadata = second._metadata
+        a[3] = first.value
+
+    a, program = np.zeros(4), stencilgen.program(step)
+    for value in (1.0, 2.0):
+        program(a, Quantity(value), Quantity(7.0))
+        assert a.tolist() == [value, value, 5.0, 7.0]
+    assert not in_python(program)
+    Quantity.value = property(lambda self: 9.0)
+    program(a, Quantity(1.0), Quantity(7.0))
+    assert a.tolist() == [9.0] * 4
+
+
+def test_a_long_name_keeps_its_first_and_its_last_words():
+    def step(core):
+        core.acoustic_dynamics.shallow_water_solver.work_flux[...] = 0.0
+
+    solver = SimpleNamespace(work_flux=np.ones(3))
+    core = SimpleNamespace(acoustic_dynamics=SimpleNamespace(shallow_water_solver=solver))
+    assert "given core_shallow_water_solver_work_flux:" in str(stencilgen.program(step).plan(core))
