@@ -36,6 +36,12 @@ def _power_by_base(d: Term, y: Term, a: Term, b: Term) -> Term:
     exponent = b.expr.value
     if exponent in (0, 1):
         return d if exponent else d.constant(0)
+    if exponent != int(exponent):  # a division is far cheaper than another power
+        return d * select(
+            a.equals(0),
+            a.constant(0 if exponent > 1 else math.copysign(math.inf, exponent)),
+            exponent * y / a,
+        )
     return d * (exponent * (a if exponent == 2 else call(Op.POW, a, exponent - 1)))
 
 
@@ -135,7 +141,8 @@ def tangent_share(operation: Call, result: Expr, place: int, tangent: Expr, keep
 def adjoint_share(operation: Call, result: Expr, place: int, adjoint: Expr, keep: Keep) -> Expr:
     """What the adjoint of the result adds to that of one operand. All that it is given may be repeated."""
     share = build.cast(_applied(operation, result, place, adjoint), operation.args[place].dtype)
-    factors = (node for node in walk(share) if node is not adjoint and not isinstance(node, Call | Literal))
+    own = set(walk(adjoint))
+    factors = (node for node in walk(share) if not isinstance(node, Call | Literal) and node not in own)
     if operation.op in _SELECTING or not any(factors):
         return share
     return _zero_if_unseeded(share, adjoint, keep)

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from stencilgen.compiler.analysis.assignment import find_maybe_unset
+from stencilgen.compiler.analysis.cost import is_expensive
 from stencilgen.compiler.analysis.footprint import levels_for_all_intervals
 from stencilgen.compiler.analysis.races import check_output_halos
 from stencilgen.compiler.passes.flatten import flatten
@@ -23,7 +24,7 @@ from stencilgen.compiler.passes.split_versions import split_versions
 from stencilgen.compiler.passes.unfold_powers import unfold_powers
 from stencilgen.derivatives.activity import active, flows_in, reachable
 from stencilgen.derivatives.stencils import assignments
-from stencilgen.derivatives.stencils.assignments import Instruction, Load, Loop, Store, instructions
+from stencilgen.derivatives.stencils.assignments import Define, Instruction, Load, Loop, Store, instructions
 from stencilgen.derivatives.stencils.frame import GrownDomain, find_windows, grown_to_hold, specialised
 from stencilgen.derivatives.stencils.overwriting import overwritten_loads, stores_never_meet
 from stencilgen.derivatives.stencils.shadows import shadow_names, with_shadows
@@ -234,6 +235,14 @@ class _AdjointWriter:
             forward.append(replace(block, body=tuple(renamed(s, first) for s in written_out(body, memory))))
             transposer = Transposer(block, adjoints, memory, self.temporaries)
             lost = overwritten_loads(number, self.stencil, self.bodies)
+            if number + 1 < len(
+                self.bodies
+            ):  # a later block may need these, and a buffer costs less than they do
+                lost |= {
+                    each.value.name
+                    for each in body
+                    if isinstance(each, Define) and is_expensive(each.formula)
+                }
             backward[:0] = transposer.blocks(_replay(body, lost, first, transposer), body)
 
         # The adjoint of an output that accumulates in a temporary is copied in and out.
@@ -304,7 +313,7 @@ def _all(bodies: Iterable[Sequence[Instruction]]) -> list[Instruction]:
 def _replay(
     body: Sequence[Instruction], lost: Collection[str], first: Mapping[str, str], transposer: Transposer
 ) -> list[Stmt]:
-    """Statements that set a block's values again. The `lost` loads keep what they found the `first` time."""
+    """Statements that set a block's values again. The `lost` ones keep what they were the `first` time."""
 
     def recalled(value: Access) -> Stmt:
         return assign(value, replace(value, name=first[value.name]))
@@ -312,7 +321,7 @@ def _replay(
     def substitute(instruction: Instruction) -> Iterable[Stmt] | None:
         if isinstance(instruction, Store):
             return ()
-        if isinstance(instruction, Load) and instruction.value.name in lost:
+        if isinstance(instruction, Load | Define) and instruction.value.name in lost:
             return [recalled(instruction.value)]
         counted = transposer.counted(instruction)
         if not isinstance(instruction, Loop):

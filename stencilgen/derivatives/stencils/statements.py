@@ -114,9 +114,9 @@ def _statements(instruction: Instruction, memory: Memory) -> Iterator[Stmt]:
 
 
 def loop_statements(loop: Loop, memory: Memory, each_pass: Sequence[Stmt] = ()) -> Iterator[Stmt]:
-    """Runs a loop to its end, with more statements in each pass."""
+    """Runs a loop to its end, with more statements at the start of each pass."""
     yield from started(loop.variables)
-    yield While(loop.variables[0].inside, (*one_pass(loop, memory), *each_pass), span=loop.span)
+    yield While(loop.variables[0].inside, (*each_pass, *one_pass(loop, memory)), span=loop.span)
     yield from (assign(variable.final, variable.inside) for variable in loop.variables)
 
 

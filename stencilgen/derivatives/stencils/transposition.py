@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from stencilgen.compiler.analysis.definitions import plus
 from stencilgen.compiler.analysis.ranges import shifted
 from stencilgen.derivatives import rules
 from stencilgen.derivatives.stencils.assignments import (
@@ -21,13 +22,11 @@ from stencilgen.derivatives.stencils.assignments import (
     instructions,
     names_read,
 )
+from stencilgen.derivatives.stencils.history import History
 from stencilgen.derivatives.stencils.statements import (
     Memory,
     assign,
-    loop_statements,
-    one_pass,
     only_when,
-    started,
     written_out,
     zero,
 )
@@ -40,7 +39,6 @@ from stencilgen.ir.nodes import (
     Expr,
     Field,
     I,
-    If,
     J,
     K,
     Literal,
@@ -52,11 +50,8 @@ from stencilgen.ir.nodes import (
     source_name,
     unnamed,
 )
-from stencilgen.ir.traversal import Temporaries, map_subscripts, reads, uses
+from stencilgen.ir.traversal import Temporaries, map_subscripts, on_accesses, reads, uses
 from stencilgen.ir.types import DType, Op
-
-_REMEMBERED_PASSES = 6
-"""A loop that is run backward keeps the state of so many passes. For earlier ones it starts again."""
 
 
 @dataclass
@@ -105,19 +100,19 @@ class Transposer:
         """The fields that the block stores to."""
         self.gathers: dict[Access, list[Expr]] = {}
         """What is added, after the block, to the adjoints of the fields that it only reads."""
-        self.passes: dict[int, Access] = {}
-        """By the `id` of a loop, its number of passes."""
+        self.histories: dict[int, History] = {}
+        """By the `id` of each loop that is transposed."""
         self.terms: dict[int, Expr] = {}
         """By the `id` of a store that only adds to an element, what it adds."""
         self.formulas: dict[str, Expr] = {}
         self.loop_depth = 0
 
     def counted(self, instruction: Instruction) -> Iterable[Stmt] | None:
-        """Writes a loop that is to be transposed so that it counts its passes."""
+        """Writes a loop that is to be transposed so that it can be stepped back."""
         if not (isinstance(instruction, Loop) and self._is_active(instruction)):
             return None
-        self.passes[id(instruction)] = passes = self._counter("passes", instruction)
-        return [assign(passes, zero(passes)), *loop_statements(instruction, self.memory, [_step(passes, 1)])]
+        self.histories[id(instruction)] = history = History(instruction, self.memory, self.temporaries)
+        return history.first_run()
 
     def blocks(self, replay: Sequence[Stmt], body: Sequence[Instruction]) -> Iterator[Block]:
         """The block's adjoint. `replay` sets the values of its instructions."""
@@ -154,10 +149,9 @@ class Transposer:
     def _is_active(self, loop: Loop) -> bool:
         return any(variable.final.name in self.adjoints.active for variable in loop.variables)
 
-    def _keep(self, value: Expr, when: Expr | None = None) -> Access:
-        if isinstance(value, Access) and value.is_plain and value.name in self.temporaries.fields:
-            return value
-        return self._copy(only_when(when, value))
+    def _keep(self, value: Expr, when: Expr | None = None) -> Expr:
+        """A value that may be repeated. A multiple stays one, as its neighbours would need a buffer."""
+        return value if _is_multiple(value) else self._copy(only_when(when, value))
 
     def _copy(self, value: Expr) -> Access:
         kept = self.temporaries.new(unnamed("adjoint"), value.dtype, value.span)
@@ -168,7 +162,7 @@ class Transposer:
         if isinstance(atom, Access) and atom.name in self.adjoints.active:
             self.shares.setdefault(atom.name, []).append(share)
 
-    def _take(self, value: Access) -> Access | None:
+    def _take(self, value: Access) -> Expr | None:
         """The adjoint of a value whose users have all been transposed, or None if it is zero."""
         total = rules.total(self.shares.pop(value.name, []))
         return None if total is None else self._keep(total)
@@ -186,11 +180,11 @@ class Transposer:
                 if isinstance(each, Define):
                     self._define(each, adjoint)
                 elif isinstance(each, Shift):
-                    self._give(each.source, replace(adjoint, offset=_opposite(each.source.offset)))
+                    self._give(each.source, _moved(adjoint, _opposite(each.source.offset)))
                 elif isinstance(each, Load):
                     self._load(each.source, adjoint)
 
-    def _define(self, instruction: Define, adjoint: Access) -> None:
+    def _define(self, instruction: Define, adjoint: Expr) -> None:
         formula, keep = instruction.formula, functools.partial(self._keep, when=instruction.when)
         if not isinstance(formula, Call):
             self._give(formula, adjoint)
@@ -214,7 +208,7 @@ class Transposer:
             self.output.append(self.memory.store(element, zero(element)))
         self._give(store.atom, adjoint)
 
-    def _load(self, source: Access, adjoint: Access) -> None:
+    def _load(self, source: Access, adjoint: Expr) -> None:
         back = _opposite((source.offset[I], source.offset[J], 0))
         if source.is_sideways and self.loop_depth:
             raise DerivativeError(
@@ -225,7 +219,7 @@ class Transposer:
         if source.name in self.adjoints.tables:
             self._list(source, adjoint)
         elif source.is_static and source.name not in self.changed:
-            self.gathers.setdefault(source, []).append(replace(adjoint, offset=_opposite(source.offset)))
+            self.gathers.setdefault(source, []).append(_moved(adjoint, _opposite(source.offset)))
         else:
 
             def from_reader(index: Expr) -> Expr:
@@ -233,10 +227,10 @@ class Transposer:
 
             own = map_subscripts(replace(source, offset=(0, 0, source.offset[K])), from_reader)
             element = self.adjoints.element(own)
-            total = build.binary(Op.ADD, element, replace(adjoint, offset=back))
+            total = build.binary(Op.ADD, element, _moved(adjoint, back))
             self.output.append(self.memory.store(element, total))
 
-    def _list(self, source: Access, adjoint: Access) -> None:
+    def _list(self, source: Access, adjoint: Expr) -> None:
         """Writes the share and the indices of a table's read to fields of their own."""
         stem = f"{source_name(source.name)}_share{len(self.adjoints.listed)}"
         has_strayed = self.temporaries.new(unnamed("strays"), DType.BOOL, source.span)
@@ -262,20 +256,17 @@ class Transposer:
         args = [closed for arg in expr.args if (closed := self._closed(arg))]
         return replace(expr, args=tuple(args)) if len(args) == len(expr.args) else None
 
-    def _counter(self, role: str, loop: Loop) -> Access:
-        return self.temporaries.new(unnamed(role), DType.INT64, loop.span)
-
     def _loop(self, loop: Loop) -> None:
-        """Goes through a loop's passes from the last. It finds their states by running the loop again."""
+        """Goes through a loop's passes from the last. Its history gives their states."""
         if not self._is_active(loop):
             return
         carried = [variable for variable in loop.variables if variable.inside.name in self.adjoints.active]
         adjoints = [self._copy(self._take(variable.final) or zero(variable.final)) for variable in carried]
-        left, recall = self._rewinding(loop)
+        history = self.histories[id(loop)]
 
         outer, shares = self.output, self.shares
         self.output, self.shares, self.loop_depth = [], {}, self.loop_depth + 1
-        self.output += [*recall, *written_out(loop.body, self.memory, self.counted)]
+        self.output += [*history.step_back(), *written_out(loop.body, self.memory, self.counted)]
         for variable, adjoint in zip(carried, adjoints, strict=True):
             self._give(variable.next, self._copy(adjoint))
         self._reverse(loop.body)
@@ -286,42 +277,13 @@ class Transposer:
             sums[name] = running = self.temporaries.new(unnamed("adjoint"), parts[0].dtype, loop.span)
             outer.append(assign(running, zero(running)))
             self.output.append(assign(running, rules.total([running, *parts]) or running))
-        outer.append(While(build.binary(Op.GT, left, zero(left)), tuple(self.output), span=loop.span))
+        outer.append(While(history.has_passes(), tuple(self.output), span=loop.span))
         self.output, self.shares, self.loop_depth = outer, shares, self.loop_depth - 1
 
         for name, running in sums.items():
             self.shares.setdefault(name, []).append(running)
         for variable, adjoint in zip(carried, adjoints, strict=True):
             self._give(variable.initial, adjoint)
-
-    def _rewinding(self, loop: Loop) -> tuple[Access, list[Stmt]]:
-        """The count of the passes that are left, and statements that step back to the start of the last."""
-        used = {name for each in instructions(loop.body) for name in names_read(each)}
-        state = [variable.inside for variable in loop.variables if variable.inside.name in used]
-        left, known, done = (self._counter(role, loop) for role in ("left", "known", "done"))
-        histories = [
-            [self.temporaries.new(each.name, each.dtype, loop.span) for _ in range(_REMEMBERED_PASSES)]
-            for each in state
-        ]
-        self.output += [assign(left, self.passes[id(loop)]), assign(known, zero(known))]
-        self.output += (assign(past, zero(past)) for history in histories for past in history)
-
-        remember, recall = list[Stmt](), list[Stmt]()
-        for each, history in zip(state, histories, strict=True):
-            chain = [each, *history]
-            remember += map(assign, chain[:0:-1], chain[-2::-1])
-            recall += map(assign, chain[:-1], chain[1:])
-        # The state of the last pass that is left stays in the variables, and the history has earlier ones.
-        again = (*remember, *one_pass(loop, self.memory), _step(done, 1))
-        rerun = [
-            *started(loop.variables),
-            assign(done, build.literal(1, done.dtype)),
-            While(build.binary(Op.LT, done, left), again, span=loop.span),
-            assign(known, build.literal(_REMEMBERED_PASSES + 1, known.dtype)),
-        ]
-        is_spent = build.binary(Op.EQ, known, zero(known))
-        step_back = If(is_spent, tuple(rerun), tuple(recall), span=loop.span)
-        return left, [step_back, _step(known, -1), _step(left, -1)]
 
 
 def _accumulations(body: Sequence[Instruction]) -> dict[int, Expr]:
@@ -349,8 +311,16 @@ def _accumulations(body: Sequence[Instruction]) -> dict[int, Expr]:
     return found
 
 
-def _step(counter: Access, by: int) -> Stmt:
-    return assign(counter, build.binary(Op.ADD, counter, Literal(by, counter.dtype)))
+def _is_multiple(value: Expr) -> bool:
+    """Whether it is one read, times a constant."""
+    match value:
+        case Call(Op.NEG, (inner,)) | Call(Op.MUL, (inner, Literal()) | (Literal(), inner)):
+            return _is_multiple(inner)
+    return isinstance(value, Access)
+
+
+def _moved(value: Expr, offset: Offset) -> Expr:
+    return on_accesses(lambda access: replace(access, offset=plus(access.offset, offset)))(value)
 
 
 def _opposite(offset: Offset) -> Offset:
