@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.programs.models import Bench
+from tests.random_programs.interpreted import interpreting
 
 
 @pytest.fixture(params=["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu)])
@@ -14,6 +15,13 @@ def bench(request):
 @pytest.fixture
 def cpu():
     return Bench("dace:cpu")
+
+
+@pytest.fixture
+def interpreted():
+    """Runs plans without compiling their kernels, for a test that is about the capture."""
+    with interpreting(True):
+        yield
 
 
 @pytest.fixture

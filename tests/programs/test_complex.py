@@ -1,5 +1,6 @@
 """Complex arrays and numbers in programs."""
 
+import cmath
 from types import SimpleNamespace
 
 import numpy as np
@@ -26,13 +27,24 @@ def test_arithmetic():
     agree(arithmetic, waves(1), waves(2)[0], waves(3).real.copy(), 0.5 - 2j, ulps=8)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_types_are_numpys():
     def step(z, x, n):
-        return z * 2j, z * x, z + n, x * 1j, z * np.complex128(2), z.astype(complex), np.full_like(z, 2 + 1j)
+        return (
+            z * 2j,
+            z * x,
+            z + n,
+            x * 1j,
+            z * np.complex128(2),
+            z * cmath.exp(1j * np.pi / 3),
+            z.astype(complex),
+            np.full_like(z, 2 + 1j),
+        )
 
     agree(step, waves(1, dtype=np.complex64), np.ones(6, np.float32), np.arange(6), ulps=8)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_special_values():
     def step(z):
         w = z[::-1]
@@ -42,6 +54,7 @@ def test_special_values():
     agree(step, z, ulps=8)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_other_functions_are_the_librarys():
     def step(z):
         total = np.sqrt(z) + np.log(z + 1) * np.tanh(z) ** 1.5
@@ -50,6 +63,7 @@ def test_other_functions_are_the_librarys():
     agree(step, waves(1), ulps=32)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_parts_and_slices_are_views():
     def step(z, x):
         z.real *= 2.0
@@ -83,6 +97,7 @@ def test_arguments_that_overlap():
     assert_alike(call(stencilgen.program(step)), call(step), ulps=8)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_loops_carry_arrays_and_numbers():
     def step(model, trips):
         total = 0j
@@ -105,6 +120,7 @@ def test_loops_carry_arrays_and_numbers():
     assert not in_python(program)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_a_branch_on_data_chooses_an_array():
     def step(z, limit):
         w = np.zeros(z.shape, complex)
@@ -116,6 +132,7 @@ def test_a_branch_on_data_chooses_an_array():
 
 
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.usefixtures("interpreted")
 def test_what_numpy_refuses_or_warns_of_is_left_to_it():
     def add(x, z):
         x += z
@@ -145,6 +162,7 @@ def test_on_a_gpu():
     assert not in_python(program)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_masks_gathers_and_run_time_views():
     def step(z, places, trips):
         z[abs(z) > 2] *= 0.5j

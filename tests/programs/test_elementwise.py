@@ -102,6 +102,7 @@ def test_pythons_own_numbers():
     assert len(list(plan.graphs())) <= 2  # the loop is not unrolled
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_a_power_that_outgrows_a_register_is_pythons():
     def step(a):
         for n in range(60, 70):
@@ -128,6 +129,7 @@ def test_floats_become_integers_by_truncation():
 
 
 @pytest.mark.parametrize("exponent", [2, -1])
+@pytest.mark.usefixtures("interpreted")
 def test_a_negative_power_of_an_integer_raises(exponent):
     def step(a, exponents):
         a += 1
@@ -136,6 +138,7 @@ def test_a_negative_power_of_an_integer_raises(exponent):
     agree(step, np.arange(4), np.array([3, exponent, 2, 5]))
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_out_and_where():
     def step(a, b, narrow):
         quotient = np.divide(a, b, out=np.zeros_like(a), where=b != 0)
@@ -147,6 +150,7 @@ def test_out_and_where():
     agree(step, *pairs(FLOATS, float), np.ones(len(FLOATS) ** 2, np.float32))
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_select_and_polyval():
     def step(x, coefficients):
         chosen = np.select([x < 0, x < 1], [x * x, 5], default=-1.0)

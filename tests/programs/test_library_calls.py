@@ -40,6 +40,7 @@ def test_a_loop_round_transforms_stays_in_the_plan():
         program.to_sdfg()
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_products_and_solves():
     def step(a, b, stack):
         a += np.eye(4)
@@ -49,6 +50,7 @@ def test_products_and_solves():
     agree(step, noise(4, 4), noise(4, 3).astype(np.float32), noise(2, 3, 4), ulps=64)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_scipy():
     fft, linalg, special = (pytest.importorskip(f"scipy.{name}") for name in ("fft", "linalg", "special"))
 
@@ -81,6 +83,7 @@ def test_an_error_finds_the_state_that_python_would_have():
     assert not in_python(program)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_a_handler_catches_a_librarys_error():
     def step(a):
         a *= 0.0
@@ -92,6 +95,7 @@ def test_a_handler_catches_a_librarys_error():
     agree(step, noise(3, 3), captured=False)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_calls_that_a_plan_cannot_make_are_pythons():
     def misfit(a):
         a += 1.0
@@ -110,6 +114,7 @@ def test_calls_that_a_plan_cannot_make_are_pythons():
         agree(function, noise(2, 3), captured=None, ulps=4)
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_functions_without_a_formula():
     def step(x, n):
         x += 1.0

@@ -185,12 +185,17 @@ def _universal(trace: Trace, function: Any, arguments: list[Value], keywords: di
     return complex_arithmetic.store(trace, outputs[0], result) if outputs else result
 
 
+def of_known_numbers(trace: Trace, function: Any, arguments: Sequence[Value]) -> Value:
+    """A function, such as those of `cmath`, that only Python computes."""
+    if not all(heap.type_of(each) in (*scalars.CASTS, *complexes.NUMBER_TYPES) for each in arguments):
+        raise Unsupported(f"`{function.__name__}` is captured only for numbers that no plan computes")
+    return complex_arithmetic.on_known_numbers(trace, function, arguments)
+
+
 def _number(trace: Trace, kind: type, arguments: Sequence[Value]) -> Value:
     """`complex(z)`, `complex(x, y)`, and the same with NumPy's types."""
     if not any(isinstance(each, Array | Number | Complex) for each in arguments):
-        if not all(scalars.is_number(each) or complexes.is_complex(each) for each in arguments):
-            raise Unsupported(f"`{kind.__name__}` is given something other than numbers")
-        return complex_arithmetic.on_known_numbers(trace, kind, arguments)
+        return of_known_numbers(trace, kind, arguments)
     if len(arguments) > 2:
         raise Unsupported("it raises TypeError")
     parts = complex_arithmetic.split(trace, arguments) if len(arguments) == 1 else arguments

@@ -1,5 +1,6 @@
 """Finds the handler that captures a function or a method of Python, NumPy or CuPy."""
 
+import cmath
 import functools
 import inspect
 import math
@@ -68,6 +69,7 @@ UFUNC_METHODS: dict[str, Handler] = statistics.UFUNC_METHODS | {"at": complex_fu
 _CLOCKS = {
     getattr(time, name + unit) for name in ("time", "perf_counter", "monotonic") for unit in ("", "_ns")
 }
+_OF_COMPLEX_NUMBERS = {each for each in vars(cmath).values() if callable(each)}
 _OF_NUMBERS = {*scalars.CASTS, round, pow, *(f for f in vars(math).values() if callable(f))}
 
 
@@ -80,6 +82,8 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
     takes_fields = function in _TAKE_FIELDS or function in UFUNCS or isinstance(function, np.ufunc)
     if is_on_grid and not takes_fields:
         raise Unsupported(f"it calls `{name}` on a grid's field")
+    if function in _OF_COMPLEX_NUMBERS and not keywords:
+        return complex_functions.of_known_numbers(trace, function, arguments)
     is_complex = complex_functions.is_involved(trace, (function, *arguments, *keywords.values()))
     if is_complex and function not in _TAKE_ANY_VALUE:
         on_reals = functools.partial(call_function, trace, called)
