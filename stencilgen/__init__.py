@@ -12,8 +12,9 @@ from stencilgen.api.stencil import FrozenStencil, StencilObject
 from stencilgen.building.records import export_tuning, import_tuning
 from stencilgen.compat import replace_gt4py
 from stencilgen.compiler.analysis.geometry import geometry_cache
-from stencilgen.distributed.grid import Grid
-from stencilgen.distributed.grid_field import GridField
+
+# Under a launcher, importing this makes a failed rank stop the others, even before its first grid.
+from stencilgen.distributed import communicator as _communicator  # noqa: F401
 from stencilgen.ir.modes import Device, Mode
 from stencilgen.runtime.faults import synchronize
 from stencilgen.tuning.session import Tuning
@@ -24,16 +25,19 @@ if TYPE_CHECKING:
     from stencilgen.aot.loading import load
     from stencilgen.api.derivatives import differentiable, grad, jvp, value_and_grad, vjp
     from stencilgen.api.program import Program, callback, program, scratch
+    from stencilgen.distributed.grid import Grid
+    from stencilgen.distributed.grid_field import GridField
     from stencilgen.explain.profiles import profile
 else:
 
     def __getattr__(name):
-        """Imports bundles, profiles and programs when they are asked for, since many processes need none."""
+        """Imports bundles, grids, profiles and programs when asked, since many processes need none."""
         modules = {"compile": "aot.building", "load": "aot.loading", "profile": "explain.profiles"}
         modules |= dict.fromkeys(("Program", "callback", "program", "scratch"), "api.program")
         modules |= dict.fromkeys(
             ("differentiable", "grad", "jvp", "value_and_grad", "vjp"), "api.derivatives"
         )
+        modules |= {"Grid": "distributed.grid", "GridField": "distributed.grid_field"}
         if name not in modules:
             raise AttributeError(f"module 'stencilgen' has no attribute {name!r}")
         globals()[name] = getattr(importlib.import_module(f"stencilgen.{modules[name]}"), name)

@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.distributed.grid_field import GridField
 from stencilgen.errors import ArgumentError, ArgumentTypeError, shown
+from stencilgen.programs.distribution import DistributedArray
 from stencilgen.runtime.arrays.foreign import dimension_names, unwrap
 
 __all__ = ["antisymmetric", "fixed", "mirror", "periodic", "zero_gradient"]
@@ -36,7 +36,7 @@ _Span = tuple[int, int, int, int]
 def periodic(field: Any, halo: int | Sequence[int], *, staggered: str | Sequence[str] = ()) -> None:
     """Each side continues with the opposite one. A grid does this itself, along its periodic axes."""
     array, axes, faces = _located(field, halo, staggered)
-    if axes and axes[0][0] < 2 and isinstance(field, GridField):
+    if axes and axes[0][0] < 2 and isinstance(field, DistributedArray):
         raise ArgumentError("the grid has walls along this axis", hint="Make it with `periodic=True`.")
     for axis, low, inner, high in axes:
         size = inner - (axis in faces)  # the two walls are one place
@@ -130,7 +130,7 @@ def _located(field: Any, halo: Any, staggered: Any) -> tuple[Any, list[_Span], l
         hint = "Give a width for I and J, or one for each of the first axes."
         raise ArgumentError(f"Invalid halo for the shape {field.shape}: {shown(halo)}", hint=hint)
     walls = _walls_in_halo(staggered, labels[: len(order)])
-    if isinstance(field, GridField):
+    if isinstance(field, DistributedArray):
         grid, across = field.grid, [*widths, 0, 0]
         if across[0] > grid.halo[0] or across[1] > grid.halo[1]:
             raise ArgumentError(f"a halo of {halo} is wider than the grid's, which is {grid.halo}")

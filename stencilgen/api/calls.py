@@ -6,7 +6,6 @@ from typing import Any
 from stencilgen.building.graphs import Placement
 from stencilgen.building.runners import CompiledRunners
 from stencilgen.building.stencils import DefinedStencil
-from stencilgen.distributed.calls import call_on_grid
 from stencilgen.errors import GTError
 from stencilgen.programs.distribution import DistributedArray
 from stencilgen.runtime.checks import unspecified
@@ -30,6 +29,8 @@ def check_and_run(
 ) -> Inferred:
     """Checks a call and runs it. The runner builds the code if it must, and remembers the call."""
     if is_on_grid(stencil, arguments):
+        from stencilgen.distributed.calls import call_on_grid
+
         complete = stencil.with_defaults(arguments)
         return Inferred.of(call_on_grid(stencil, complete, origin, domain, validate))
 

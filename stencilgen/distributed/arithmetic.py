@@ -235,6 +235,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.full_like: _full_like,
     np.copy: lambda field, order="K": converted(field),
     np.copyto: _copy_to,
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
     np.diff: _diff,
     np.roll: _roll,
 }

@@ -26,6 +26,7 @@ FUNCTIONS = {
     *(np.prod, np.cumsum, np.cumprod, np.vdot, np.linalg.norm, np.diff, np.roll),
     *(np.where, np.clip, np.round, np.around, np.isclose, np.sinc),
     *(np.empty_like, np.zeros_like, np.ones_like, np.full_like, np.copy, np.copyto),
+    *(np.shape, np.ndim),
 }
 """Besides the universal functions, those of NumPy that take a distributed array."""
 NOT_STRICT = (
@@ -85,8 +86,9 @@ class Distribution(Protocol):
 
 
 class DistributedArray:
-    """The base of an array, or a view of one, of which each rank holds a part. It has a `grid`."""
+    """The base of an array, or a view of one, of which each rank holds a part."""
 
+    grid: Any
     shape: tuple[int, ...]
     _distribution: Distribution
     _view: View
@@ -94,6 +96,11 @@ class DistributedArray:
     """The array that it is a view of."""
     _form: object
     """Equal for two arrays if a captured program can take one in place of the other."""
+
+    @property
+    def padded(self) -> Any:
+        """A view that includes the halo."""
+        raise NotImplementedError
 
     def _local_part(self) -> tuple[ProgramBuffer, int]:
         """The layout and the address of what this rank holds."""

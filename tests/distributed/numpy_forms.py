@@ -33,7 +33,7 @@ def arithmetic(a, b, wet, profile, rows, columns):
         np.where(wet[:, :, None], -a, 1),
         halves > b,
         np.clip(abs(b), 0.5, None),
-        len(a),
+        len(a) + np.ndim(a) + np.shape(a)[1],
         halves[:, :, 1] + wet,
     )
 
