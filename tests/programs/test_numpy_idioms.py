@@ -457,3 +457,45 @@ def test_a_length_that_depends_on_the_data_is_named():
 
     with pytest.raises(CaptureError, match="whose length depends on the data"):
         stencilgen.program(run).plan(np.ones(3), np.ones(3))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: np.nan_to_num(x, copy=False),
+        lambda x: x.clip(0.0, 1.0, x),
+        lambda x: np.round(x, 0, x),
+        lambda x: np.negative(x, out=x),
+    ],
+)
+def test_a_function_that_writes_a_growing_slice_leaves_the_rest(change):
+    def run(u):
+        for n in range(10):
+            u[:] = u[::-1] + 0.25
+            change(u[:n])
+
+    agree(run, np.array([np.inf, *range(11)]), captured=None)
+
+
+def test_a_keyword_must_fit_what_a_mask_has_picked():
+    agree(lambda u: u[u > 0.0].clip(min=u), noise(np, 20), captured=False)
+
+
+def test_views_of_what_a_mask_has_picked_stay_views():
+    def run(u):
+        rows = u[u[:, 0] > -5.0]
+        return rows, rows[:, 0], rows[:, int(u[0, 0]) % 3], rows.astype(float, copy=False), rows[:, [0]]
+
+    u = noise(np, 6, 3)
+    rows, *others = agree(run, u)(u)
+    assert [np.shares_memory(rows, each) for each in others] == [True, True, True, False]
+
+
+def test_indices_of_a_mask_that_have_changed_are_not_that_mask():
+    def run(u):
+        (places,) = np.nonzero(u > 0.0)
+        view = places[:]
+        view -= 1
+        return u[places]
+
+    agree(run, noise(np, 9), captured=False)

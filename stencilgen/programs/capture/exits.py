@@ -166,8 +166,7 @@ class Exits:
         if isinstance(value, Array):
             return self._array(value, store)
         if isinstance(value, Selection) and not value.is_slice:
-            key, operands = (slice(None),) * value.axis, self.maker((value.data, value.mask.array), store)
-            return once(value, lambda given: given[0][(*key, given[1])], operands)
+            return self._selection(value, store)
         if isinstance(value, Complex):
             return self._complex(value, store)
         if isinstance(value, Number):
@@ -184,6 +183,14 @@ class Exits:
             problem.statement = value.statement if isinstance(value, Ephemeral) else None
             raise problem
         return lambda state: value
+
+    def _selection(self, selection: Selection, store: Store) -> Maker:
+        if selection.made_by:
+            function, arguments = selection.made_by.function, selection.made_by.arguments
+            return once(selection, lambda given: function(*given), self.maker(arguments, store))
+        leading = (slice(None),) * selection.axis
+        operands = self.maker((selection.data, selection.mask.array), store)
+        return once(selection, lambda given: given[0][(*leading, given[1])], operands)
 
     def _array(self, array: Array, store: Store) -> Maker:
         slot, origin = array.view.slot, self.trace.origins[array.view.slot]

@@ -25,7 +25,7 @@ from stencilgen.programs.capture import (
 )
 from stencilgen.programs.capture.subscripts import Picked
 from stencilgen.programs.capture.trace import Trace
-from stencilgen.programs.capture.values import Array, Handler, Selection, TracedSlice, Unsupported, Value
+from stencilgen.programs.capture.values import Array, BoundFunction, Handler, Selection, Unsupported, Value
 
 _ATOMIC = (DType.INT32, DType.INT64, DType.FLOAT32, DType.FLOAT64)
 _UPDATES: dict[Any, Op] = {
@@ -61,7 +61,10 @@ def item_of_selection(trace: Trace, selection: Selection, key: Value) -> Selecti
     if selection.axis or not is_whole or (len(rest) > 1 and not subscripts.is_static(rest)):
         raise Unsupported(f"it takes a part of {heap.described(selection)} along that length")
     data = get_item(trace, selection.data, (*[slice(None)] * len(selection.mask.array.view.shape), *rest))
-    return Selection(arrays.required(data), selection.mask, 0)
+    if arrays.required(data).is_whole:  # a copy
+        return Selection(data, selection.mask, 0)
+    made_by = BoundFunction(subscripts.sliced_by, (selection, *subscripts.spelled([first, *rest])))
+    return Selection(data, selection.mask, 0, made_by)
 
 
 def set_item(trace: Trace, array: Array, key: Value, value: Value) -> None:
@@ -88,14 +91,8 @@ def set_item(trace: Trace, array: Array, key: Value, value: Value) -> None:
 
 
 def _view(trace: Trace, array: Array, picked: Picked, parts: Sequence[Value]) -> Array:
-    spelled = (
-        (each.start, each.stop, each.step) if isinstance(each, TracedSlice) else each for each in parts
-    )
-    return arrays.view_by(trace, array, picked.shape, picked.subscripts, _sliced_by, tuple(spelled))
-
-
-def _sliced_by(base: Any, *parts: Any) -> Any:
-    return base[subscripts.real_key(parts)]
+    key = subscripts.spelled(parts)
+    return arrays.view_by(trace, array, picked.shape, picked.subscripts, subscripts.sliced_by, key)
 
 
 def update_at(trace: Trace, function: np.ufunc, array: Value, key: Value, value: Value, /) -> None:

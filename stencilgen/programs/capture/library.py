@@ -93,11 +93,7 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
         return library_calls.call(trace, called, arguments, keywords)
     is_elementwise = function in _ON_ELEMENTS or function in UFUNCS or isinstance(function, np.ufunc)
     if is_elementwise and function not in _PRODUCTS and selections.is_among(arguments):
-        if "out" in keywords or len(arguments) > getattr(function, "nin", 3):
-            raise Unsupported(f"`{name}` is given `out`, and what a mask has picked")
-        return selections.mapped(
-            trace, lambda whole: call_function(trace, called, whole, keywords), arguments
-        )
+        return selections.call(trace, functools.partial(call_function, trace, called), arguments, keywords)
     if function in _MAKERS:
         return _checked(_MAKERS[function], trace, library, *arguments, **keywords)
     is_of_numbers = function in UFUNCS and not keywords and all(map(scalars.is_number, arguments))
@@ -273,8 +269,8 @@ def call_method(trace: Trace, method: Method, arguments: list[Value], keywords: 
             *arguments,
             **keywords,
         )
-    if isinstance(method.owner, Selection) and method.name in _METHODS_ON_ELEMENTS and "out" not in keywords:
-        return selections.mapped(trace, lambda whole: on_reals(whole, keywords), [method.owner, *arguments])
+    if isinstance(method.owner, Selection) and method.name in _METHODS_ON_ELEMENTS:
+        return selections.call(trace, on_reals, [method.owner, *arguments], keywords)
     if isinstance(method.owner, Array) and method.name == "dot":
         library = np if arrays.device_of(trace, method.owner) is Device.CPU else sys.modules["cupy"]
         return call_function(trace, library.dot, [method.owner, *arguments], keywords)

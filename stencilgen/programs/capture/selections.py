@@ -7,7 +7,7 @@ and a store or a reduction then applies the mask.
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,10 +32,26 @@ def nonzero(trace: Trace, a: Value) -> tuple[Selection, ...]:
         raise Unsupported("it raises ValueError")
     is_mask = arrays.dtype_of(trace, a) is DType.BOOL
     mask = _held(trace, a if is_mask else elementwise.convert(trace, a, DType.BOOL))
-    return tuple(
-        Selection(arrays.computed(trace, "index", expressions.position(axis), shape, device), mask, 0, axis)
-        for axis in range(len(shape))
-    )
+    result = []
+    for axis in range(len(shape)):
+        indices = arrays.computed(trace, "index", expressions.position(axis), shape, device)
+        facts.remember(trace, indices, (mask, indices.view), _Indices(axis))
+        result.append(Selection(indices, mask, 0))
+    return tuple(result)
+
+
+class _Indices(NamedTuple):
+    """The fact that an array holds the index of each element along this axis."""
+
+    axis: int
+
+
+def are_from_nonzero(trace: Trace, values: Sequence[Value], mask: Mask) -> bool:
+    """Whether these are all that `nonzero` has given for a mask, in order, and have not been written."""
+    if not all(isinstance(each, Selection) and each.mask is mask for each in values):
+        return False
+    found = [facts.recall(trace, each.data, (mask, each.data.view)) for each in values]
+    return found == list(map(_Indices, range(len(mask.array.view.shape))))
 
 
 def _held(trace: Trace, mask: Array) -> Mask:
@@ -44,15 +60,13 @@ def _held(trace: Trace, mask: Array) -> Mask:
     if (content := facts.recall(trace, mask, "content")) is None:
         facts.remember(trace, mask, "content", content := object())
     formula = reading.expression_of(trace, mask, inlines=True)
-    held = Mask(arrays.snapshot(trace, mask), (content, mask.view), formula, trace.moment())
-    return held
+    return Mask(arrays.snapshot(trace, mask), (content, mask.view), formula, trace.moment())
 
 
 def _is_same(trace: Trace, first: Mask, second: Mask) -> bool:
     """Whether they are one array that has not been written since, or one formula of such arrays."""
-    if first.source == second.source or any(
-        a.source[1] == b.array.view for a, b in ((first, second), (second, first))
-    ):
+    is_copy = first.source[1] == second.array.view or second.source[1] == first.array.view
+    if is_copy or first.source == second.source:
         return True
     is_same_formula = (first.formula, first.array.view.shape) == (second.formula, second.array.view.shape)
     return is_same_formula and all(trace.is_unchanged_since(each.moment) for each in (first, second))
@@ -92,12 +106,30 @@ def is_among(operands: Sequence[Value]) -> bool:
 
 def mapped(trace: Trace, function: Callable[[list[Value]], Value], operands: Sequence[Value]) -> Selection:
     """An elementwise function, of selections among other operands."""
-    model = max((each for each in operands if isinstance(each, Selection)), key=lambda each: each.axis)
-    failures = len(trace.failures)
+    given = [each for each in operands if isinstance(each, Selection)]
+    model = max(given, key=lambda each: each.axis)
+    failures, changes = len(trace.failures), trace.changes
     result = function(_whole_operands(trace, model, operands))
-    if not isinstance(result, Array) or len(trace.failures) > failures:
-        raise Unsupported("it is not captured for what a mask has picked")
-    return Selection(result, model.mask, model.axis + len(result.view.shape) - len(model.data.view.shape))
+    # A check or a write would also take in the elements that the mask has left out.
+    if not isinstance(result, Array) or len(trace.failures) > failures or trace.changes > changes:
+        raise Unsupported("it may raise or write, which is not captured for what a mask has picked")
+    axis = model.axis + len(result.view.shape) - len(model.data.view.shape)
+    return next((each for each in given if each.data is result), Selection(result, model.mask, axis))
+
+
+def call(
+    trace: Trace,
+    function: Callable[[list[Value], dict[str, Value]], Value],
+    arguments: Sequence[Value],
+    keywords: dict[str, Value],
+) -> Selection:
+    """The same for a function that takes a call's arguments and keywords."""
+    count = len(arguments)
+
+    def on_whole(whole: list[Value]) -> Value:
+        return function(whole[:count], dict(zip(keywords, whole[count:], strict=True)))
+
+    return mapped(trace, on_whole, [*arguments, *keywords.values()])
 
 
 def operate(trace: Trace, function: Any, operands: Sequence[Value]) -> Value:
@@ -109,8 +141,6 @@ def operate(trace: Trace, function: Any, operands: Sequence[Value]) -> Value:
 
 def update(trace: Trace, function: Any, target: Selection, value: Value) -> Selection:
     """`target += value`, and the like."""
-    if target.index_along is not None:
-        raise Unsupported("it changes the indices that `nonzero` has given")
     result = operate(trace, function, [target, value])
     given, wanted = (arrays.dtype_of(trace, each.data).numpy for each in (result, target))
     if not np.can_cast(given, wanted, "same_kind"):

@@ -14,7 +14,7 @@ from stencilgen.ir.program import Dim
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Shape, Subscript
-from stencilgen.programs.capture import arrays, creation, grids, heap, index_ranges, scalars
+from stencilgen.programs.capture import arrays, creation, grids, heap, index_ranges, scalars, selections
 from stencilgen.programs.capture.terms import Term
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (
@@ -48,21 +48,20 @@ def parts_of(trace: Trace, array: Array, key: Value) -> tuple[Value, ...]:
     if isinstance(key, Object) and heap.is_index_tuple(key.value):
         return tuple(heap.plain(trace, key))
     parts = heap.items(trace, key) if heap.type_of(key) is tuple else (key,)
-    return tuple(_settled(trace, array, part) for part in _with_masks(parts))
+    return tuple(_settled(trace, array, part) for part in _with_masks(trace, parts))
 
 
 def is_static(parts: Sequence[Value]) -> bool:
     return not any(isinstance(part, Array | Number | Object | TracedSlice) for part in parts)
 
 
-def _with_masks(parts: Sequence[Value]) -> list[Value]:
+def _with_masks(trace: Trace, parts: Sequence[Value]) -> list[Value]:
     """Puts the mask in the place of the indices that `nonzero` has given for it."""
     result, pending = [], list(parts)
     while pending:
         if isinstance(first := pending[0], Selection):
             rank = len(first.mask.array.view.shape)
-            found = [(each.mask, each.index_along) for each in pending[:rank] if isinstance(each, Selection)]
-            if found != [(first.mask, axis) for axis in range(rank)]:
+            if not selections.are_from_nonzero(trace, pending[:rank], first.mask):
                 raise Unsupported("what a mask has picked is the index of an array")
             pending[:rank] = [first.mask.array]
         result.append(pending.pop(0))
@@ -227,7 +226,14 @@ def _gathered(trace: Trace, part: Value, shape: Shape, axis: int, picked: Picked
     return expressions.seen_through(index, views.broadcast(padded, picked.shape))
 
 
-def real_key(parts: Sequence[Any]) -> tuple[Any, ...]:
-    """The key for Python, from parts in which a tuple stands for a slice. It always gives a view."""
+def spelled(parts: Sequence[Value]) -> tuple[Value, ...]:
+    """The parts as `sliced_by` takes them: a tuple stands for a slice, so that an exit can make its ends."""
+    return tuple(
+        (each.start, each.stop, each.step) if isinstance(each, TracedSlice) else each for each in parts
+    )
+
+
+def sliced_by(base: Any, *parts: Any) -> Any:
+    """Indexes a real array. It always gives a view."""
     key = tuple(slice(*part) if type(part) is tuple else part for part in parts)
-    return key if any(part is ... for part in key) else (*key, ...)
+    return base[key if any(part is ... for part in key) else (*key, ...)]

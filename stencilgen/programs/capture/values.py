@@ -135,13 +135,13 @@ class Mask:
 class Selection:
     """What a mask picks from `data`, whose axes from `axis` on are the mask's. See selections.py.
 
-    If `nonzero` has given it, it has the indices along the axis `index_along`.
+    If it is a view of another selection, Python makes it by calling `made_by`.
     """
 
     data: Array
     mask: Mask
     axis: int
-    index_along: int | None = None
+    made_by: "BoundFunction | None" = None
 
     @property
     def is_slice(self) -> bool:
