@@ -499,3 +499,15 @@ def test_indices_of_a_mask_that_have_changed_are_not_that_mask():
         return u[places]
 
     agree(run, noise(np, 9), captured=False)
+
+
+def test_reshapes_of_reshapes_do_not_pile_up():
+    def run(u, step):
+        for _ in range(40):
+            u = u.reshape(-1)[::step]
+            u[3] += 1.0
+            u = u.reshape(4, 5)
+        return u
+
+    agree(run, noise(np, 4, 5), 1)
+    agree(run, noise(np, 4, 5), -1, captured=False)

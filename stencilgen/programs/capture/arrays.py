@@ -21,6 +21,8 @@ from stencilgen.programs.capture.values import Array, Flavour, NotStatic, Number
 from stencilgen.runtime.checks.overlap import overlaps_itself
 
 _MOST_PARTS = 300
+_DEEPEST_VIEWS = 5
+"""Each reshape on the way to an array multiplies the size of its indices."""
 
 
 def required(value: Value) -> Array:
@@ -142,6 +144,8 @@ def view_by(
         return Array(moved.view, base.version, is_whole=False)
     if grids.is_field(trace, base):
         raise Unsupported("it makes a view of a grid's field that no slice makes")
+    if _depth_of(trace, base) >= _DEEPEST_VIEWS:
+        raise Unsupported("it makes too many views of views by reshapes or run-time indices")
     trace.view(root := reading.root_of(trace, base))
     trace.origins[root.view.slot].keeps_layout = True
     old = views.strides_of(base.view, trace.buffers[slot])
@@ -149,6 +153,12 @@ def view_by(
     indirect = IndirectView(base, tuple(subscripts), function, arguments, is_read_only)
     made = trace.add_buffer("view", dtype, shape, strides, Origin(device_of(trace, base), indirect=indirect))
     return Array(made.view, is_whole=False)
+
+
+def _depth_of(trace: Trace, array: Array) -> int:
+    """Through how many indirect views its elements are reached."""
+    indirect = trace.origins[array.view.slot].indirect
+    return 1 + _depth_of(trace, indirect.base) if indirect else 0
 
 
 def copy_of(

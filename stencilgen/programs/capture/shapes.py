@@ -63,9 +63,10 @@ def reshape(trace: Trace, a: Value, /, *sizes: Value, shape: Value = None) -> Ar
     new: Shape = _plainly(trace, np.ndarray.reshape, sample_array(np.dtype(bool), old), given, {}).shape
     if len(new) > heap.MOST_DIMENSIONS or not a.view.size:
         raise Unsupported("it reshapes an array that is empty, or into too many dimensions")
-    if _reshapes_in_place(trace, a, new):
-        return arrays.view_by(trace, a, new, expressions.reshaping(old, new), _reshaped, new)
-    return _reshaped_copy(trace, a, new)
+    base = before_reshape(trace, a)
+    if _reshapes_in_place(trace, base, new):
+        return arrays.view_by(trace, base, new, expressions.reshaping(base.view.shape, new), _reshaped, new)
+    return _reshaped_copy(trace, base, new)
 
 
 def _reshaped(base: Any, *shape: int) -> Any:
