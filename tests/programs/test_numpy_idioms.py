@@ -498,16 +498,57 @@ def test_indices_of_a_mask_that_have_changed_are_not_that_mask():
         view -= 1
         return u[places]
 
-    agree(run, noise(np, 9), captured=False)
+    agree(run, noise(np, 9), captured=None)
 
 
 def test_reshapes_of_reshapes_do_not_pile_up():
     def run(u, step):
         for _ in range(40):
-            u = u.reshape(-1)[::step]
-            u[3] += 1.0
-            u = u.reshape(4, 5)
+            u = u.reshape(5, 4)[::step, ::step].reshape(4, 5)[::step, ::step]
+        u[1] += 1.0
         return u
 
     agree(run, noise(np, 4, 5), 1)
     agree(run, noise(np, 4, 5), -1, captured=False)
+
+
+def test_grids_round_as_numpys():
+    agree(lambda: (np.mgrid[-1:1:0.1, 0.1:0.7:7j], np.ogrid[1:9:3, 4:0:-1], np.ogrid[2:5:1j, :3]))
+
+
+def test_a_nan_does_not_reach_its_own_gradient_on_even_coordinates():
+    def run(u, x):
+        return np.gradient(u, x)
+
+    for x in (np.arange(5.0), np.array([0.0, 1.0, 3.0, 4.0, 6.0])):
+        agree(run, np.array([1.0, 2.0, np.nan, 4.0, 7.0]), x)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        lambda u: np.take(u[0], u[1] * 0.0),
+        lambda u: np.roll(u, 1, ()),
+        lambda u: np.cumsum(u, ()),
+        lambda u: np.bincount(u[0].astype(int) % 3, minlength=3.0),
+        lambda u: np.indices(3),
+    ],
+)
+def test_odd_arguments_do_as_in_numpy(odd):
+    def run(u):
+        u += 1.0
+        return odd(u)
+
+    agree(run, noise(np, 3, 4), captured=None)
+
+
+def test_a_running_sum_along_an_empty_axis(xp):
+    agree(lambda u: u[:0].cumsum(0), noise(xp, 3, 4))
+
+
+def test_a_series_may_stay_on_the_host(xp):
+    def run(u, series):
+        for n in range(12):
+            u += series[n]
+
+    agree(run, noise(xp, 3, 4), noise(np, 12))

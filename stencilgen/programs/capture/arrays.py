@@ -43,6 +43,11 @@ def axis_of(trace: Trace, axis: Value, rank: int) -> int:
     return int(heap.constant_call(normalize_axis_index, heap.plain(trace, axis), rank))
 
 
+def axis_or_first(trace: Trace, axis: Value, rank: int) -> int:
+    """The same for a function that has flattened its array if `axis` is None."""
+    return axis_of(trace, 0 if axis is None else axis, rank)
+
+
 def axes_of(trace: Trace, axis: Value, rank: int) -> tuple[int, ...]:
     """The axes that an `axis` argument names: one, several, or with None all."""
     given = heap.plain(trace, axis)

@@ -1,5 +1,6 @@
 """Handlers for the functions that make an array of numbers: `array`, `arange`, `linspace` and the like."""
 
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -144,7 +145,7 @@ def open_grid(trace: Trace, device: Device, shape: Shape) -> tuple[Array, ...]:
 
 
 def _indices(trace: Trace, device: Device, dimensions: Value, *, sparse: Value = False) -> Value:
-    shape = heap.constant_call(np.broadcast_shapes, tuple(heap.plain(trace, dimensions)))
+    shape = heap.constant_call(np.broadcast_shapes, heap.constant_call(tuple, heap.plain(trace, dimensions)))
     axes = open_grid(trace, device, shape)
     if heap.plain(trace, sparse):
         return axes
@@ -175,12 +176,23 @@ def _meshgrid(
     return tuple(map(spread, given, places))
 
 
-def points_of(trace: Trace, device: Device, part: slice) -> Array:
-    """What a slice stands for in `mgrid`, `ogrid` and `r_`. An imaginary step is a count of points."""
+def _grid_points(trace: Trace, device: Device, part: slice, dtype: DType) -> Array:
+    """What a slice stands for in a grid. An imaginary step is a count of points.
+
+    They are the start plus multiples of the step, which `arange` and `linspace` round in other ways.
+    """
     start, step = 0 if part.start is None else part.start, 1 if part.step is None else part.step
+    span = heap.constant_call(operator.sub, part.stop, start)
     if isinstance(step, complex):
-        return arrays.required(_linspace(trace, device, start, part.stop, int(abs(step))))
-    return _arange(trace, device, start, part.stop, step)
+        count = int(abs(step))
+        step = span / max(count - 1, 1)
+    else:
+        count = heap.constant_call(lambda: math.ceil(span / step))
+    if count < 1:
+        raise Unsupported("the grid is empty")
+    first, spacing = (Term(arrays.given(trace, each, dtype)) for each in (start, step))
+    value = Term(expressions.position(0)).astype(dtype) * spacing + first
+    return arrays.computed(trace, "arange", value.expr, (count,), device)
 
 
 def grid_of(trace: Trace, parts: Sequence[Value], device: Device, is_sparse: bool) -> Value:
@@ -188,8 +200,8 @@ def grid_of(trace: Trace, parts: Sequence[Value], device: Device, is_sparse: boo
     ends = [end for part in parts if isinstance(part, slice) for end in (part.start, part.stop, part.step)]
     if len(parts) < 2 or len(ends) < 3 * len(parts) or any(isinstance(end, np.generic) for end in ends):
         raise Unsupported("a grid is captured for two or more slices of Python's numbers")
-    dtype = np.float64 if any(isinstance(end, float | complex) for end in ends) else None
-    vectors = (as_array(trace, device, points_of(trace, device, part), dtype) for part in parts)
+    dtype = DType.FLOAT64 if any(isinstance(end, float | complex) for end in ends) else DType.INT64
+    vectors = (_grid_points(trace, device, part, dtype) for part in parts)
     axes = _meshgrid(trace, *vectors, sparse=is_sparse, indexing="ij")
     return axes if is_sparse else from_values(trace, device, axes)
 

@@ -1,6 +1,7 @@
 """Captures `a[key]`, `a[key] = value` and `np.add.at`, for any key."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -139,11 +140,11 @@ def _take(trace: Trace, a: Value, indices: Value, axis: Value = None) -> Value:
     rank = len(arrays.required(a).view.shape)
     if heap.plain(trace, axis) is None and rank != 1:
         raise Unsupported("`take` is captured only along an axis")
-    is_integer = arrays.dtype_of(trace, indices).is_int if isinstance(indices, Array) else True
-    if not is_integer or heap.is_sequence(indices):
+    is_mask = isinstance(indices, Array) and arrays.dtype_of(trace, indices) is DType.BOOL
+    if is_mask or heap.is_sequence(indices):
         indices = creation.as_array(trace, arrays.device_of(trace, a), indices, np.int64)
-    found = get_item(trace, a, (*[slice(None)] * arrays.axis_of(trace, axis or 0, rank), indices))
-    return layouts.in_c_order(trace, found)
+    leading = [slice(None)] * arrays.axis_or_first(trace, axis, rank)
+    return layouts.in_c_order(trace, get_item(trace, a, (*leading, indices)))
 
 
 def _take_along_axis(trace: Trace, arr: Value, indices: Value, axis: Value = -1) -> Value:
@@ -156,7 +157,8 @@ def _take_along_axis(trace: Trace, arr: Value, indices: Value, axis: Value = -1)
 
 
 def _bincount(trace: Trace, x: Value, /, weights: Value = None, minlength: Value = 0) -> Array:
-    length, shape = heap.plain(trace, minlength), arrays.required(x).view.shape
+    length = heap.constant_call(operator.index, heap.plain(trace, minlength))
+    shape = arrays.required(x).view.shape
     is_list = arrays.dtype_of(trace, x).is_int and len(shape) == 1 and shape[0] > 0
     if not is_list or (weights is not None and arrays.required(weights).view.shape != shape):
         raise Unsupported("`bincount` is not captured for these operands")

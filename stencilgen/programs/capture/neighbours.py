@@ -61,7 +61,7 @@ def _roll(trace: Trace, a: Value, shift: Value, axis: Value = None) -> Array:
             raise Unsupported("it rolls a grid's field along no axis")
         rolled = _roll(trace, shapes.reshape(trace, a, -1), shift, 0)
         return arrays.snapshot(trace, shapes.reshape(trace, rolled, shape))
-    shifts, axes = _listed(trace, shift), _listed(trace, axis or 0)
+    shifts, axes = _listed(trace, shift), _listed(trace, 0 if axis is None else axis)
     (count,) = heap.constant_call(np.broadcast_shapes, len(shifts), len(axes))
     totals: dict[int, Value] = {}
     for n in range(count):
@@ -220,8 +220,16 @@ def _slope(trace: Trace, array: Array, axis: int, spacing: Value, edge_order: in
         curved = _parabola_slope(
             coordinates, [at(each).astype(coordinates[0].dtype) for each in three]
         ).astype(dtype)
-        slope = select(is_inner, slope if is_even else curved, curved if edge_order == 2 else slope)
+        inner = slope if is_even else select(_is_evenly_spaced(trace, spacing), slope, curved)
+        slope = select(is_inner, inner, curved if edge_order == 2 else slope)
     return _like(trace, "gradient", slope, shape, array)
+
+
+def _is_evenly_spaced(trace: Trace, points: Array) -> Term:
+    """If so, NumPy takes central differences, which a NaN at the centre does not reach."""
+    steps = _diff(trace, points)
+    are_equal = elementwise.operate(trace, np.equal, [steps, arrays.index(trace, steps, slice(1))[0]])
+    return Term(expressions.given(arrays.reduce(trace, Op.MIN, are_equal).atom))
 
 
 def _parabola_slope(x: Sequence[Term], y: Sequence[Term]) -> Term:
@@ -245,7 +253,7 @@ def _tile(trace: Trace, array: Value, /, reps: Value) -> Array:
 def _repeat(trace: Trace, a: Value, repeats: Value, axis: Value = None) -> Array:
     a = shapes.reshape(trace, a, -1) if axis is None else arrays.required(a)
     old, count = a.view.shape, heap.plain(trace, repeats)
-    along = arrays.axis_of(trace, axis or 0, len(old))
+    along = arrays.axis_or_first(trace, axis, len(old))
     if not isinstance(count, int | np.integer) or count < 1:
         raise Unsupported("`repeat` is captured for one positive count")
     shape = (*old[:along], old[along] * int(count), *old[along + 1 :])

@@ -181,7 +181,8 @@ def running(trace: Trace, op: Op, array: Array, axis: int, dtype: DType) -> Arra
     """The running sum or product along an axis, in NumPy's order."""
     source = Reduced.of(trace, array)
     length = source.shape[axis]
-    if source.device is Device.GPU and length > max(_LONGEST_GPU_SCAN, 64 * array.view.size // length):
+    columns = array.view.size // max(length, 1)
+    if source.device is Device.GPU and length > max(_LONGEST_GPU_SCAN, 64 * columns):
         raise Unsupported("a GPU would take this long a running sum on too few threads")
     if source.device is Device.CPU:
         trace.require_quiet()

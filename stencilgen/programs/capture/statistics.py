@@ -220,7 +220,7 @@ def _running(
     )
     if wanted is DType.BOOL:
         raise Unsupported("it sums in bool")
-    along = arrays.axis_of(trace, axis or 0, len(a.view.shape))
+    along = arrays.axis_or_first(trace, axis, len(a.view.shape))
     return _stored(trace, out, reductions.running(trace, op, a, along, wanted))
 
 

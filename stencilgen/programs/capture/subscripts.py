@@ -77,6 +77,8 @@ def _settled(trace: Trace, array: Array, part: Value) -> Value:
             raise Unsupported("an array without dimensions is the index of an array")
         return part
     ends = (part.start, part.stop) if isinstance(part, TracedSlice) else (part,)
+    if isinstance(part, Number) and _is_left_on_host(trace, array):
+        return heap.plain(trace, part)  # only the guards can read it, so its loop is unrolled
     is_changing = [index_ranges.is_changing(trace, each) for each in ends]
     is_traced = all(is_changing) or any(isinstance(end, Number) for end in ends)
     if is_traced and any(is_changing) and not grids.is_field(trace, array):
@@ -84,6 +86,12 @@ def _settled(trace: Trace, array: Array, part: Value) -> Value:
     if isinstance(part, TracedSlice):
         return slice(heap.plain(trace, part.start), heap.plain(trace, part.stop), part.step)
     return heap.plain(trace, part)
+
+
+def _is_left_on_host(trace: Trace, array: Array) -> bool:
+    """Whether it is one of NumPy's arrays, in a plan that is or may become a GPU's."""
+    devices = {trace.device} if trace.device is not None else {origin.device for origin in trace.origins}
+    return arrays.device_of(trace, array) is Device.CPU and Device.GPU in devices
 
 
 def pick(trace: Trace, array: Array, parts: Sequence[Value]) -> Picked:
