@@ -10,6 +10,7 @@ from stencilgen.distributed import arithmetic, indexing
 from stencilgen.distributed.fields import DistributedField, on_device
 from stencilgen.errors import ArgumentTypeError
 from stencilgen.ir.modes import Device
+from stencilgen.runtime import cuda
 
 _WAYS_OUT = "Compute with a stencil, or take `local` for this rank's part, or `gather()` for the whole."
 
@@ -80,7 +81,8 @@ class GridField(DistributedField, np.lib.mixins.NDArrayOperatorsMixin):
             return NotImplemented
         if method == "at" and len(operands) == 3 and operands[0] is self:
             key = operands[1] if type(operands[1]) is tuple else (operands[1],)
-            return indexing.Points(self, key).update(f"{ufunc.__name__}.at", ufunc.at, operands[2])
+            own = ufunc if self._own.device is Device.CPU else getattr(cuda.cupy(), ufunc.__name__)
+            return indexing.Points(self, key).update(f"{ufunc.__name__}.at", own.at, operands[2])
         if method != "__call__" or ufunc.nout > 1 or ufunc.signature:
             _refuse(f"`{ufunc.__name__}`" if method == "__call__" else f"`{ufunc.__name__}.{method}`")
         (out,) = keywords.pop("out", (None,))

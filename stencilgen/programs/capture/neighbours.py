@@ -183,7 +183,9 @@ def _gradient(trace: Trace, f: Value, *spacings: Value, axis: Value = None, edge
     slopes = tuple(
         _slope(trace, f, along, spacing, order) for along, spacing in zip(axes, spacings, strict=True)
     )
-    return slopes[0] if len(slopes) == 1 else slopes
+    if len(slopes) == 1:
+        return slopes[0]
+    return slopes if arrays.device_of(trace, f) is Device.CPU else heap.new_list(trace, slopes)  # as in CuPy
 
 
 def _slope(trace: Trace, array: Array, axis: int, spacing: Value, edge_order: int) -> Array:
