@@ -54,6 +54,14 @@ def test_a_callback_needs_a_rule():
         grad(model)(np.ones(2))
 
 
+@pytest.mark.parametrize("call", [np.sort, lambda x: np.fft.fft(x, 3).real])
+def test_a_library_call_without_a_rule(call):
+    with pytest.raises(
+        DerivativeError, match=r"`(sort|fft)` is in the path of a derivative, and has no adjoint"
+    ):
+        grad(lambda x: call(x)[0])(np.ones(4))
+
+
 def test_a_callback_is_not_run_again():
     force = callback(lambda forcing: forcing.fill(np.random.random()))
 

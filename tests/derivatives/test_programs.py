@@ -115,8 +115,19 @@ def series(a, b):
     return a
 
 
+def spectra(a, b):
+    waves = np.fft.rfft2(a) * np.fft.fft(b, axis=0, norm="ortho")[:, :3]
+    odd = np.fft.irfft(np.fft.rfft(b[:5], axis=0) ** 2, 5, axis=0)
+    return np.fft.irfft2(waves * waves), odd, np.fft.ifftn(waves + 1j).imag
+
+
+def matrices(a, b):
+    normal = a.T @ a + 1.0
+    return np.linalg.solve(normal, b[0] @ b.T @ a), np.linalg.solve(normal, b.T), a @ b[1]
+
+
 ARRAY_CODES = [in_place, broadcasts, strided, extremes, branches, converging, nested]
-ARRAY_CODES += [along_axes, gathers, scatters, series]
+ARRAY_CODES += [along_axes, gathers, scatters, series, spectra, matrices]
 
 
 @pytest.mark.parametrize("function", ARRAY_CODES)
@@ -302,7 +313,7 @@ def test_5000_steps_in_the_memory_of_40_states():
     own = [
         plan.program.buffers[slot] for slot in plan.slots() if plan.program.buffers[slot].role is Role.LOCAL
     ]
-    assert sum("checkpoint" in buffer.name for buffer in own) == 40
+    assert sum(buffer.bytes for buffer in own if "checkpoint" in buffer.name) == 40 * x.nbytes
 
 
 def test_checkpoints_follow_the_binomial_schedule(host):

@@ -1,21 +1,45 @@
 """Runs a loop's trips from the last to the first, with room for only so many copies of its state.
 
 While the loop first runs, half of the room takes evenly spaced states. When that is full, every other one is
-dropped, so the number of trips need not be known. The stretch after each is then reversed with all the room
-that is free, by the binomial schedule of Griewank and Walther (ACM TOMS 26, 2000).
+dropped, so the number of trips need not be known. The trips after each are then reversed with all the room
+that is free, by the binomial schedule of Griewank and Walther's Revolve.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from stencilgen.derivatives.programs.slicing import Data
 from stencilgen.derivatives.programs.writing import StepWriter
 from stencilgen.ir import views
-from stencilgen.ir.boxes import Box, box_hull, volume
+from stencilgen.ir.boxes import box_hull, volume
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Scalar
-from stencilgen.ir.program import ProgramBuffer, Step, Swap, cycles
+from stencilgen.ir.program import BufferPart, ProgramBuffer, Step, Swap, View, cycles
 from stencilgen.ir.types import Op
 from stencilgen.programs.capture.terms import Term, call
+
+
+class WorkingCopy(NamedTuple):
+    """The slots and variables that stand for the state's own. The rest stand for themselves."""
+
+    slots: Mapping[int, int]
+    variables: Mapping[Scalar, Scalar]
+
+    def view(self, part: BufferPart) -> View:
+        return views.of_box(self.slots.get(part.slot, part.slot), part.box)
+
+
+_ORIGINAL = WorkingCopy({}, {})
+
+
+def parts_to_keep(state: Data) -> Iterator[BufferPart]:
+    """What a checkpoint holds of each array: all of it, or else the few boxes that are needed."""
+    for slot in sorted(state.slots()):
+        boxes, whole = state.boxes[slot], state.whole(slot)
+        if 2 * sum(map(volume, boxes)) < volume(hull := box_hull(boxes)):
+            yield from (BufferPart(slot, box) for box in boxes)
+        else:
+            yield whole if 2 * volume(hull) > volume(whole.box) else BufferPart(slot, hull)
 
 
 class Checkpoints:
@@ -28,33 +52,31 @@ class Checkpoints:
         allocator = writer.allocator
         self.keeps_all = most_trips is not None and most_trips <= capacity
         self.capacity = max(most_trips or 0, 1) if self.keeps_all else capacity
-        self.spaced = self.capacity if self.keeps_all else capacity // 4 * 2
-        """The most that the first run keeps. Below two, that is only the first state."""
-        self.boxes = {slot: _to_copy(state.boxes[slot]) for slot in sorted(state.slots())}
-        self.slots = {
-            slot: [allocator.like(allocator.whole(slot), "{}_checkpoint").slot for _ in range(self.capacity)]
-            for slot in self.boxes
+        self.spaced = capacity // 4 * 2
+        """The most that the first run keeps, unless it keeps all. With 0, that is only the first state."""
+        places = range(self.capacity)
+        self.arrays = {
+            part: [allocator.like(_ORIGINAL.view(part), "{}_checkpoint").slot for _ in places]
+            for part in parts_to_keep(state)
         }
         self.count, self.depth = writer.variable("trips", 0), writer.variable("checkpoints", 0)
         self.variables = {
-            variable: [
-                writer.set(allocator.variable(f"{variable.name}_checkpoint", variable.dtype), 0)
-                for _ in range(self.capacity)
-            ]
-            for variable in (self.count, *sorted(state.variables, key=lambda each: each.name))
+            each: [writer.set(allocator.variable(f"{each.name}_checkpoint", each.dtype), 0) for _ in places]
+            for each in (self.count, *sorted(state.variables, key=lambda each: each.name))
         }
         self.spacing = writer.variable("spacing", 1)
 
     def data(self, buffers: Sequence[ProgramBuffer]) -> Data:
         """All that the first run leaves for the reversal."""
-        boxes = {slot: tuple(self.boxes[state]) for state, own in self.slots.items() for slot in own}
-        return Data(buffers, boxes, {self.count, self.depth}.union(*self.variables.values()))
+        data = Data(buffers, {}, {self.count, self.depth}.union(*self.variables.values()))
+        data.add(data.whole(slot) for own in self.arrays.values() for slot in own)
+        return data
 
     def keep_some(self, writer: StepWriter) -> None:
         """The steps at the start of each trip of the first run."""
         count, depth, spacing = map(Term, (self.count, self.depth, self.spacing))
         if self.keeps_all:
-            self._push(writer, {}, {})
+            self._push(writer, _ORIGINAL)
             return
         with writer.when((count % spacing if self.spaced else count).equals(0)):
             if self.spaced:
@@ -63,33 +85,21 @@ class Checkpoints:
                     self._permute(writer, [*kept, *(n for n in range(self.capacity) if n not in kept)])
                     writer.set(self.depth, self.spaced // 2)
                     writer.set(self.spacing, spacing * 2)
-            self._push(writer, {}, {})
+            self._push(writer, _ORIGINAL)
 
     def reverse(
-        self,
-        writer: StepWriter,
-        advance: Sequence[Step],
-        turn: Sequence[Step],
-        slots: Mapping[int, int],
-        variables: Mapping[Scalar, Scalar],
+        self, writer: StepWriter, advance: Sequence[Step], turn: Sequence[Step], copy: WorkingCopy
     ) -> None:
-        """Runs `turn` on each trip's state, from the last. `advance` makes the next state from one.
-
-        Both work on a copy of the state, in `slots` and `variables`.
-        """
-        trip = writer.variable("trip", self.count)
-        at = writer.variable("at", 0)
-        variables = {**variables, self.count: at}
+        """Runs `turn` on each trip's state in `copy`, from the last. `advance` makes the next state."""
+        trip, at = writer.variable("trip", self.count), writer.variable("at", 0)
+        copy = copy._replace(variables={**copy.variables, self.count: at})
         with writer.repeat(self.count):
             writer.set(trip, Term(trip) - 1)
             if self.keeps_all:
-                self._take(writer, slots, variables)
+                self._restore(writer, copy, pops=True)
             else:
-                is_at_hand = Term(writer.atom(Term(self.variables[self.count][0]).equals(Term(trip))))
-                with writer.when(is_at_hand):
-                    self._take(writer, slots, variables)
-                with writer.when(~is_at_hand):
-                    self._restore(writer, slots, variables)
+                is_at_hand = Term(self.variables[self.count][0]).equals(Term(trip))
+                writer.either(is_at_hand, lambda pops: self._restore(writer, copy, pops))
                 with writer.repeat(None):
                     writer.leave_if(Term(at).equals(Term(trip)))
                     stride = _stride(writer, Term(trip) - Term(at) + 1, self.capacity + 1 - Term(self.depth))
@@ -97,15 +107,13 @@ class Checkpoints:
                         writer.emit(*advance)
                     writer.increase(at, stride)
                     with writer.when(Term(at) < Term(trip)):
-                        self._push(writer, slots, variables)
+                        self._push(writer, copy)
             writer.emit(*turn)
 
     def _permute(self, writer: StepWriter, order: Sequence[int]) -> None:
         """Gives each place the state that is now in the place that `order` has for it."""
         moves = [(target, source) for target, source in enumerate(order) if target != source]
-        if pairs := tuple(
-            (own[target], own[source]) for own in self.slots.values() for target, source in moves
-        ):
+        if pairs := tuple((own[to], own[source]) for own in self.arrays.values() for to, source in moves):
             writer.emit(Swap(pairs, span=writer.span))
         for own in self.variables.values():
             for cycle in cycles(moves):
@@ -113,35 +121,31 @@ class Checkpoints:
                 for target, source in zip(cycle, [*(own[n] for n in cycle[1:]), first], strict=True):
                     writer.set(own[target], source)
 
-    def _push(self, writer: StepWriter, slots: Mapping[int, int], variables: Mapping[Scalar, Scalar]) -> None:
+    def _push(self, writer: StepWriter, copy: WorkingCopy) -> None:
         self._permute(writer, [self.capacity - 1, *range(self.capacity - 1)])
-        for slot, (top, *_) in self.slots.items():
-            for box in self.boxes[slot]:
-                writer.copy(views.of_box(top, box), views.of_box(slots.get(slot, slot), box))
+        for part, (top, *_) in self.arrays.items():
+            writer.copy(writer.allocator.whole(top), copy.view(part))
         for variable, (latest, *_) in self.variables.items():
-            writer.set(latest, variables.get(variable, variable))
+            writer.set(latest, copy.variables.get(variable, variable))
         writer.set(self.depth, Term(self.depth) + 1)
 
-    def _restore(
-        self, writer: StepWriter, slots: Mapping[int, int], variables: Mapping[Scalar, Scalar]
-    ) -> None:
-        for slot, (top, *_) in self.slots.items():
-            for box in self.boxes[slot] if slot in slots else ():
-                writer.copy(views.of_box(slots[slot], box), views.of_box(top, box))
-        for variable, (latest, *_) in self.variables.items():
-            writer.set(variables[variable], latest)
-
-    def _take(self, writer: StepWriter, slots: Mapping[int, int], variables: Mapping[Scalar, Scalar]) -> None:
-        """Restores the latest state, and drops it from the stack."""
+    def _restore(self, writer: StepWriter, copy: WorkingCopy, pops: bool) -> None:
+        """Brings the latest state back. If it `pops` that too, whole arrays can change places."""
         # On a GPU, each new set of addresses would need CUDA graphs of its own.
-        if writer.allocator.device() is Device.CPU and self.slots:
-            pairs = [(slots[slot], top) for slot, (top, *_) in self.slots.items()]
-            writer.emit(Swap((*pairs, *((b, a) for a, b in pairs)), span=writer.span))
-            self._restore(writer, {}, variables)
-        else:
-            self._restore(writer, slots, variables)
-        self._permute(writer, [*range(1, self.capacity), 0])
-        writer.set(self.depth, Term(self.depth) - 1)
+        may_swap, pairs = pops and writer.allocator.device() is Device.CPU, []
+        for part, (top, *_) in self.arrays.items():
+            target = copy.view(part)
+            if may_swap and target == writer.allocator.whole(target.slot):
+                pairs += [(target.slot, top), (top, target.slot)]
+            else:
+                writer.copy(target, writer.allocator.whole(top))
+        if pairs:
+            writer.emit(Swap(tuple(pairs), span=writer.span))
+        for variable, (latest, *_) in self.variables.items():
+            writer.set(copy.variables[variable], latest)
+        if pops:
+            self._permute(writer, [*range(1, self.capacity), 0])
+            writer.set(self.depth, Term(self.depth) - 1)
 
 
 def _stride(writer: StepWriter, length: Term, room: Term) -> Scalar:
@@ -158,9 +162,3 @@ def _stride(writer: StepWriter, length: Term, room: Term) -> Scalar:
         writer.set(runs, Term(runs) + 1)
     with_one_less = call(Op.FLOOR_DIV, Term(reach) * room, room + Term(runs))
     return writer.variable("stride", call(Op.MIN, Term(reach), length - with_one_less))
-
-
-def _to_copy(boxes: Sequence[Box]) -> Sequence[Box]:
-    """The boxes, or their hull if that is hardly more."""
-    hull = box_hull(boxes)
-    return boxes if 2 * sum(map(volume, boxes)) < volume(hull) else [hull]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from stencilgen.compiler.analysis.usage import make_run
 from stencilgen.derivatives import rules
+from stencilgen.derivatives.programs import library_rules
 from stencilgen.derivatives.programs.reductions import count_ties, masked
 from stencilgen.derivatives.programs.renaming import renamed
 from stencilgen.derivatives.programs.ruled_calls import RuledCall
@@ -18,6 +19,7 @@ from stencilgen.ir.program import (
     Branch,
     Compute,
     Copy,
+    LibraryCall,
     Reduce,
     Repeat,
     Routine,
@@ -64,6 +66,9 @@ def _linearise(step: Step, shadows: Shadows, writer: StepWriter) -> None:
             writer.emit(step)
             tangent = _tangent_of_reduction(step, shadows.view(source), writer) if shadows.has(source) else 0
             writer.set(shadows.variables[result], tangent)
+        case LibraryCall() if library_rules.has_rules(step):
+            writer.emit(step)
+            library_rules.write_tangent(step, shadows, writer)
         case RuledCall() if step.rules.tangent:
             writer.emit(step)
             writer.emit(*step.rules.tangent(step.arrays, step.numbers, shadows.for_rule(step, writer)))

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from stencilgen.compiler.analysis.buffer_overlap import overlap
 from stencilgen.derivatives import rules
+from stencilgen.derivatives.programs import library_rules
 from stencilgen.derivatives.programs.adjoint_runs import RunTransposer
 from stencilgen.derivatives.programs.budget import Budget
-from stencilgen.derivatives.programs.checkpoints import Checkpoints
+from stencilgen.derivatives.programs.checkpoints import Checkpoints, WorkingCopy, parts_to_keep
 from stencilgen.derivatives.programs.reductions import count_ties, masked
 from stencilgen.derivatives.programs.renaming import renamed
 from stencilgen.derivatives.programs.ruled_calls import RuledCall, all_steps
@@ -24,6 +25,7 @@ from stencilgen.derivatives.programs.trips import without_leaving
 from stencilgen.derivatives.programs.writing import StepWriter
 from stencilgen.errors import DerivativeError
 from stencilgen.ir import views
+from stencilgen.ir.boxes import volume
 from stencilgen.ir.launches import slots_used
 from stencilgen.ir.nodes import Call, Literal, Scalar
 from stencilgen.ir.program import (
@@ -31,6 +33,7 @@ from stencilgen.ir.program import (
     Branch,
     Compute,
     Copy,
+    LibraryCall,
     Reduce,
     Repeat,
     Run,
@@ -148,6 +151,8 @@ class _Reverser:
                     shares = writer.allocator.like(values, "{}_shares")
                     writer.store("at_extreme", shares, masked, values, extreme, share)
                     writer.add(self.shadows.view(source), shares)
+            case LibraryCall() if library_rules.has_rules(step):
+                library_rules.write_adjoint(step, self.shadows, writer, saved_view)
             case Swap(moves):
                 back = tuple((source, target) for target, source in moves if target in self.shadows.slots)
                 writer.emit(*renamed([replace(step, moves=back)], self.shadows.slots, {}))
@@ -259,7 +264,9 @@ class _Reverser:
 
         writer, both = self._writer(loop), renamed([*turn.forward, *turn.backward], slots, variables)
         if checkpoints:
-            checkpoints.reverse(writer, renamed(advance, slots, variables), both, slots, variables)
+            checkpoints.reverse(
+                writer, renamed(advance, slots, variables), both, WorkingCopy(slots, variables)
+            )
         else:
             with writer.repeat(count):
                 writer.emit(*both)
@@ -278,8 +285,7 @@ class _Reverser:
         return saved.slot
 
     def _checkpoints(self, loop: Repeat, state: Data, writer: StepWriter) -> Checkpoints:
-        buffers = [state.buffers[slot] for slot in state.slots()]
-        size = sum(views.whole(0, buffer.shape).size * buffer.dtype.size for buffer in buffers)
+        size = sum(volume(part.box) * state.buffers[part.slot].dtype.size for part in parts_to_keep(state))
         if size > self.budget.bytes:
             raise DerivativeError(
                 f"this loop's state takes {size} bytes, and its part of `memory` is {self.budget.bytes}",

@@ -127,6 +127,16 @@ class StepWriter:
         test = self.atom(condition)
         return self._nested(lambda body: Branch(test, body, span=self.span))
 
+    def either(self, condition: Term, write: Callable[[bool], None]) -> None:
+        """Writes a branch. `write` is called for each arm, with the truth that holds there."""
+        test, outer, arms = self.atom(condition), self.steps, []
+        for truth in (True, False):
+            self.steps = []
+            write(truth)
+            arms.append(tuple(self.steps))
+        self.steps = outer
+        self.emit(Branch(test, arms[0], arms[1], span=self.span))
+
     def repeat(self, trips: Atom | None) -> contextlib.AbstractContextManager[None]:
         return self._nested(lambda body: Repeat(trips, body, span=self.span))
 

@@ -114,6 +114,10 @@ class TracedCall:
         """The arrays that others may change once the call has returned."""
         data, circles = Data(self.trace.buffers), swapped_slots(self.body)
         seen = [slot for slot, buffer in enumerate(self.program.buffers) if buffer.role is not Role.LOCAL]
+        # A part of a complex array is copied too, since Python would be handed the complex one.
+        seen += (
+            slot for slot, each in enumerate(self.trace.origins) if each.is_interleaved or each.complex_slots
+        )
         data.add(data.whole(other) for slot in seen for other in circles.get(slot, [slot]))
         return data
 
