@@ -203,7 +203,9 @@ def grid_of(trace: Trace, parts: Sequence[Value], device: Device, is_sparse: boo
     dtype = DType.FLOAT64 if any(isinstance(end, float | complex) for end in ends) else DType.INT64
     vectors = (_grid_points(trace, device, part, dtype) for part in parts)
     axes = _meshgrid(trace, *vectors, sparse=is_sparse, indexing="ij")
-    return axes if is_sparse else from_values(trace, device, axes)
+    if not is_sparse:
+        return from_values(trace, device, axes)
+    return axes if device is Device.CPU else heap.new_list(trace, axes)  # as in CuPy
 
 
 MAKERS: dict[Any, Handler] = {
