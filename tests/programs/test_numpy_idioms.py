@@ -546,6 +546,19 @@ def test_a_running_sum_along_an_empty_axis(xp):
     agree(lambda u: u[:0].cumsum(0), noise(xp, 3, 4))
 
 
+def test_a_declared_callback_takes_a_run_time_view():
+    @stencilgen.callback
+    def turn(row):
+        row[:] = row[::-1] + 1.0
+
+    def run(u):
+        for n in range(len(u)):
+            u *= -1.0
+            turn(u[n])
+
+    assert has(agree(run, noise(np, 300, 3)), Repeat)
+
+
 def test_a_series_may_stay_on_the_host(xp):
     def run(u, series):
         for n in range(12):

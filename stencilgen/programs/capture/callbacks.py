@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.program import Callback
-from stencilgen.programs.capture import arrays, grids, heap, regions, scalars
+from stencilgen.programs.capture import arrays, grids, heap, reading, regions, scalars
 from stencilgen.programs.capture.frames import Frame
 from stencilgen.programs.capture.positions import DeclaredCall
 from stencilgen.programs.capture.trace import Trace
@@ -79,9 +79,11 @@ def _arrays_in(trace: Trace, name: str, value: Value) -> Iterator[Array]:
     if isinstance(value, Complex):
         yield from _arrays_in(trace, name, value.parts)
     elif isinstance(value, Array) and not grids.is_field(trace, value):
-        if not (trace.origins[value.view.slot].given or trace.shows_own_arrays):
+        root = reading.root_of(trace, value)  # a view at a run-time index may be any part of it
+        is_given = trace.origins[root.view.slot].given is not None
+        if not (is_given or trace.shows_own_arrays):
             raise Unsupported(f"the callback `{name}` uses an array that the plan has made")
-        yield value
+        yield root if is_given else value
     elif (is_dict := heap.type_of(value) is dict) or heap.is_sequence(value):
         inside = heap.entries(trace, value).values() if is_dict else heap.items(trace, value)
         for each in inside:
