@@ -194,6 +194,11 @@ def index(trace: Trace, array: Array, key: Value) -> tuple[Array, bool]:
     return Array(view, array.version, is_whole=False), is_element
 
 
+def index_along(trace: Trace, array: Array, axis: int, key: int | slice) -> Array:
+    """The view that indexes one axis, and leaves the others whole."""
+    return index(trace, array, (*[slice(None)] * axis, key))[0]
+
+
 def get_item(trace: Trace, array: Array, key: Value) -> Value:
     found, is_element = index(trace, array, key)
     return element(trace, found) if is_element and gives_numbers(trace, array) else found

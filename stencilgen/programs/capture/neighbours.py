@@ -131,9 +131,8 @@ def _pad(
         fill = Term(arrays.given(trace, 0 if constant_values is None else constant_values, value.dtype))
         for axis, index in inner.items():
             value = select(index.equals(indices[axis]), value, fill)
-    is_fortran = arrays.is_contiguous(trace, shapes.transpose(trace, array)) and not arrays.is_contiguous(
-        trace, array
-    )
+    turned = shapes.transpose(trace, array)
+    is_fortran = arrays.is_contiguous(trace, turned) and not arrays.is_contiguous(trace, array)
     order = range(len(old))[:: -1 if is_fortran else 1]
     return arrays.computed(trace, "pad", value.expr, shape, arrays.device_of(trace, array), order)
 
@@ -160,8 +159,8 @@ def _diff(
         a = shapes.concatenate(trace, [*before, a, *after], along)
     function = np.not_equal if arrays.dtype_of(trace, a) is DType.BOOL else np.subtract
     for _ in range(count):
-        keys = ((*[slice(None)] * along, part) for part in (slice(1, None), slice(None, -1)))
-        a = elementwise.operate(trace, function, [arrays.index(trace, a, key)[0] for key in keys])
+        later, earlier = (arrays.index_along(trace, a, along, part) for part in (slice(1, None), slice(-1)))
+        a = elementwise.operate(trace, function, [later, earlier])
     return a
 
 
@@ -171,12 +170,8 @@ def _gradient(trace: Trace, f: Value, *spacings: Value, axis: Value = None, edge
     if len(spacings) < 2 and not any(isinstance(each, Array) and each.view.shape for each in spacings):
         spacings = (spacings or (1.0,)) * len(axes)
     is_numeric = arrays.dtype_of(trace, f) is not DType.BOOL
-    if (
-        len(spacings) != len(axes)
-        or order not in (1, 2)
-        or not is_numeric
-        or any(shape[n] <= order for n in axes)
-    ):
+    has_enough_points = order in (1, 2) and all(shape[n] > order for n in axes)
+    if len(spacings) != len(axes) or not is_numeric or not has_enough_points:
         raise Unsupported("it raises an error")
     if arrays.device_of(trace, f) is Device.CPU:
         trace.require_quiet()
@@ -219,9 +214,8 @@ def _slope(trace: Trace, array: Array, axis: int, spacing: Value, edge_order: in
         raise Unsupported("it raises ValueError: the coordinates do not fit the axis")
     is_even = not isinstance(spacing, Array)
     if size > 2 and (edge_order == 2 or not is_even):
-        curved = _parabola_slope(
-            coordinates, [at(each).astype(coordinates[0].dtype) for each in three]
-        ).astype(dtype)
+        heights = [at(each).astype(coordinates[0].dtype) for each in three]
+        curved = _parabola_slope(coordinates, heights).astype(dtype)
         inner = slope if is_even else select(_is_evenly_spaced(trace, spacing), slope, curved)
         slope = select(is_inner, inner, curved if edge_order == 2 else slope)
     return _like(trace, "gradient", slope, shape, array)
@@ -230,7 +224,7 @@ def _slope(trace: Trace, array: Array, axis: int, spacing: Value, edge_order: in
 def _is_evenly_spaced(trace: Trace, points: Array) -> Term:
     """If so, NumPy takes central differences, which a NaN at the centre does not reach."""
     steps = _diff(trace, points)
-    are_equal = elementwise.operate(trace, np.equal, [steps, arrays.index(trace, steps, slice(1))[0]])
+    are_equal = elementwise.operate(trace, np.equal, [steps, arrays.index_along(trace, steps, 0, slice(1))])
     return Term(expressions.given(arrays.reduce(trace, Op.MIN, are_equal).atom))
 
 
@@ -259,12 +253,8 @@ def _repeat(trace: Trace, a: Value, repeats: Value, axis: Value = None) -> Array
     if not isinstance(count, int | np.integer) or count < 1:
         raise Unsupported("`repeat` is captured for one positive count")
     shape = (*old[:along], old[along] * int(count), *old[along + 1 :])
-    value = _at(
-        reading.expression_of(trace, a),
-        len(old),
-        shape,
-        {along: call(Op.FLOOR_DIV, _position(along), int(count))},
-    )
+    index = call(Op.FLOOR_DIV, _position(along), int(count))
+    value = _at(reading.expression_of(trace, a), len(old), shape, {along: index})
     return arrays.computed(trace, "repeat", value.expr, shape, arrays.device_of(trace, a))
 
 

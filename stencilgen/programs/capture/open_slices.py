@@ -36,9 +36,9 @@ def find(trace: Trace, array: Array, parts: Sequence[Value]) -> OpenSlice | None
     place, part = places[0], parts[places[0]]
     if places[1:] or part.step not in (None, 1) or any(isinstance(each, Array) for each in parts):
         raise NotStatic(_CHANGING)
-    skipped = len(array.view.shape) - sum(each is not None and each is not ... for each in parts)
     before = [each for each in parts[:place] if each is not ...]
-    skipped *= place - len(before)
+    indexed = sum(each is not None and each is not ... for each in parts)
+    skipped = len(array.view.shape) - indexed if len(before) < place else 0  # by a `...` before the slice
     along = skipped + sum(each is not None for each in before)
     if not 0 <= along < len(array.view.shape):
         raise NotStatic(_CHANGING)
@@ -54,9 +54,8 @@ def _has_one_moving_end(part: TracedSlice) -> bool:
 
 def _masked(trace: Trace, array: Array, part: TracedSlice, size: int) -> tuple[slice, Mask]:
     grows_up = isinstance(part.stop, Number)
-    moving, fixed = (
-        (part.stop, heap.plain(trace, part.start)) if grows_up else (part.start, heap.plain(trace, part.stop))
-    )
+    moving = part.stop if grows_up else part.start
+    fixed = heap.plain(trace, part.start if grows_up else part.stop)
     is_integer = moving.dtype is DType.INT64 and not scalars.is_cupy_number(moving)
     if not is_integer or not index_ranges.lies_in(trace, moving, 0, scalars.LARGEST_INT):
         raise NotStatic(_CHANGING)  # a negative end would count from the back
@@ -65,9 +64,8 @@ def _masked(trace: Trace, array: Array, part: TracedSlice, size: int) -> tuple[s
     indices = heap.constant_call(range(size).__getitem__, slice(*ends))
     if not indices:
         raise NotStatic(_CHANGING)
-    count = scalars.apply(
-        trace, operator.sub, [moving, indices.start] if grows_up else [indices.stop, moving]
-    )
+    start, stop = (indices.start, moving) if grows_up else (moving, indices.stop)
+    count = scalars.apply(trace, operator.sub, [stop, start])
     place, length = Term(expressions.position(0)), Term(expressions.given(count.atom))
     truths = place < length if grows_up else place + length >= len(indices)
     made = arrays.computed(trace, "inside", truths.expr, (len(indices),), arrays.device_of(trace, array))

@@ -1,5 +1,6 @@
 """Reads an array tracer as an array expression, and finds the bounds of one that holds integers."""
 
+import functools
 import itertools
 
 from stencilgen.compiler.analysis.buffer_overlap import overlap
@@ -47,7 +48,7 @@ def expression_of(trace: Trace, array: Array, inlines: bool = False) -> Expr:
         whole = expressions.reindexed(base, buffer.shape, indirect.subscripts)
         return expressions.seen_through(whole, array.view)
     value = expressions.read(trace.view(array), buffer.dtype)
-    return _inlined(trace, value, _DEEPEST_INLINED) if inlines else value
+    return _inlined(trace, value) if inlines else value
 
 
 def over(trace: Trace, array: Array, shape: Shape, inlines: bool = False) -> Expr:
@@ -56,19 +57,27 @@ def over(trace: Trace, array: Array, shape: Shape, inlines: bool = False) -> Exp
     return expression_of(trace, repeated, inlines)
 
 
-def _inlined(trace: Trace, value: Expr, depth: int) -> Expr:
+def _inlined(trace: Trace, value: Expr) -> Expr:
     """The expression with the unnamed results that it reads in their place, unless it grows too large."""
 
-    def expanded(node: Expr) -> Expr:
-        if not isinstance(node, Read) or node.index:
-            return node
-        origin = trace.origins[node.view.slot]
+    @functools.cache  # a formula may read one result many times
+    def definition_of(slot: int, depth: int) -> Expr | None:
+        origin = trace.origins[slot]
         if origin.is_named or not origin.definition or not trace.is_unchanged_since(origin.definition.moment):
-            return node
-        return expressions.seen_through(_inlined(trace, origin.definition.value, depth - 1), node.view)
+            return None
+        return expanded(origin.definition.value, depth - 1)
 
-    result = bottom_up(expanded)(value) if depth else value
-    return value if any(itertools.islice(walk(result), _LARGEST_INLINED, None)) else result
+    def in_place(depth: int, node: Expr) -> Expr:
+        if isinstance(node, Read) and not node.index and (found := definition_of(node.view.slot, depth)):
+            return expressions.seen_through(found, node.view)
+        return node
+
+    def expanded(expr: Expr, depth: int) -> Expr:
+        result = bottom_up(functools.partial(in_place, depth))(expr) if depth else expr
+        is_too_large = any(itertools.islice(walk(result), _LARGEST_INLINED, None))
+        return expr if is_too_large else result
+
+    return expanded(value, _DEEPEST_INLINED)
 
 
 def needs_other_points(trace: Trace, result: Array, target: View) -> bool:

@@ -44,15 +44,9 @@ def _turned(
         raise Unsupported("it turns an array that is empty, or has too few or too many dimensions")
     if turned is probe:
         return arrays.required(array)
-    sources = [
-        None if size == 1 else abs(stride) - 1
-        for size, stride in zip(turned.shape, turned.strides, strict=True)
-    ]
-    flipped = {
-        abs(stride) - 1
-        for size, stride in zip(turned.shape, turned.strides, strict=True)
-        if stride < 0 and size > 1
-    }
+    strides = [stride if size > 1 else 0 for size, stride in zip(turned.shape, turned.strides, strict=True)]
+    sources = [abs(stride) - 1 if stride else None for stride in strides]
+    flipped = {-stride - 1 for stride in strides if stride < 0}
     chosen = [range(size)[:: -1 if axis in flipped else 1] for axis, size in enumerate(view.shape)]
     return Array(views.rearranged(views.select(view, chosen), sources), array.version, is_whole=False)
 
@@ -138,17 +132,9 @@ def concatenate(trace: Trace, parts: Sequence[Array], axis: Value) -> Array:
     result, start = arrays.allocate(trace, "joined", dtype, shape, order, device), 0
     for part in parts:
         length = part.view.shape[along]
-        if length == 1 and len(shape) > 1:  # without that axis, it has the axes of what computes it
-            target, source = (
-                arrays.index(trace, a, (*[slice(None)] * along, n))[0]
-                for a, n in ((result, start), (part, 0))
-            )
-        else:
-            target, source = (
-                arrays.index(trace, result, (*[slice(None)] * along, slice(start, start + length)))[0],
-                part,
-            )
-        arrays.assign(trace, target, source)
+        is_flat = length == 1 and len(shape) > 1  # without that axis, it has the axes of what computes it
+        target = arrays.index_along(trace, result, along, start if is_flat else slice(start, start + length))
+        arrays.assign(trace, target, arrays.index_along(trace, part, along, 0) if is_flat else part)
         start += length
     return result
 
@@ -191,7 +177,7 @@ def _split(function: Any, trace: Trace, ary: Value, indices_or_sections: Value, 
     along = arrays.axis_of(trace, axis, len(shape))
     pieces = _plainly(trace, function, np.arange(shape[along]), [indices_or_sections], {})
     slices = (slice(piece[0], piece[-1] + 1) if len(piece) else slice(0) for piece in pieces)
-    return heap.new_list(trace, [arrays.index(trace, ary, (*[slice(None)] * along, s))[0] for s in slices])
+    return heap.new_list(trace, [arrays.index_along(trace, ary, along, each) for each in slices])
 
 
 def _windows(trace: Trace, x: Value, window_shape: Value, axis: Value = None) -> Array:
