@@ -15,6 +15,11 @@ A program, from `stencilgen.program`:
     programs/planning/           fuses the IR's calls into a launch plan
     building/executables.py      requests the plan's kernels, for runtime/plans/ to launch
 
+A derivative, from `stencilgen.grad` or `stencil.adjoint`, joins these paths as IR:
+
+    derivatives/stencils/        makes a stencil's tangent or adjoint, which is a stencil
+    derivatives/programs/        makes a captured function's, which is planned like any program
+
 Each requested kernel, in `KernelRequest.fill` of building/requests.py:
 
     compiler/pipeline.py         optimises and schedules it

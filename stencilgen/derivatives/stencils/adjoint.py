@@ -24,11 +24,18 @@ from stencilgen.compiler.passes.split_versions import split_versions
 from stencilgen.compiler.passes.unfold_powers import unfold_powers
 from stencilgen.derivatives.activity import active, flows_in, reachable
 from stencilgen.derivatives.stencils import assignments
-from stencilgen.derivatives.stencils.assignments import Define, Instruction, Load, Loop, Store, instructions
+from stencilgen.derivatives.stencils.assignments import (
+    Evaluate,
+    Fetch,
+    Instruction,
+    Passes,
+    Store,
+    instructions,
+)
 from stencilgen.derivatives.stencils.frame import GrownDomain, find_windows, grown_to_hold, specialised
 from stencilgen.derivatives.stencils.overwriting import overwritten_loads, stores_never_meet
 from stencilgen.derivatives.stencils.shadows import shadow_names, with_shadows
-from stencilgen.derivatives.stencils.statements import Memory, assign, written_out, zero
+from stencilgen.derivatives.stencils.statements import FieldUse, assign, written_out, zero
 from stencilgen.derivatives.stencils.transposition import Adjoints, Listed, Transposer
 from stencilgen.errors import DerivativeError, IllegalStencilError
 from stencilgen.ir.boxes import Interval
@@ -182,7 +189,7 @@ class _AdjointWriter:
 
         return replace(map_statements(stencil, with_copies), temporaries=temporaries.declared()), copies
 
-    def _memory(self, adjoints: Mapping[str, Field]) -> Memory:
+    def _memory(self, adjoints: Mapping[str, Field]) -> FieldUse:
         """The limits of the arguments and their shadows."""
         columns = {}
         for name, window in self.windows.items() if self.is_padded else ():
@@ -200,13 +207,13 @@ class _AdjointWriter:
             bounds[copy] = name
             if copy in adjoints and adjoints[copy].name in self.temporaries.fields:
                 bounds[adjoints[copy].name] = name
-        return Memory(columns, bounds, _deciding(_all(self.bodies)))
+        return FieldUse(columns, bounds, _deciding(_all(self.bodies)))
 
     def _adjoints(self) -> Adjoints:
         """Finds the active names, and gives each active field the one in which its adjoint accumulates."""
         seeds, results = self._own_names(self.request.seeds), self._own_names(self.request.results)
-        carried = active(flows_in(written_out(_all(self.bodies), Memory({}, {}))), results, seeds)
-        loaded = {each.source.name for each in instructions(_all(self.bodies)) if isinstance(each, Load)}
+        carried = active(flows_in(written_out(_all(self.bodies), FieldUse({}, {}))), results, seeds)
+        loaded = {each.source.name for each in instructions(_all(self.bodies)) if isinstance(each, Fetch)}
         originals = {copy: name for name, copy in self.copies.items()}
         fields, only_read = {}, set()
         for name, declared in self.stencil.fields().items():
@@ -241,7 +248,7 @@ class _AdjointWriter:
                 lost |= {
                     each.value.name
                     for each in body
-                    if isinstance(each, Define) and is_expensive(each.formula)
+                    if isinstance(each, Evaluate) and is_expensive(each.formula)
                 }
             backward[:0] = transposer.blocks(_replay(body, lost, first, transposer), body)
 
@@ -271,7 +278,7 @@ class _AdjointWriter:
             stencil = replace(stencil, min_levels=levels_for_all_intervals(stencil))
         return Adjoint(stencil, self.grown, self.shadows, adjoints.listed)
 
-    def _copying(self, output: str, target: Field, source: Field, memory: Memory) -> Block:
+    def _copying(self, output: str, target: Field, source: Field, memory: FieldUse) -> Block:
         """A block that copies all that the call uses of an output, between a parameter and a temporary."""
         if math.prod(target.data_dims) > _MOST_ELEMENTS:
             message = f"the adjoint of `{self.source.name}` would copy each point's whole table of `{output}`"
@@ -286,7 +293,7 @@ class _AdjointWriter:
         levels = self.grown.between(self.windows[output][K], K)
         return Block(Order.PARALLEL, levels, tuple(body), span=self.source.span)
 
-    def _with_entry_values(self, stencil: Stencil, memory: Memory) -> Stencil:
+    def _with_entry_values(self, stencil: Stencil, memory: FieldUse) -> Stencil:
         """Starts the copy of each output that may be read before it is written from the output itself."""
         unset, fields = find_maybe_unset(stencil), stencil.fields()
         starts = [
@@ -321,12 +328,12 @@ def _replay(
     def substitute(instruction: Instruction) -> Iterable[Stmt] | None:
         if isinstance(instruction, Store):
             return ()
-        if isinstance(instruction, Load | Define) and instruction.value.name in lost:
+        if isinstance(instruction, Fetch | Evaluate) and instruction.value.name in lost:
             return [recalled(instruction.value)]
         counted = transposer.counted(instruction)
-        if not isinstance(instruction, Loop):
+        if not isinstance(instruction, Passes):
             return None
-        loads = (each for each in instructions(instruction.body) if isinstance(each, Load))
+        loads = (each for each in instructions(instruction.body) if isinstance(each, Fetch))
         if (load := next((each for each in loads if each.value.name in lost), None)) is None:
             return counted
         if counted is None:
@@ -342,9 +349,9 @@ def _replay(
 
 def _deciding(body: Sequence[Instruction]) -> frozenset[str]:
     """The loads within loops on which the end of a loop depends."""
-    loops = [each for each in body if isinstance(each, Loop)]
+    loops = [each for each in body if isinstance(each, Passes)]
     needs: dict[str, set[str]] = {}
-    stmts = list(statements(written_out(loops, Memory({}, {}))))
+    stmts = list(statements(written_out(loops, FieldUse({}, {}))))
     for stmt in stmts:
         for name in written([stmt]) if not isinstance(stmt, While) else ():
             needs.setdefault(name, set()).update(fields_used([stmt]))

@@ -44,7 +44,7 @@ from stencilgen.ir.types import DType, Op
 
 
 @dataclass(frozen=True)
-class Define:
+class Evaluate:
     """Sets a value to an atom, an index, or one operation on atoms. It matters only where `when` holds."""
 
     value: Access
@@ -69,7 +69,7 @@ class Inside:
 
 
 @dataclass(frozen=True)
-class Load:
+class Fetch:
     """Sets a value to an element of a field, or with `asks` to whether that element lies outside it."""
 
     value: Access
@@ -94,7 +94,7 @@ class Carried:
 
 
 @dataclass(frozen=True)
-class Loop:
+class Passes:
     """Runs `body` while the first of its variables holds."""
 
     variables: tuple[Carried, ...]
@@ -102,20 +102,20 @@ class Loop:
     span: Span | None
 
 
-Instruction = Define | Shift | Inside | Load | Store | Loop
+Instruction = Evaluate | Shift | Inside | Fetch | Store | Passes
 
 
 def instructions(body: Iterable[Instruction]) -> Iterator[Instruction]:
     """The instructions at every depth, in order."""
     for each in body:
         yield each
-        if isinstance(each, Loop):
+        if isinstance(each, Passes):
             yield from instructions(each.body)
 
 
 def values_set(body: Iterable[Instruction]) -> Iterator[Access]:
     for each in instructions(body):
-        if isinstance(each, Loop):
+        if isinstance(each, Passes):
             yield from (value for variable in each.variables for value in (variable.inside, variable.final))
         elif not isinstance(each, Store):
             yield each.value
@@ -125,9 +125,9 @@ def names_read(instruction: Instruction) -> set[str]:
     """The values and fields that an instruction reads. Those of a loop belong to its variables and body."""
     roots: Sequence[Expr | None] = ()
     match instruction:
-        case Define(_, formula, when):
+        case Evaluate(_, formula, when):
             roots = formula, when
-        case Load(_, source, asks):
+        case Fetch(_, source, asks):
             roots = operands(source) if asks else (source,)
         case Shift(_, source):
             roots = (source,)
@@ -205,7 +205,7 @@ class _Converter:
         if (known := self.computed.get((formula, None)) or self.computed.get((formula, when))) is None:
             known = self.temporaries.new(unnamed("value"), formula.dtype, formula.span)
             self.computed[formula, when] = known
-            self.output.append(Define(known, formula, when))
+            self.output.append(Evaluate(known, formula, when))
         return known
 
     def _atom(self, expr: Expr, when: Expr | None) -> Expr:
@@ -256,14 +256,14 @@ class _Converter:
                     return centre
                 self.top.append(Shift(value, replace(centre, offset=(access.offset[I], access.offset[J], 0))))
             else:
-                self.top.append(Load(value, access))
+                self.top.append(Fetch(value, access))
             self.known[access] = value
         return self.known[access]
 
     def _run_time_load(self, access: Access, asks: bool) -> Access:
         source = map_subscripts(access, self._subscript)
         value = self.temporaries.new(access.name, DType.BOOL if asks else access.dtype, access.span)
-        self.output.append(Load(value, source, asks))
+        self.output.append(Fetch(value, source, asks))
         return value
 
     def _loop(self, loop: While, inside: Expr | None) -> None:
@@ -290,7 +290,7 @@ class _Converter:
         self.output, self.computed, self.known = outer, computed, known
 
         variables = tuple(map(Carried, insides, initial, nexts, finals))
-        self.output.append(Loop(variables, tuple(inner), loop.span))
+        self.output.append(Passes(variables, tuple(inner), loop.span))
         for target, final in zip(targets, finals[1:], strict=True):
             self._store(target, final)
 
@@ -324,7 +324,7 @@ def without_dead(bodies: list[tuple[Instruction, ...]], kept: set[str]) -> list[
     """Drops the instructions on which no store to the `kept` fields depends."""
     needs: dict[str, set[str]] = {}
     for each in instructions(each for body in bodies for each in body):
-        if isinstance(each, Loop):
+        if isinstance(each, Passes):
             for variable in each.variables:
                 atoms = variable.initial, variable.next, each.variables[0].inside
                 needs[variable.inside.name] = {access.name for atom in atoms for access in reads(atom)}
@@ -336,10 +336,10 @@ def without_dead(bodies: list[tuple[Instruction, ...]], kept: set[str]) -> list[
 
     def kept_of(body: Iterable[Instruction]) -> Iterator[Instruction]:
         for each in body:
-            if not isinstance(each, Loop):
+            if not isinstance(each, Passes):
                 if (each.target if isinstance(each, Store) else each.value).name in live:
                     yield each
             elif variables := tuple(v for v in each.variables if v.inside.name in live):
-                yield Loop(variables, tuple(kept_of(each.body)), each.span)
+                yield Passes(variables, tuple(kept_of(each.body)), each.span)
 
     return [tuple(kept_of(body)) for body in bodies]

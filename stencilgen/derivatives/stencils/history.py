@@ -4,9 +4,9 @@ The states of the last few passes are kept in temporaries that shift along. When
 runs again from its start. So n passes cost about n² / 12 more, and a loop of up to 6 costs nothing more.
 """
 
-from stencilgen.derivatives.stencils.assignments import Loop, instructions, names_read
+from stencilgen.derivatives.stencils.assignments import Passes, instructions, names_read
 from stencilgen.derivatives.stencils.statements import (
-    Memory,
+    FieldUse,
     assign,
     loop_statements,
     one_pass,
@@ -24,7 +24,7 @@ _REMEMBERED = 6
 class History:
     """Writes the statements. `left` counts the passes that are not yet undone, and `known` those at hand."""
 
-    def __init__(self, loop: Loop, memory: Memory, temporaries: Temporaries) -> None:
+    def __init__(self, loop: Passes, memory: FieldUse, temporaries: Temporaries) -> None:
         self.loop, self.memory = loop, memory
         roles = ("left", "known", "done")
         self.left, self.known, self.done = (

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from stencilgen.compiler.analysis.ranges import may_meet, shifted
-from stencilgen.derivatives.stencils.assignments import Instruction, Load, Store, instructions
+from stencilgen.derivatives.stencils.assignments import Fetch, Instruction, Store, instructions
 from stencilgen.ir.nodes import Access, Block, K, Stencil
 
 Bodies = Sequence[Sequence[Instruction]]
@@ -24,7 +24,7 @@ def overwritten_loads(number: int, stencil: Stencil, bodies: Bodies) -> set[str]
 
     fields, lost = stencil.fields(), set()
     for place, load in enumerate(own):
-        if not isinstance(load, Load) or load.asks:
+        if not isinstance(load, Fetch) or load.asks:
             continue
         for other, target, store_place in stores.get(load.source.name, ()):
             if K in fields[target.name].axes and load.source.level is None and target.level is None:

@@ -10,11 +10,11 @@ from stencilgen.compiler.analysis.cost import holds_expensive
 from stencilgen.compiler.analysis.ranges import shifted
 from stencilgen.derivatives.stencils.assignments import (
     Carried,
-    Define,
+    Evaluate,
+    Fetch,
     Inside,
     Instruction,
-    Load,
-    Loop,
+    Passes,
     Shift,
     Store,
 )
@@ -38,7 +38,7 @@ def only_when(when: Expr | None, value: Expr) -> Expr:
 
 
 @dataclass(frozen=True)
-class Memory:
+class FieldUse:
     """Says how fields may be read and written, in whatever column and at whatever run-time index.
 
     `columns` has the region in which each argument may be used, if that is not the whole domain.
@@ -87,7 +87,7 @@ Substitute = Callable[[Instruction], Iterable[Stmt] | None]
 
 
 def written_out(
-    body: Iterable[Instruction], memory: Memory, substitute: Substitute = lambda _: None
+    body: Iterable[Instruction], memory: FieldUse, substitute: Substitute = lambda _: None
 ) -> list[Stmt]:
     result: list[Stmt] = []
     for each in body:
@@ -96,24 +96,24 @@ def written_out(
     return result
 
 
-def _statements(instruction: Instruction, memory: Memory) -> Iterator[Stmt]:
+def _statements(instruction: Instruction, memory: FieldUse) -> Iterator[Stmt]:
     match instruction:
-        case Define(value, formula, when):
+        case Evaluate(value, formula, when):
             yield assign(value, only_when(when, formula))
         case Shift(value, source):
             yield assign(value, source)
         case Inside(value, boxes):
             yield assign(value, zero(value))
             yield in_regions(boxes, assign(value, build.literal(True, DType.BOOL)))
-        case Load(value, source, asks):
+        case Fetch(value, source, asks):
             yield from memory.load(value, source, asks)
         case Store(target, atom):
             yield memory.store(target, atom)
-        case Loop():
+        case Passes():
             yield from loop_statements(instruction, memory)
 
 
-def loop_statements(loop: Loop, memory: Memory, each_pass: Sequence[Stmt] = ()) -> Iterator[Stmt]:
+def loop_statements(loop: Passes, memory: FieldUse, each_pass: Sequence[Stmt] = ()) -> Iterator[Stmt]:
     """Runs a loop to its end, with more statements at the start of each pass."""
     yield from started(loop.variables)
     yield While(loop.variables[0].inside, (*each_pass, *one_pass(loop, memory)), span=loop.span)
@@ -124,6 +124,6 @@ def started(variables: Iterable[Carried]) -> list[Stmt]:
     return [assign(variable.inside, variable.initial) for variable in variables]
 
 
-def one_pass(loop: Loop, memory: Memory) -> list[Stmt]:
+def one_pass(loop: Passes, memory: FieldUse) -> list[Stmt]:
     carries = (assign(variable.inside, variable.next) for variable in loop.variables)
     return [*written_out(loop.body, memory), *carries]

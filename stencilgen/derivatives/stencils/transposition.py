@@ -13,10 +13,10 @@ from stencilgen.compiler.analysis.definitions import plus
 from stencilgen.compiler.analysis.ranges import shifted
 from stencilgen.derivatives import rules
 from stencilgen.derivatives.stencils.assignments import (
-    Define,
+    Evaluate,
+    Fetch,
     Instruction,
-    Load,
-    Loop,
+    Passes,
     Shift,
     Store,
     instructions,
@@ -24,7 +24,7 @@ from stencilgen.derivatives.stencils.assignments import (
 )
 from stencilgen.derivatives.stencils.history import History
 from stencilgen.derivatives.stencils.statements import (
-    Memory,
+    FieldUse,
     assign,
     only_when,
     written_out,
@@ -92,7 +92,7 @@ class Adjoints:
 class Transposer:
     """Transposes one block. `output` has the statements that do so, and `shares` the adjoints of values."""
 
-    def __init__(self, block: Block, adjoints: Adjoints, memory: Memory, temporaries: Temporaries) -> None:
+    def __init__(self, block: Block, adjoints: Adjoints, memory: FieldUse, temporaries: Temporaries) -> None:
         self.block, self.adjoints, self.memory, self.temporaries = block, adjoints, memory, temporaries
         self.output: list[Stmt] = []
         self.shares: dict[str, list[Expr]] = {}
@@ -109,7 +109,7 @@ class Transposer:
 
     def counted(self, instruction: Instruction) -> Iterable[Stmt] | None:
         """Writes a loop that is to be transposed so that it can be stepped back."""
-        if not (isinstance(instruction, Loop) and self._is_active(instruction)):
+        if not (isinstance(instruction, Passes) and self._is_active(instruction)):
             return None
         self.histories[id(instruction)] = history = History(instruction, self.memory, self.temporaries)
         return history.first_run()
@@ -118,7 +118,7 @@ class Transposer:
         """The block's adjoint. `replay` sets the values of its instructions."""
         self.changed = {each.target.name for each in body if isinstance(each, Store)}
         self.terms = _accumulations(body)
-        self.formulas = {each.value.name: each.formula for each in body if isinstance(each, Define)}
+        self.formulas = {each.value.name: each.formula for each in body if isinstance(each, Evaluate)}
         self._reverse(body)
         gathers: dict[tuple[Order, Range], list[Stmt]] = {}
         for element, shares in self.gathers.items():
@@ -146,7 +146,7 @@ class Transposer:
         targets = (use.access for use in uses(self.output) if use.is_write)
         return any(target.is_vertical or target.name in flat for target in targets)
 
-    def _is_active(self, loop: Loop) -> bool:
+    def _is_active(self, loop: Passes) -> bool:
         return any(variable.final.name in self.adjoints.active for variable in loop.variables)
 
     def _keep(self, value: Expr, when: Expr | None = None) -> Expr:
@@ -174,17 +174,17 @@ class Transposer:
                 continue
             if isinstance(each, Store):
                 self._store(each)
-            elif isinstance(each, Loop):
+            elif isinstance(each, Passes):
                 self._loop(each)
             elif adjoint := self._take(each.value):
-                if isinstance(each, Define):
+                if isinstance(each, Evaluate):
                     self._define(each, adjoint)
                 elif isinstance(each, Shift):
                     self._give(each.source, _moved(adjoint, _opposite(each.source.offset)))
-                elif isinstance(each, Load):
+                elif isinstance(each, Fetch):
                     self._load(each.source, adjoint)
 
-    def _define(self, instruction: Define, adjoint: Expr) -> None:
+    def _define(self, instruction: Evaluate, adjoint: Expr) -> None:
         formula, keep = instruction.formula, functools.partial(self._keep, when=instruction.when)
         if not isinstance(formula, Call):
             self._give(formula, adjoint)
@@ -256,7 +256,7 @@ class Transposer:
         args = [closed for arg in expr.args if (closed := self._closed(arg))]
         return replace(expr, args=tuple(args)) if len(args) == len(expr.args) else None
 
-    def _loop(self, loop: Loop) -> None:
+    def _loop(self, loop: Passes) -> None:
         """Goes through a loop's passes from the last. Its history gives their states."""
         if not self._is_active(loop):
             return
@@ -292,7 +292,7 @@ def _accumulations(body: Sequence[Instruction]) -> dict[int, Expr]:
     It leaves the adjoint of `x` as it is, so the levels of a sum need not be transposed in order.
     """
     readers = Counter(name for each in instructions(body) for name in names_read(each))
-    loops = (each for each in instructions(body) if isinstance(each, Loop))
+    loops = (each for each in instructions(body) if isinstance(each, Passes))
     carried = (atom for loop in loops for each in loop.variables for atom in (each.initial, each.next))
     readers.update(access.name for atom in carried for access in reads(atom))
     stores = [each for each in body if isinstance(each, Store)]
@@ -300,9 +300,9 @@ def _accumulations(body: Sequence[Instruction]) -> dict[int, Expr]:
     sums = {
         each.value: each.formula
         for each in body
-        if isinstance(each, Define) and readers[each.value.name] == 1
+        if isinstance(each, Evaluate) and readers[each.value.name] == 1
     }
-    loaded = {each.value: each.source for each in body if isinstance(each, Load) and not each.asks}
+    loaded = {each.value: each.source for each in body if isinstance(each, Fetch) and not each.asks}
     found = {}
     for store in (each for each in stores if counts[each.target.name] == 1):
         match sums.get(store.atom):  # type: ignore[arg-type]

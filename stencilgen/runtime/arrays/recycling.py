@@ -19,7 +19,7 @@ _FEWEST_BYTES = 4 << 20
 _idle: deque[Any] = deque(maxlen=8)
 
 
-class _Loan:
+class _BlockInUse:
     """The base of every view of a block that is in use."""
 
     def __init__(self, block: Any) -> None:
@@ -31,7 +31,7 @@ def recycled_buffer(buffer: ProgramBuffer, device: Device) -> Any:
     """A new array for a buffer. On a GPU, CuPy's pool does the same."""
     if device is Device.GPU or buffer.bytes < _FEWEST_BYTES:
         return allocate_buffer(buffer, device)
-    return array_at(np.asarray(_Loan(_block(buffer.bytes))), buffer)
+    return array_at(np.asarray(_BlockInUse(_block(buffer.bytes))), buffer)
 
 
 def _block(size: int) -> Any:
