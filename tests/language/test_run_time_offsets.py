@@ -96,3 +96,18 @@ def scatter(q: F, n: Offsets, out: F):
 def test_refusals(definition, reach, kind, words):
     with pytest.raises(kind, match=words):
         gtscript.stencil("numpy", definition, reach=reach)
+
+
+def test_a_constant_that_a_function_reads_as_a_field_can_be_an_offset():
+    @gtscript.function
+    def beside(f, shift):
+        return f[shift[0, 1, 0], 0, 0]
+
+    @gtscript.stencil("numpy", reach=1)
+    def east(q: F, out: F):
+        with computation(PARALLEL), interval(...):
+            out = beside(q, 1)
+
+    q, out = np.arange(4.0).reshape(4, 1, 1) * np.ones((4, 3, 1)), np.zeros((2, 1, 1))
+    east(q, out, origin={"q": (1, 1, 0), "out": (0, 0, 0)}, domain=(2, 1, 1))
+    assert out.ravel().tolist() == [2.0, 3.0]

@@ -55,9 +55,14 @@ def is_constant(node: ast.expr, scope: Scope, with_arguments: bool = False) -> b
     `with_arguments` also allows a function's parameters that its call has given constants.
     """
 
+    arguments = scope.constant_arguments if with_arguments else {}
+
     def varies(part: ast.AST) -> bool:
-        if with_arguments and isinstance(part, ast.Name) and part.id in scope.constant_arguments:
-            return False
+        match part:
+            case ast.Name(name) if name in arguments:
+                return False
+            case ast.Subscript(ast.Name(name)) if name in arguments:
+                return not isinstance(arguments[name], tuple)  # or else it is read as a field
         is_impure = isinstance(part, ast.Call) and not _is_pure_call(part, scope)
         return is_impure or scope.variable(part) is not None
 
