@@ -269,3 +269,19 @@ def test_a_stray_value_is_noticed_in_an_output_that_a_region_reads_at_an_offset(
     assert (out == 2 - is_read_afterwards).all()
     with pytest.raises(CheckError, match="outside the array of `q`"):
         run(stencil, q, edge, out, 1)
+
+
+def test_a_stray_value_that_a_region_overwrites_is_no_error(backend, run):
+    @gtscript.stencil(backend)
+    def stencil(q: Field[float], n: Field[int], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            out = q[0, 0, n]
+            with horizontal(region[I[0], :]):
+                out = 7.0
+
+    q, n, out = np.ones((3, 2, 2)), np.zeros((3, 2, 2), int), np.zeros((3, 2, 2))
+    n[0] = 5
+    run(stencil, q, n, out)
+    assert out[:, 0, 0].tolist() == [7, 1, 1]
+    with pytest.raises(CheckError, match="outside the array of `q`"):
+        run(stencil, q, n[::-1].copy(), out)

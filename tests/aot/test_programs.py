@@ -60,7 +60,7 @@ class Model:
 
 
 def clear(q, level, value):
-    q[:, :, level] = value
+    q[:, :, level :: 2 * level] = value
 
 
 @pytest.fixture(scope="module")
@@ -222,6 +222,20 @@ def counter_as_index(s):
     s.count += 1
 
 
+def test_a_counter_in_the_state_may_be_an_index(tmp_path):
+    state = SimpleNamespace(a=np.zeros(3), count=-1)
+    stencilgen.compile(
+        {"mark": functools.partial(stencilgen.program(counter_as_index), state)}, tmp_path / "out"
+    )
+    bundle, state = stencilgen.load(tmp_path / "out"), SimpleNamespace(s_a=state.a, s_count=state.count)
+    for wanted in ([0, 0, 1], [1, 0, 1], [1, 1, 1], [1, 1, 1]):
+        bundle.mark(state)
+        assert state.s_a.tolist() == wanted
+    with pytest.raises(CaptureError, match="out of bounds"):
+        bundle.mark(state)
+    assert state.s_count == 3
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -235,7 +249,6 @@ def counter_as_index(s):
         (swap_of_unlike, "is unlike"),
         (alias_of_object, "other than by a plain swap"),
         (swap_with_bound_method, "under another name"),
-        (counter_as_index, "only the running program knows"),
     ],
 )
 def test_a_program_whose_next_call_would_differ_is_refused(function, message):

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from stencilgen.compiler.analysis.extents import find_extents
 from stencilgen.compiler.analysis.ranges import edge_axes
 from stencilgen.ir.boxes import NO_HALO
+from stencilgen.ir.faults import is_report
 from stencilgen.ir.nodes import Assign, I, J, K, RegionBox, Stencil, Stmt, While
 from stencilgen.ir.traversal import (
     as_copy,
@@ -48,6 +49,7 @@ def confine(stencil: Stencil) -> Stencil:
         name
         for name, field in stencil.fields().items()
         if field.axes == (I, J, K) and not field.data_dims and needs.get(name, NO_HALO) == NO_HALO
+        if not is_report(name)  # each store to which counts, even one that is overwritten
     }
     local = _local_temporaries(stencil) & whole
     bodies = (_patch_in_place(list(block.body), local, whole) for block in stencil.blocks)

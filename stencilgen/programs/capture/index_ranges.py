@@ -52,12 +52,17 @@ def _end_of(trace: Trace, variable: Scalar, sign: int) -> Value:
 
 def lies_in(trace: Trace, value: Value, least: int, greatest: int) -> bool:
     """Whether an integer is sure to lie between these, in every call that passes the guards."""
-    if isinstance(value, Number):
-        low, high = scalars.bounds_of(trace, value.atom)
-        if least <= low and high <= greatest:
-            return True
+    if _is_known_to_lie_in(trace, value, least, greatest):
+        return True
     tests = (least, extreme(trace, value, -1)), (extreme(trace, value, 1), greatest)
     return all(_is_in_order(trace, *pair) for pair in tests)
+
+
+def _is_known_to_lie_in(trace: Trace, value: Value, least: int, greatest: int) -> bool:
+    if not isinstance(value, Number):
+        return False
+    low, high = scalars.bounds_of(trace, value.atom)
+    return least <= low and high <= greatest
 
 
 def _is_in_order(trace: Trace, low: Value, high: Value) -> bool:
@@ -68,7 +73,7 @@ def _is_in_order(trace: Trace, low: Value, high: Value) -> bool:
         return False
     with trace.writing(trace.prelude):
         holds = trace.compute(build.binary(Op.LE, wide(trace, low), wide(trace, high)))
-        reason = "a loop would take an index out of bounds"
+        reason = "an index, a slice or an origin could leave its array"
         regions.stop_unless(trace, holds, Failure({}, _refuse, (reason,), trace.span, reason))
     return True
 
@@ -97,9 +102,11 @@ def wide(trace: Trace, value: Value) -> Atom:
 def checked_index(trace: Trace, index: Value, shape: Shape, axis: int) -> Expr:
     """A number as the index along an axis, counted from its start. If it is outside, NumPy raises."""
     size, atom = shape[axis], wide(trace, index)
-    if lies_in(trace, index, 0, size - 1):
+    # A bundle checks each index in its place, so that it stops just where Python would.
+    is_within = functools.partial(lies_in if trace.has_python else _is_known_to_lie_in, trace, index)
+    if is_within(0, size - 1):
         return given(atom)
-    if not lies_in(trace, index, -size, size - 1):
+    if not is_within(-size, size - 1):
         _check(trace, index, shape, axis)
     is_negative = trace.compute(build.binary(Op.LT, atom, Literal(0, DType.INT64)))
     from_end = trace.compute(build.binary(Op.ADD, atom, Literal(size, DType.INT64)))
