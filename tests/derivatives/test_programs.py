@@ -346,3 +346,21 @@ def test_a_large_gradient_s_memory_is_used_again_only_once_it_is_dropped(host):
     dropped = slope(x, 2.0).ctypes.data
     assert slope(x, 3.0).ctypes.data == dropped
     assert (kept == 1.0).all()
+
+
+def sums_of_cubes(x):
+    total = 0.0
+    for n in range(3):
+        total += ((x + n) ** 3).sum()
+    return total
+
+
+def test_the_terms_of_a_large_sum_are_not_stored():
+    x = np.random.default_rng(0).random((64, 64, 3))
+    both = stencilgen.value_and_grad(sums_of_cubes)
+    value, slope = both(x)
+    np.testing.assert_allclose(value, sums_of_cubes(x), rtol=1e-13)
+    np.testing.assert_allclose(slope, sum(3 * (x + n) ** 2 for n in range(3)), rtol=1e-13)
+    assert "sum(sums[0:64, 0:64, 0:1])" in str(both.plan(x))
+    _, product = stencilgen.jvp(stencilgen.grad(sums_of_cubes), (x,), (np.ones_like(x),))
+    np.testing.assert_allclose(product, 18 * (x + 1), rtol=1e-13)

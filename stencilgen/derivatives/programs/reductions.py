@@ -1,9 +1,18 @@
-"""The share that each element has in a minimum or a maximum. Elements that tie have equal shares."""
+"""Reductions in a derivative. Elements that tie for a minimum or a maximum have equal shares in it."""
 
-from stencilgen.derivatives.programs.writing import StepWriter
-from stencilgen.ir.program import Atom, View
+import functools
+from collections.abc import Iterable
+from dataclasses import replace
+
+from stencilgen.derivatives.programs.writing import Allocator, StepWriter
+from stencilgen.ir import views
+from stencilgen.ir.launches import effects
+from stencilgen.ir.program import Atom, Reduce, Role, Run, Step, View, map_bodies
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.capture.terms import Term, select
+
+_FEWEST_COLUMNS = 4096
+"""Give every thread a share of a sweep."""
 
 
 def masked(value: Term, extreme: Term, change: Term) -> Term:
@@ -21,3 +30,36 @@ def count_ties(writer: StepWriter, source: View, extreme: Atom) -> Term:
     ties = writer.allocator.dense("ties", DType.FLOAT64, source.shape, strides)
     writer.store("ties", ties, _is_extreme, source, extreme)
     return Term(writer.reduce(Op.ADD, ties)).astype(extreme.dtype)
+
+
+def with_column_sums(body: Iterable[Step], allocator: Allocator) -> tuple[Step, ...]:
+    """Starts each large sum with a sweep, which fuses with the call that computes its terms.
+
+    It follows the last derivative, since the adjoint of a whole sum is pointwise and that of a sweep is not.
+    """
+    writer = StepWriter(allocator)
+    for step in body:
+        writer.span = step.span
+        if type(step) is Reduce and writer.steps and _sums_result_of(step, writer.steps[-1], allocator):
+            producer, terms = writer.steps.pop(), step.source
+            strides = views.strides_of(terms, allocator.buffers[terms.slot])
+            sums = allocator.dense("sums", DType.FLOAT64, (*terms.shape[:2], 1), strides)
+            writer.clear(sums)
+            writer.emit(producer)
+            writer.add(views.broadcast(sums, terms.shape), terms)
+            step = replace(step, source=sums)
+        writer.emit(map_bodies(step, functools.partial(with_column_sums, allocator=allocator)))
+    return tuple(writer.steps)
+
+
+def _sums_result_of(step: Reduce, producer: Step, allocator: Allocator) -> bool:
+    shape, buffer = step.source.shape, allocator.buffers[step.source.slot]
+    return (
+        step.op is Op.ADD
+        and not step.absolute
+        and (buffer.role, buffer.dtype, len(shape)) == (Role.LOCAL, DType.FLOAT64, 3)
+        and shape[0] * shape[1] >= _FEWEST_COLUMNS
+        and min(shape) > 1
+        and isinstance(producer, Run)
+        and any(part.slot == step.source.slot for part in effects(producer).writes)
+    )

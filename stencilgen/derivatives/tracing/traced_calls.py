@@ -11,6 +11,7 @@ from typing import Any
 
 from stencilgen.compiler.analysis.buffer_overlap import overlap
 from stencilgen.derivatives.programs import preparation
+from stencilgen.derivatives.programs.reductions import with_column_sums
 from stencilgen.derivatives.programs.ruled_calls import all_steps, expanded
 from stencilgen.derivatives.programs.shadows import Shadows
 from stencilgen.derivatives.programs.slicing import Data
@@ -108,7 +109,9 @@ class TracedCall:
 
     def emit(self, body: Iterable[Step]) -> None:
         """Hands derived steps to the capture. Ruled calls stay whole while another derivative follows."""
-        self.trace.emit(*(body if self.trace.derivatives else list(expanded(body))))
+        if not self.trace.derivatives:
+            body = with_column_sums(expanded(body), self.shadows.allocator)
+        self.trace.emit(*body)
 
     def visible(self) -> Data:
         """The arrays that others may change once the call has returned."""
