@@ -152,6 +152,8 @@ def capture_statements(start: Start, count: int, trace: Trace, exits: Exits) -> 
     statements.numbers = {stmt: number for number, stmt in enumerate(body)}
     if start.is_resumed:
         rest = frame.load(REST)
+        if heap.type_of(rest) is not range:
+            raise Unsupported("a signal or another thread has interrupted this loop through an array")
         first, stop, step = (trace.guards.attribute(rest, name) for name in ("start", "stop", "step"))
         statements.resumed[body[0]] = TracedRange(first, stop, heap.plain(trace, step))
     returns = statements.block(body, start.definition.liveness.after[body[-1]]) is Outcome.RETURN

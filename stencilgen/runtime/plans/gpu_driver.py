@@ -1,6 +1,7 @@
 """Makes each graph of a plan a CUDA graph, whose kernels take their arguments from registers."""
 
 import abc
+import collections
 import itertools
 import math
 import operator
@@ -169,6 +170,8 @@ class GraphLauncher(LoadedGraphCode):
         self._read_addresses = operator.itemgetter(Register.ZERO, *self.addresses)
         self._instances: dict[object, tuple[CudaGraph, object]] = {}
         """By their addresses, with the numbers that they have now. The last was launched last."""
+        self._earlier: collections.deque[object] = collections.deque(maxlen=_MOST_INSTANCES)
+        """The addresses of the instances that were taken for others."""
 
     def launch(self, words: Any, stream: Any) -> None:
         """Queues the graph. If it has reductions, waits for them, and sets their registers."""
@@ -176,8 +179,11 @@ class GraphLauncher(LoadedGraphCode):
             return
         addresses, numbers = self._read_addresses(words), self._read_numbers(words)
         graph, known = self._instances.pop(addresses, (None, None))
-        if graph is None and len(self._instances) >= _MOST_INSTANCES:
-            graph, _ = self._instances.pop(next(iter(self._instances)))
+        # Building a graph takes far longer than updating one, so only addresses that come back get their own.
+        deserves_one = addresses in self._earlier and len(self._instances) < _MOST_INSTANCES
+        if graph is None and self._instances and not deserves_one:
+            self._earlier.append(oldest := next(iter(self._instances)))
+            graph, _ = self._instances.pop(oldest)
         if graph is None:
             graph = CudaGraph(self.nodes, self._arguments(words))
         elif known != numbers:
