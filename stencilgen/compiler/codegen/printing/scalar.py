@@ -180,7 +180,13 @@ class ScalarPrinter:
             is_tight = not isinstance(operand, Infix) or _PRECEDENCE[operand.symbol] >= least_precedence
             return self.expression(operand) if is_tight else self.operand(operand)
 
-        symbol, right, level = expr.symbol, expr.right, _PRECEDENCE[expr.symbol]
-        if symbol == "+" and isinstance(right, Constant) and right.value < 0:
-            symbol, right = "-", Constant(-right.value)
-        return f"{side(expr.left, level)} {symbol} {side(right, level + (symbol not in _ASSOCIATIVE))}"
+        level, chain = _PRECEDENCE[expr.symbol], [expr]  # it may have too many terms for recursion
+        while isinstance(left := chain[-1].left, Infix) and _PRECEDENCE[left.symbol] == level:
+            chain.append(left)
+        parts = [side(left, level)]
+        for link in reversed(chain):
+            symbol, right = link.symbol, link.right
+            if symbol == "+" and isinstance(right, Constant) and right.value < 0:
+                symbol, right = "-", Constant(-right.value)
+            parts += symbol, side(right, level + (symbol not in _ASSOCIATIVE))
+        return " ".join(parts)
