@@ -203,6 +203,18 @@ def test_zero_minus_zero_is_positive(backend, run):
     assert not (level.any() or size.any() or np.signbit([level, size]).any())
 
 
+def test_a_negative_fraction_becomes_a_positive_zero_by_way_of_an_integer(backend, run):
+    @gtscript.stencil(backend=backend)
+    def stencil(x: Field[float], uniform: Field[float], fraction: float):
+        with computation(PARALLEL), interval(...):
+            x = float64(int64(x))
+            uniform = float64(int64(fraction))
+
+    x, uniform = (np.full((19, 1, 1), -0.3, order="F") for _ in range(2))
+    run(stencil, x, uniform, -0.3)
+    assert not (x.any() or uniform.any() or np.signbit([x, uniform]).any())
+
+
 @pytest.mark.parametrize(("dtype", "width"), [(np.float64, 3), (np.float32, 6), (np.float64, 11)])
 def test_streaming_stores_in_a_tile_that_starts_between_vectors(monkeypatch, dtype, width):
     monkeypatch.setattr(choices, "DEFAULTS", choices.Choices(width=width, stream=True, vector_bytes=16))

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 from stencilgen.compiler.codegen import text
-from stencilgen.compiler.codegen.printing.scalar import scalar_call
+from stencilgen.compiler.codegen.printing.scalar import is_truncation, scalar_call
 from stencilgen.ir.nodes import Literal
 from stencilgen.ir.operators import OPERATORS, Family
 from stencilgen.ir.types import DType, Op
@@ -48,6 +48,8 @@ class Spelling:
 
     def call(self, op: Op, args: Sequence[str], operand: DType, result: DType) -> str:
         """An operator on values of the type `operand`."""
+        if op is Op.CAST and is_truncation(operand, result):
+            return self.macro(f"to_{result}", scalar_call(op, ["a"], operand, result), args)
         if op is Op.CAST:
             return cast(args[0], result)
         if op is Op.SELECT:

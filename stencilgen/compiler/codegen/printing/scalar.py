@@ -52,6 +52,11 @@ def type_name(kind: Type) -> str:
     return text.value_type(kind) if isinstance(kind, DType) else kind
 
 
+def is_truncation(operand: Type, result: Type) -> bool:
+    """Whether a cast takes a float to an integer."""
+    return isinstance(operand, DType) and isinstance(result, DType) and operand.is_float and result.is_int
+
+
 def scalar_call(op: Op, args: list[str], operand: Type, result: Type) -> str:
     """An operator on single values of the type `operand`."""
     ctype, is_int = type_name(operand), isinstance(operand, DType) and operand.is_int
@@ -67,6 +72,8 @@ def scalar_call(op: Op, args: list[str], operand: Type, result: Type) -> str:
             return f"!{args[0]}"
         case Op.NEG:
             return f"sg::sub<{ctype}>(0, {args[0]})" if is_int else f"(-{args[0]})"
+        case Op.CAST if is_truncation(operand, result):
+            return f"sg::to_integer<{type_name(result)}>({args[0]})"
         case Op.CAST:
             return f"static_cast<{type_name(result)}>({args[0]})"
         case Op.SELECT:

@@ -91,6 +91,15 @@ template <class T> SG_INLINE T zero() {
   return value;
 }
 
+// g++ 12 turns double(int64_t(x)) into trunc(x), which is -0.0 for x = -0.3. So it must not see the way back.
+template <class T, class Float> SG_INLINE T to_integer(Float x) {
+  T value = T(x);
+#if !defined(__CUDACC__) && !defined(__clang__)
+  asm("" : "+r"(value));
+#endif
+  return value;
+}
+
 // Integers wrap round. Signed overflow is undefined in C++, so they compute as unsigned ones.
 template <class T> SG_INLINE T wrap(uint64_t x) {
 #ifdef __CUDA_ARCH__

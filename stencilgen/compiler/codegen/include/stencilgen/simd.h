@@ -81,7 +81,17 @@ template <class T, class V> SG_INLINE vec<T, width<V>> convert(V x) {
     }
   }
 #endif
-  return __builtin_convertvector(x, Result);
+  Result result = __builtin_convertvector(x, Result);
+#ifndef __clang__
+  if constexpr (is_float<V> && !is_float<Result>) {  // hidden for the reason that `to_integer` gives
+#ifdef __x86_64__
+    if constexpr (sizeof result >= 16 && sizeof result <= SG_VECTOR_BYTES) asm("" : "+x"(result));
+    else
+#endif
+      asm("" : "+m"(result));
+  }
+#endif
+  return result;
 }
 
 // Memory. `lanes` is `all` in a full vector, and the number of lanes in use at the end of a row.
