@@ -220,7 +220,7 @@ class Stencil(Node):
     """A whole stencil, whose blocks run in order.
 
     Below `min_levels` levels, the intervals of a computation would collide. `invariants` are scalars that
-    are computed once for a call.
+    are computed once for a call. An adjoint holds only on a domain of at least `min_columns` in I and J.
     """
 
     name: str
@@ -229,6 +229,7 @@ class Stencil(Node):
     blocks: tuple[Block, ...]
     min_levels: int = 0
     invariants: tuple[tuple[str, Expr], ...] = ()
+    min_columns: tuple[int, int] = (0, 0)
 
     def arguments(self) -> dict[str, Field]:
         """The parameters that are fields."""

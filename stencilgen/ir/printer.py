@@ -98,6 +98,8 @@ def format_stencil(stencil: Stencil) -> str:
     lines = [f"stencil {stencil.name!r}({', '.join(map(_declaration, stencil.parameters))}):"]
     if stencil.min_levels:
         lines.append(f"  needs {stencil.min_levels} levels")
+    if any(stencil.min_columns):
+        lines.append(f"  needs {stencil.min_columns} columns")
     lines += [f"  temporary {_declaration(temporary)}" for temporary in stencil.temporaries]
     lines += [f"  invariant {name} = {format_expr(value)}" for name, value in stencil.invariants]
     for block in stencil.blocks:

@@ -52,6 +52,59 @@ def test_a_frozen_stencil_s_derivatives_take_arrays_without_halos():
     assert np.vdot(d_out, weights) == pytest.approx(np.vdot(change, d_q), rel=1e-13)
 
 
+def test_a_write_at_a_run_time_level_has_its_adjoint_on_every_level_of_the_grown_domain(backend, run):
+    def scatter(q: Field[float], out: Field[float], n: int):
+        with computation(FORWARD), interval(1, 2):
+            out[0, 0, n] *= q[0, 0, -2]
+
+    origin = dict.fromkeys(("q", "out"), (0, 0, 1))
+    adjoint = gtscript.stencil(backend, scatter).freeze(origin=origin, domain=(2, 1, 3)).adjoint
+    for level in range(4):
+        q, out, weights = np.random.default_rng(level).random((3, 2, 1, 4))
+        d_q, d_out = np.zeros_like(q), weights.copy()
+        run(adjoint, q=q, d_q=d_q, out=out, d_out=d_out, n=level - 2)
+        np.testing.assert_array_equal(d_q[..., 0], (weights * out)[..., level])
+        weights[..., level] *= q[..., 0]
+        np.testing.assert_array_equal(d_out, weights)
+
+
+def test_a_stray_read_that_is_discarded_has_no_share():
+    @gtscript.stencil("numpy")
+    def above(q: Field[float], out: Field[float], n: int):
+        with computation(PARALLEL), interval(...):
+            out = q[0, 0, n] ** 2 if K + n < 3 else 0.0
+
+    q, d_q, d_out = np.ones((3, 1, 1, 3))
+    above.adjoint(q, d_q, None, d_out, 1)
+    assert d_q.ravel().tolist() == [1, 3, 3]
+
+
+def test_an_adjoint_refuses_so_few_levels_that_the_bottom_s_interval_reaches_the_top():
+    @gtscript.stencil("numpy")
+    def twice(q: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(0, 3):
+            out = 2.0 * q[1, 0, 0]
+        with computation(PARALLEL), interval(1, -1):
+            out += q
+
+    d_q, d_out = np.zeros((2, 1, 3)), np.ones((2, 1, 3))
+    with pytest.raises(ArgumentError, match="the intervals need 5 levels"):
+        twice.adjoint(None, d_q, None, d_out, domain=(2, 1, 3))
+
+
+def test_an_adjoint_refuses_a_domain_on_which_a_region_reads_past_the_other_edge():
+    def wall(q: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...), horizontal(region[I[0], :]):
+            out = 2.0 * q[3, 0, 0]
+
+    stencil, origin = gtscript.stencil("numpy", wall), dict.fromkeys(("q", "out"), (0, 0, 0))
+    d_q, d_out = np.zeros((4, 1, 1)), np.ones((4, 1, 1))
+    with pytest.raises(ArgumentError, match="a region at one edge would read past the other"):
+        _ = stencil.freeze(origin=origin, domain=(3, 1, 1)).adjoint
+    stencil.freeze(origin=origin, domain=(4, 1, 1)).adjoint(d_q=d_q, d_out=d_out)
+    assert d_q.ravel().tolist() == [0, 0, 0, 2]
+
+
 def test_a_scalar_s_adjoint_comes_column_by_column():
     q, d_out = np.random.default_rng(0).random((2, 9, 4, 3))
     expected = (d_out[1:-1] * q[1:-1] * (q[2:] - q[:-2])).sum(axis=2)

@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from stencilgen import gtscript
-from stencilgen.errors import CheckError, DerivativeError, GTError
+from stencilgen.errors import ArgumentError, CheckError, DerivativeError, GTError
 from tests.conftest import _run
 from tests.random_stencils.arrays import make_inputs
 from tests.random_stencils.case import Case
 from tests.random_stencils.check import MismatchError, Outcome, imported
 
 _FEWEST_COLUMNS = 7
-"""An open adjoint takes the regions at one edge to be clear of the other."""
+"""On so many, the regions at one edge are clear of the other."""
 _STEP = 1e-6
 
 
@@ -31,7 +31,7 @@ def check_derivatives(case: Case, backend: str) -> Outcome:
         except GTError as refusal:
             return Outcome("refused", str(refusal))
         try:
-            return Outcome("passed", notes=tuple(_check_call(case, plain, stencil)))
+            return Outcome("passed", notes=tuple(_check_calls(case, plain, stencil)))
         except DerivativeError as refusal:
             return Outcome("refused", str(refusal))
         except MismatchError as mismatch:
@@ -40,11 +40,24 @@ def check_derivatives(case: Case, backend: str) -> Outcome:
             return Outcome("failed", f"{type(error).__name__}: {error}\n{traceback.format_exc()}")
 
 
-def _check_call(case, plain, stencil):
+def _check_calls(case, plain, stencil):
+    """Tries the case's calls until one can be checked, and at last one on a wide domain."""
     ni, nj, nk = case.calls[0].domain
-    sizes = enumerate((ni + _FEWEST_COLUMNS, nj + _FEWEST_COLUMNS, nk + 3))
-    domain = tuple(size if axis in plain._defined.interface.axes else 1 for axis, size in sizes)
-    call = replace(case.calls[0], domain=domain, aliased=False)
+    wide = replace(case.calls[0], domain=(ni + _FEWEST_COLUMNS, nj + _FEWEST_COLUMNS, nk + 3))
+    for call in case.calls[:2]:
+        try:
+            if (notes := _check_call(case, call, plain, stencil)) == ["checked"]:
+                return notes
+        except ArgumentError as refusal:
+            if "Compute domain too small" not in refusal.message:
+                raise
+    return _check_call(case, wide, plain, stencil)
+
+
+def _check_call(case, call, plain, stencil):
+    axes = plain._defined.interface.axes
+    domain = tuple(size if axis in axes else 1 for axis, size in enumerate(call.domain))
+    call = replace(call, domain=domain, aliased=False)
     inputs, numbers = make_inputs(case, call, plain, least_margin=1), np.random.default_rng(call.seed)
     interface = plain._defined.interface
     used = {name: (inputs.arrays | inputs.scalars)[name] for name in (*interface.fields, *interface.scalars)}
@@ -86,7 +99,9 @@ def _check_call(case, plain, stencil):
 
     try:
         adjoints = _adjoints(stencil.adjoint_for(*floats), placement, point, floats, weights)
-    except CheckError:
+    except CheckError as fault:
+        if not any(f"{name}`" in fault.message for name in interface.outputs):
+            raise
         return ["with an output that is indexed beyond the domain"]
     terms = [weights[name] * np.where(weights[name] != 0, slopes[name], 0.0) for name in outputs]
     terms += [-adjoints[name] * change[name] for name in floats]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -30,6 +31,9 @@ from stencilgen.ir.nodes import (
 from stencilgen.ir.sizes import OPEN_SIZES, Sizes, common_part
 from stencilgen.ir.traversal import Use, has_regions, limit_reads, operands, reads, uses, written
 from stencilgen.ir.types import Op
+
+FAR = 1000
+"""Regions this far from an edge are there to be switched off."""
 
 
 def meets(halo: Halo, boxes: Sequence[RegionBox], sizes: Sizes) -> bool:
@@ -95,6 +99,17 @@ def find_extents(stencil: Stencil, sizes: Sizes | None = OPEN_SIZES) -> Extents:
     With `sizes=None` regions clip nothing, which gives the halo round any tile of the domain.
     """
     return _find_extents(_Same(stencil), sizes if has_regions(stencil) else None)
+
+
+def clear_size(stencil: Stencil, axis: int, farthest: float = math.inf) -> int:
+    """The size beyond which nothing that starts within `farthest` of one edge comes near the other."""
+    boxes = {box for block in stencil.blocks for use in uses(block.body) for box in use.boxes}
+    if not boxes:
+        return 0
+    needs = find_extents(stencil, None).needs.values()
+    ends = (abs(end.offset) for box in boxes for end in (box[axis].start, box[axis].stop) if end)
+    reach = max((abs(n) for halo in needs for n in halo[axis]), default=0)
+    return 2 * (max((end for end in ends if end < farthest), default=0) + reach)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ so its fault is only latent: it counts once the value is compared, or becomes an
 A stencil with no run-time index, whose temporaries are all surely assigned, stays as it is.
 """
 
+import contextlib
 import functools
 import hashlib
 import itertools
@@ -137,12 +138,9 @@ class _Writer:
         self.zero = Literal(0, self.dtype)
         self.numbers: dict[tuple[Fault, Span | None], int] = {}
         self.tainted: set[tuple[str, int]] = set()
-        self.shadows = {
-            (name, kind): self.temporaries.add(
-                replace(self.fields[name], name=self.temporaries.fresh_name(SHADOW), dtype=self.dtype)
-            )
-            for name, kind in sorted(shadowed)
-        }
+        self.shadows: dict[tuple[str, int], Field] = {}
+        for name, kind in sorted(shadowed):
+            self._add_shadow(name, kind)
         accesses = [list(uses(block.body)) for block in source.blocks]
         assigned = {name for block in source.blocks for name in written(block.body)}
         self.outputs = assigned & source.arguments().keys()
@@ -174,6 +172,11 @@ class _Writer:
         self.targets: set[str] = set()
         self.pending: list[Stmt] = []
         self.found: Access | None = None
+        self.inside: Access | None = None
+
+    def _add_shadow(self, name: str, kind: int) -> None:
+        shadow = replace(self.fields[name], name=self.temporaries.fresh_name(SHADOW), dtype=self.dtype)
+        self.shadows[name, kind] = self.temporaries.add(shadow)
 
     def _is_written_once(self, name: str) -> bool:
         """True if no block overwrites what another has written, so a level's values are final at its end."""
@@ -246,13 +249,22 @@ class _Writer:
                     result += self._assignment(stmt)
                 case If():
                     before, taint = self._decision(stmt)
-                    branch = replace(stmt, body=self._body(stmt.body), otherwise=self._body(stmt.otherwise))
+                    with self._knowing(_checked_by(stmt)):
+                        then = self._body(stmt.body)
+                    branch = replace(stmt, body=then, otherwise=self._body(stmt.otherwise))
                     result += [*before, branch, *self._decided(stmt, taint)]
                 case While():
                     result += self._loop(stmt)
                 case Region() | Unmasked():
                     result.append(replace(stmt, body=self._body(stmt.body)))
         return tuple(result)
+
+    @contextlib.contextmanager
+    def _knowing(self, inside: Access | None) -> Iterator[None]:
+        """Within this, the stencil has itself made sure that an access does not stray."""
+        outer, self.inside = self.inside, inside or self.inside
+        yield
+        self.inside = outer
 
     def _assignment(self, stmt: Assign) -> list[Stmt]:
         target, name = stmt.target, stmt.target.name
@@ -295,6 +307,8 @@ class _Writer:
         for kind, taint in enumerate(taints):
             if taint is not None:
                 self.tainted.add((target.name, kind))
+                if (target.name, kind) not in self.shadows:  # so that its readers are found in this round
+                    self._add_shadow(target.name, kind)
             if shadow := self.shadows.get((target.name, kind)):
                 place = replace(target, name=shadow.name, dtype=self.dtype)
                 if target.name in self.outputs:  # so that a store beyond the domain is dropped
@@ -354,6 +368,14 @@ class _Writer:
             centre, shifts, _ = parts_of(read)
             if centre.name in self.inputs:  # whose points all have the same faults
                 return self._any([self._taint(part, kind) for part in (centre, *shifts)])
+        match expr:
+            case Call(Op.STRAYS, (asked,)):  # which reads nothing but the subscripts
+                return self._any([self._taint(subscript, kind) for subscript in operands(asked)])
+            case Call(Op.SELECT, (Call(Op.STRAYS, (Access() as asked,)), Literal(), read)) if read == asked:
+                with self._knowing(asked):
+                    own = self._taint(read, kind)
+                unless_stray = own and build.select(expr.args[0], self.zero, own)
+                return self._any([self._taint(expr.args[0], kind), unless_stray])
         taints = [self._taint(arg, kind) for arg in expr.args]
         if expr.op is Op.WITHIN_REACH:
             return self._beyond_reach(expr, taints[0])
@@ -432,7 +454,7 @@ class _Writer:
 
     def _stray(self, access: Access, verb: str) -> Taint:
         """The taint of an access whose run-time subscripts are outside the array, or are faulty."""
-        if not access.may_stray:
+        if not access.may_stray or access == self.inside:
             return self._any([self._taint(subscript, _ACTUAL) for subscript in operands(access)])
         message = f"a run-time index {verb} outside the array of `{source_name(access.name)}`"
         if verb == "reads":
@@ -485,6 +507,14 @@ class _Writer:
         """The statements that the latest taints need before them."""
         taken, self.pending = self.pending, []
         return taken
+
+
+def _checked_by(branch: If) -> Access | None:
+    """The access in `if not strays(access): ...`, where that guards one assignment."""
+    match branch:
+        case If(Call(Op.NOT, (Call(Op.STRAYS, (Access() as asked,)),)), (Assign(),)):
+            return asked
+    return None
 
 
 def _is_odd_constant(expr: Expr) -> bool:

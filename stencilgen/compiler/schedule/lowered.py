@@ -1,11 +1,10 @@
 """What a scheduler is given, and what it returns."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from stencilgen.compiler.analysis.extents import find_extents
+from stencilgen.compiler.analysis.extents import FAR, clear_size, find_extents
 from stencilgen.compiler.hardware.machine import Machine
 from stencilgen.compiler.schedule import choices
 from stencilgen.compiler.schedule.choices import Choices
@@ -14,10 +13,7 @@ from stencilgen.compiler.schedule.operands import find_operands
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Domain, Field, I, J, K, Stencil
 from stencilgen.ir.sizes import OPEN_DOMAIN, PartialDomain, Size
-from stencilgen.ir.traversal import uses
 
-_FAR = 1000
-"""Regions this far from an edge are there to be switched off."""
 USUAL_DOMAIN = (512, 512, 80)
 """What schedulers plan for where a size is open."""
 
@@ -131,7 +127,9 @@ class Lowered:
 
     def facts(self) -> dict[str, object]:
         """What the cache keeps beside the code."""
-        i, j = (self._clear_size(axis) + 1 if self.target.domain[axis] is None else 0 for axis in (I, J))
+        i, j = (
+            clear_size(self.stencil, axis) + 1 if self.target.domain[axis] is None else 0 for axis in (I, J)
+        )
         return {"in_place": sorted(self.in_place), "scope": ValidDomains(i, j, self.most_levels)}
 
     def has_room_for(self, levels: Size) -> bool:
@@ -152,17 +150,7 @@ class Lowered:
     def _smallest_size(self, axis: int) -> int:
         ni, nj, nk = self.target.domain
         if self.target.domain[axis] is None:
-            for size in range(self._clear_size(axis, _FAR), 0, -1):
+            for size in range(clear_size(self.stencil, axis, FAR), 0, -1):
                 if not self.fits((size, nj, nk) if axis == I else (ni, size, nk)):
                     return size + 1
         return 0
-
-    def _clear_size(self, axis: int, farthest: float = math.inf) -> int:
-        """The size beyond which nothing that starts within `farthest` of one edge comes near the other."""
-        boxes = {box for block in self.stencil.blocks for use in uses(block.body) for box in use.boxes}
-        if not boxes:
-            return 0
-        needs = find_extents(self.stencil, None).needs.values()
-        ends = (abs(end.offset) for box in boxes for end in (box[axis].start, box[axis].stop) if end)
-        reach = max((abs(n) for halo in needs for n in halo[axis]), default=0)
-        return 2 * (max((end for end in ends if end < farthest), default=0) + reach)

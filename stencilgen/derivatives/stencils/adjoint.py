@@ -8,14 +8,16 @@ part that the call uses. The statements then run in every column, and those outs
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from stencilgen.compiler.analysis.assignment import find_maybe_unset
 from stencilgen.compiler.analysis.cost import is_expensive
 from stencilgen.compiler.analysis.footprint import levels_for_all_intervals
 from stencilgen.compiler.analysis.races import check_output_halos
+from stencilgen.compiler.analysis.ranges import may_meet, shifted
 from stencilgen.compiler.passes.flatten import flatten
+from stencilgen.compiler.passes.fold_constants import fold_constants
 from stencilgen.compiler.passes.lower_limits import lower_limits
 from stencilgen.compiler.passes.merge_blocks import merge_blocks
 from stencilgen.compiler.passes.relax_order import relax_order
@@ -32,18 +34,27 @@ from stencilgen.derivatives.stencils.assignments import (
     Store,
     instructions,
 )
-from stencilgen.derivatives.stencils.frame import GrownDomain, find_windows, grown_to_hold, specialised
+from stencilgen.derivatives.stencils.frame import (
+    GrownDomain,
+    fewest_columns,
+    find_windows,
+    grown_to_hold,
+    specialised,
+)
 from stencilgen.derivatives.stencils.overwriting import overwritten_loads, stores_never_meet
 from stencilgen.derivatives.stencils.shadows import shadow_names, with_shadows
 from stencilgen.derivatives.stencils.statements import FieldUse, assign, written_out, zero
 from stencilgen.derivatives.stencils.transposition import Adjoints, Listed, Transposer
 from stencilgen.errors import DerivativeError, IllegalStencilError
+from stencilgen.ir import build
 from stencilgen.ir.boxes import Interval
 from stencilgen.ir.nearby import is_reach_check
 from stencilgen.ir.nodes import (
+    ALL_LEVELS,
     FIRST_LEVEL,
     Access,
     Block,
+    Bound,
     Domain,
     Expr,
     Field,
@@ -51,6 +62,7 @@ from stencilgen.ir.nodes import (
     J,
     K,
     Order,
+    Range,
     Region,
     Scalar,
     Stencil,
@@ -152,6 +164,7 @@ class _AdjointWriter:
         self.arguments = stencil.arguments()
         self.outputs = written(_body(stencil)) & self.arguments.keys()
         self.windows = find_windows(stencil, request.domain, dict(request.levels))
+        self.fewest_columns = (0, 0) if request.domain else fewest_columns(stencil, self.windows)
         self.is_padded = passes_between_columns(stencil, request.seeds, request.results)
         held = (window for name, window in self.windows.items() if name in self.outputs | request.results)
         self.grown = grown_to_hold(held, self.is_padded)
@@ -258,9 +271,9 @@ class _AdjointWriter:
             own, shadow = adjoints.fields.get(copy), self.shadows.get(name)
             if own and shadow and own != shadow:
                 if name in self.request.seeds:
-                    seeding.append(self._copying(name, own, shadow, memory))
+                    seeding += self._copying(name, own, shadow, memory)
                 if name in self.request.results:
-                    returning.append(self._copying(name, shadow, own, memory))
+                    returning += self._copying(name, shadow, own, memory)
 
         lists = [each for listed in adjoints.listed for each in listed.fields]
         stencil = replace(
@@ -275,38 +288,73 @@ class _AdjointWriter:
         )
         stencil = _with_zeros(stencil)
         if self.request.domain is None:
-            stencil = replace(stencil, min_levels=levels_for_all_intervals(stencil))
+            i, j, _ = self.grown.size((*self.fewest_columns, 0))
+            columns = (i, j) if any(self.fewest_columns) else (0, 0)
+            stencil = replace(stencil, min_levels=levels_for_all_intervals(stencil), min_columns=columns)
         return Adjoint(stencil, self.grown, self.shadows, adjoints.listed)
 
-    def _copying(self, output: str, target: Field, source: Field, memory: FieldUse) -> Block:
-        """A block that copies all that the call uses of an output, between a parameter and a temporary."""
+    def _copying(self, output: str, target: Field, source: Field, memory: FieldUse) -> Iterator[Block]:
+        """Blocks that copy all that the call may use of an output, between a parameter and a temporary."""
         if math.prod(target.data_dims) > _MOST_ELEMENTS:
             message = f"the adjoint of `{self.source.name}` would copy each point's whole table of `{output}`"
             raise DerivativeError(
                 message, self.source.span, "Read the table in one call, and write it in another."
             )
-        body: list[Stmt] = []
-        for to, origin in zip(elements(target), elements(source), strict=True):
-            body += [memory.store(to, origin)] if target.name in memory.columns else memory.load(to, origin)
+        is_returning = target.name not in self.temporaries.fields
+
+        def copies(shifts: Iterable[int] = (0,)) -> tuple[Stmt, ...]:
+            """On other levels than the point's own, the parameter is used only if its array has them."""
+            body: list[Stmt] = []
+            for shift in shifts:
+                for pair in zip(elements(target), elements(source), strict=True):
+                    to, origin = (replace(each, offset=(0, 0, shift)) for each in pair)
+                    if is_returning:
+                        body.append(memory.store(build.at_run_time(to), origin))
+                    else:
+                        body += memory.load(to, build.at_run_time(origin))
+            return tuple(body)
+
+        span = self.source.span
         if K not in target.axes:
-            return Block(Order.FORWARD, FIRST_LEVEL, tuple(body), span=self.source.span)
-        levels = self.grown.between(self.windows[output][K], K)
-        return Block(Order.PARALLEL, levels, tuple(body), span=self.source.span)
+            yield Block(Order.FORWARD, FIRST_LEVEL, copies(), span=span)
+            return
+        window = self.windows[output][K]
+        yield Block(Order.PARALLEL, self.grown.between(window, K), copies(), span=span)
+        if self.request.domain is not None:  # the window then has every level that an index may reach
+            return
+        # A run-time index may reach the rest of the grown domain. That is copied from the window's ends.
+        (first, last), (low, high) = window, self.grown.margins[K]
+        bottom = Range(Bound(first), Bound(first + 1)), range(low - first, 0)
+        top = Range(Bound(last - 1, True), Bound(last, True)), range(1, high - last + 1)
+        for end, shifts in (bottom, top):
+            level = self.grown.range(end, K)
+            if used := [each for each in shifts if self._may_use(self.copies[output], shifted(level, each))]:
+                yield Block(Order.FORWARD, level, copies(used), span=span)
+
+    def _may_use(self, name: str, levels: Range) -> bool:
+        """Whether a field may be used on these levels, at a run-time index or on a domain of few levels."""
+        for block in self.stencil.blocks:
+            for access in (use.access for use in uses(block.body) if use.access.name == name):
+                reached = ALL_LEVELS if access.level else shifted(block.interval, access.offset[K])
+                if may_meet([reached, levels], self.stencil.min_levels):
+                    return True
+        return False
 
     def _with_entry_values(self, stencil: Stencil, memory: FieldUse) -> Stencil:
         """Starts the copy of each output that may be read before it is written from the output itself."""
         unset, fields = find_maybe_unset(stencil), stencil.fields()
         starts = [
-            self._copying(name, fields[copy], self.arguments[name], memory)
+            block
             for name, copy in self.copies.items()
             if copy in unset and copy in _values_read(stencil)
+            for block in self._copying(name, fields[copy], self.arguments[name], memory)
         ]
         return replace(stencil, blocks=(*starts, *stencil.blocks))
 
 
 def _tidied(expr: Expr) -> Expr:
     """Unfolds small powers, and drops the check of a run-time offset, which is the call's to make."""
-    return expr.args[0] if is_reach_check(expr) else unfold_powers(expr, strict=False)
+    return expr.args[0] if is_reach_check(expr) else unfold_powers(fold_constants(expr), strict=False)
 
 
 def _values_read(stencil: Stencil) -> set[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from stencilgen.compiler.analysis.extents import StatementHalo, find_extents
+from stencilgen.compiler.analysis.extents import FAR, StatementHalo, clear_size, find_extents
 from stencilgen.compiler.analysis.footprint import find_boundaries, find_footprint, levels_for_all_intervals
 from stencilgen.compiler.analysis.ranges import shifted
 from stencilgen.ir import build
@@ -114,6 +114,30 @@ def find_windows(
                 i, j, k = ((start, stop - size) for (start, stop), size in zip(ends, domain, strict=True))
                 windows[name] = i, j, k
     return {name: _on_own_levels(fields[name], windows[name]) for name in fields if name in windows}
+
+
+def fewest_columns(stencil: Stencil, windows: Mapping[str, Margins]) -> tuple[int, int]:
+    """The sizes in I and J from which a call keeps to the `windows` that it has on a large domain.
+
+    On a narrow one, a region at one edge may read past the other.
+    """
+    fields, fewest = stencil.arguments(), list(stencil.min_columns)
+
+    def keeps_to_windows(domain: Domain) -> bool:
+        for name, touched in find_windows(stencil, domain, {}).items():
+            for axis in set(fields[name].axes) - {K}:
+                (low, high), (first, last) = touched[axis], windows[name][axis]
+                if low < first or high > last:
+                    return False
+        return True
+
+    for axis in (I, J):
+        for size in range(clear_size(stencil, axis, FAR), fewest[axis], -1):
+            sizes = (size, FAR) if axis == I else (FAR, size)
+            if not keeps_to_windows((*sizes, max(stencil.min_levels, 1))):
+                fewest[axis] = size + 1
+                break
+    return fewest[I], fewest[J]
 
 
 def _on_own_levels(field: Field, window: Margins) -> Margins:

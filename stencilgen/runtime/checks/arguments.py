@@ -265,6 +265,12 @@ def check_levels(interface: Interface, domain: Domain, validate: bool) -> None:
     fewest = interface.domain_info.min_sequential_axis_size if validate else stencil.min_levels
     if domain[K] < fewest:
         raise Refusal.FEW_LEVELS.error(fewest, domain, domain[K])
+    if any(map(operator.lt, domain, stencil.min_columns)):
+        raise ArgumentError(
+            f"Compute domain too small: `{stencil.name}` needs {stencil.min_columns} points in I and J, "
+            "or a region at one edge would read past the other",
+            hint="Use `stencilgen.vjp` on a function that calls the stencil.",
+        )
     footprint = interface.footprint(domain)
     for temporary in stencil.temporaries:
         window = footprint.touched(temporary.name)
