@@ -9,12 +9,12 @@ from stencilgen.ir.span import Span
 from stencilgen.programs.planning.fuse_calls import fuse_calls
 from stencilgen.programs.planning.groups import Group, Grouper
 from stencilgen.programs.planning.liveness import Live
-from stencilgen.programs.planning.pipeline import tidy_program
+from stencilgen.programs.planning.pipeline import ready_to_fuse
 
 
 def why_apart(program: ProgramIR, lines: CallingLines) -> list[tuple[Span | None, str]]:
     """Plans again, and gives the place and the first obstacle of each call that ends a kernel."""
-    chosen, program = plan_choices(program), tidy_program(program)
+    chosen, program = plan_choices(program), ready_to_fuse(program)
     reasons: dict[int, tuple[Span | None, str]] = {}
 
     def witness(run: Run, obstacle: Step | Group | None, live: Live) -> None:

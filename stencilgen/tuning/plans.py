@@ -20,7 +20,7 @@ from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import ProgramIR, Run, steps
-from stencilgen.programs.planning.pipeline import plan_program, tidy_program
+from stencilgen.programs.planning.pipeline import plan_program, ready_to_fuse
 from stencilgen.tuning.hardware import find_hardware
 from stencilgen.tuning.kernels import kernel_search
 from stencilgen.tuning.plan_trials import PlanCall, Variation, kernel_jobs, make_job, plan_trials
@@ -77,7 +77,7 @@ def _plan_search(
     """The search over what is fused, split and tiled in time."""
     choose = kernel_choices(program.device)
     lower = functools.cache(lambda spec: lower_kernel(spec, program.device, choose(spec)))
-    calls = sum(isinstance(step, Run) for step in steps(tidy_program(program).body))
+    calls = sum(isinstance(step, Run) for step in steps(ready_to_fuse(program).body))
 
     def clean(chosen: PlanChoices) -> tuple[str, _Planned]:
         plan = plan_program(program, chosen)

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from tests.random_programs import case as stencil_case
-from tests.random_programs import numpy_case
+from tests.random_programs import numpy_case, stepping_case
 from tests.random_programs.check import check
 from tests.random_programs.derivatives import check_derivatives
 from tests.random_programs.reduce import reduce
@@ -26,7 +26,11 @@ from tests.random_stencils.workers import Worker, run_all
 
 _SEEDS_PER_RUN = 1_000_000
 _REASONS_SHOWN = 25
-_GENERATORS = {"stencils": stencil_case.generate, "numpy": numpy_case.generate}
+_GENERATORS = {
+    "stencils": stencil_case.generate,
+    "numpy": numpy_case.generate,
+    "stepping": stepping_case.generate,
+}
 
 
 def parse_arguments():
@@ -37,7 +41,9 @@ def parse_arguments():
     parser.add_argument(
         "--kind", choices=_GENERATORS, default="stencils", help="what the programs are made of"
     )
-    parser.add_argument("--interpret", action="store_true", help="compile no kernel; for the kind numpy")
+    parser.add_argument(
+        "--interpret", action="store_true", help="compile no kernel; not for the kind stencils"
+    )
     parser.add_argument("--derivatives", action="store_true", help="check these instead; for the kind numpy")
     parser.add_argument("--count", type=int, default=100, help="number of programs")
     parser.add_argument("--seed", type=int, default=0, help="its cases have the seeds from SEED * 1000000")

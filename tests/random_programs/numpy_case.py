@@ -58,9 +58,13 @@ def _draw(seed, rng):
             "world.stir()",
             f"self.place = {rng.randrange(4)}",
         ]
-    parts = {"arrays": indented(arrays), "step": indented(body), "calls": calls[:-2]}
-    source = _MODULE.format(**{name: "\n".join(indented(lines)) for name, lines in parts.items()})
-    return replace(case, source=without_unused(source))
+    return replace(case, source=without_unused(as_module(arrays, body, calls[:-2])))
+
+
+def as_module(arrays, step, calls):
+    """The source of a case, from the lines that make its arrays, its step and its calls."""
+    parts = {"arrays": indented(arrays), "step": indented(step), "calls": calls}
+    return _MODULE.format(**{name: "\n".join(indented(lines)) for name, lines in parts.items()})
 
 
 def _arrays(rng, has_complex, has_singles):

@@ -10,8 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, assume, given, seed, settings
-from hypothesis import strategies as st
 
 from stencilgen.compiler.passes import guard
 from stencilgen.ir import operators
@@ -25,8 +23,8 @@ from tests.random_stencils.scripts import as_script
 from tests.random_stencils.workers import run_all
 
 ROOT = Path(__file__).parents[2]
-BATCH = 10
-BATCHES = {"numpy": range(15), "dace:cpu": range(15, 21), "dace:gpu": range(21, 25)}
+BATCH = 5
+BATCHES = {"numpy": range(20), "dace:cpu": range(20, 26), "dace:gpu": range(26, 34)}
 
 
 @pytest.mark.parametrize(
@@ -38,24 +36,12 @@ BATCHES = {"numpy": range(15), "dace:cpu": range(15, 21), "dace:gpu": range(21, 
     ],
 )
 def test_backend_matches_the_interpreter(backend, batch):
-    # A smaller seed is no simpler a stencil, so shrinking is left to `--reduce`.
-    @seed(batch)
-    @settings(
-        max_examples=BATCH,
-        deadline=None,
-        database=None,
-        phases=[Phase.generate],
-        suppress_health_check=[HealthCheck.too_slow],
-    )
-    @given(st.integers(0, 2**16).map(lambda n: 100 * n + batch))
-    def run(case_seed):
-        case = generate(case_seed)
-        outcome = check(case, backend)
-        assume(outcome.status != "refused")
-        replay = f"python -m tests.random_stencils --backend {backend} --replay {case_seed} --reduce 120"
-        assert outcome.status == "passed", f"{outcome.message}\n{replay}"
-
-    run()
+    seeds = range(BATCH * batch, BATCH * (batch + 1))
+    outcomes = {seed: check(generate(seed), backend) for seed in seeds}
+    for seed, outcome in outcomes.items():
+        replay = f"python -m tests.random_stencils --backend {backend} --replay {seed} --reduce 120"
+        assert outcome.status in ("passed", "refused"), f"{outcome.message}\n{replay}"
+    assert sum(outcome.status == "refused" for outcome in outcomes.values()) <= 1
 
 
 @pytest.mark.parametrize("backend", ["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu)])

@@ -1,9 +1,10 @@
 """What a program needs of its caller's arrays, and which of their elements it leaves unspecified."""
 
 import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from stencilgen.ir.boxes import Box, outside, volume
+from stencilgen.ir.boxes import Box, any_meet, outside, volume
 from stencilgen.ir.launches import effects
 from stencilgen.ir.program import Control, Exchange, ProgramIR, Repeat, Role, steps, swapped_slots
 from stencilgen.programs.planning.liveness import live_at_entry, live_at_loop_heads
@@ -50,12 +51,17 @@ def find_leftovers(program: ProgramIR, status: int) -> dict[int, Leftover]:
     (writes, fills), found = _written(program), {}
     for slot, buffer in enumerate(program.buffers):
         if slot in writes and (buffer.role is Role.SCRATCH or (paused and buffer.role is Role.LOCAL)):
-            boxes = outside(writes[slot], live.get(slot, ()))
-            sure = outside(fills.get(slot, ()), live.get(slot, ()))
+            boxes = _clear_of(writes[slot], live.get(slot, ()))
+            sure = _clear_of(fills.get(slot, ()), live.get(slot, ()))
             if sure:
                 witnesses = sure if paused else _middle_and_corner(max(sure, key=volume))
                 found[slot] = Leftover(buffer, boxes, witnesses, program.name, program.span)
     return found
+
+
+def _clear_of(boxes: Iterable[Box], live: Sequence[Box]) -> tuple[Box, ...]:
+    """Parts of the boxes without any live element. Where steps interleave, `outside` leaves some in."""
+    return tuple(box for box in outside(boxes, live) if not any_meet([box], live))
 
 
 def _middle_and_corner(box: Box) -> tuple[Box, ...]:

@@ -10,6 +10,7 @@ from stencilgen.ir.modes import Device
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import ProgramIR
 from stencilgen.programs.planning.chain_levels import chain_levels
+from stencilgen.programs.planning.double_buffering import double_buffer
 from stencilgen.programs.planning.forward_copies import forward_copies
 from stencilgen.programs.planning.fuse_calls import fuse_calls
 from stencilgen.programs.planning.graphs import make_plan
@@ -25,6 +26,11 @@ def tidy_program(program: ProgramIR) -> ProgramIR:
     return remove_dead_work(forward_copies(order_slabs(program)))
 
 
+def ready_to_fuse(program: ProgramIR) -> ProgramIR:
+    """The program whose calls `PlanChoices` counts."""
+    return remove_dead_work(forward_copies(double_buffer(order_slabs(program))))
+
+
 @without_collection()
 def plan_program(
     program: ProgramIR, chosen: PlanChoices = planner.DEFAULTS, target: machine.Machine | None = None
@@ -33,7 +39,7 @@ def plan_program(
 
     It is for this machine, unless there is a `target`.
     """
-    program = fuse_calls(tidy_program(program), chosen, target=target)
+    program = fuse_calls(ready_to_fuse(program), chosen, target=target)
     program = share_memory(program)
     if program.device is Device.CPU:
         program = expand_exchanges(tile_loops(program, chosen, machine.thread_count()))

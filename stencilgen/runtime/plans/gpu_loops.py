@@ -32,7 +32,7 @@ from stencilgen.runtime.plans.gpu_driver import HELPER_THREADS, SOURCE, LoadedGr
 from stencilgen.runtime.plans.instructions import Instruction, Interrupt, Opcode, Register
 from stencilgen.runtime.runners.gpu import GpuVariant
 
-_MOST_TASKS = 32
+_MOST_TASKS = 48
 """In a trip."""
 _LAUNCH_SECONDS, _UPDATE_SECONDS, _STEP_SECONDS, _WAIT_SECONDS = 12e-6, 3e-6, 1e-6, 20e-6
 """About what the host takes for a graph, a kernel's new arguments, a step, and a reduction's value."""
