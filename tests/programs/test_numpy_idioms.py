@@ -565,3 +565,14 @@ def test_a_series_may_stay_on_the_host(xp):
             u += series[n]
 
     agree(run, noise(xp, 3, 4), noise(np, 12))
+
+
+def test_rolls_and_pads_of_rows_that_are_long_enough_to_have_a_middle():
+    def spread(u, shift):
+        near = np.roll(u, 1, 1) + 2.0 * np.roll(u, -4, 1) + 3.0 * np.roll(u, (1, 5), (0, 1))
+        padded = np.pad(u, 2, mode="wrap")[1:-3, :-4] - np.pad(u, 2, mode="reflect")[2:-2, 4:]
+        for n in range(-shift, shift):
+            near += np.roll(u, n, 1)
+        return near + padded
+
+    agree(spread, np.arange(3 * 41.0).reshape(3, 41) ** 2, 9)

@@ -113,7 +113,7 @@ def _as_roll(subscript: Subscript, size: int) -> tuple[int, Expr] | None:
             Op.SELECT, (Call(Op.LT, (moved, Literal(0))), Call(Op.ADD, (again, Literal(period))), last)
         ):
             match moved:
-                case Call(Op.SUB, (Level(_, axis), Scalar() as shift)) if moved == again == last:
+                case Call(Op.SUB, (Level(_, axis), Scalar() | Literal() as shift)) if moved == again == last:
                     return (axis, shift) if period == size else None
     return None
 

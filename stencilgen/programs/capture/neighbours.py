@@ -32,6 +32,9 @@ from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, Handler, Unsupported, Value
 from stencilgen.programs.distribution import roll_pieces
 
+_NEAREST = 8
+"""A roll by no more is built into its kernel. Other shifts are arguments, so that one kernel serves all."""
+
 
 def _position(axis: int) -> Term:
     return Term(expressions.position(axis))
@@ -76,8 +79,11 @@ def _roll(trace: Trace, a: Value, shift: Value, axis: Value = None) -> Array:
         a = _rolled_by_copies(trace, a, across) if any(across.values()) else a
     indices = {}
     for along, total in totals.items():
-        if index_ranges.is_changing(trace, total) or heap.plain(trace, total):
-            index = _position(along) - Term(expressions.given(index_ranges.wide(trace, total)))
+        known = None if index_ranges.is_changing(trace, total) else heap.plain(trace, total)
+        if known != 0:
+            is_near = known is not None and min(known, shape[along] - known) <= _NEAREST
+            given = Term(expressions.given(index_ranges.wide(trace, total)))
+            index = _position(along) - (known if is_near else given)
             indices[along] = select(index < 0, index + shape[along], index)
     value = _at(reading.expression_of(trace, a, inlines=True), len(shape), shape, indices)
     return _like(trace, "roll", value, shape, a)

@@ -25,6 +25,7 @@ SIZES = tuple(Variable(f"n{axis}") for axis in "ijk")
 """Of the domain."""
 TILE_START = tuple(Variable(f"{axis}0") for axis in "ijk")
 TILE_STOP = tuple(Variable(f"{axis}1") for axis in "ijk")
+ROW_START, ROW_STOP = Variable("start"), Variable("stop")
 STEP = Variable("step")
 """Of a sweep."""
 Ends = tuple[LoopExpr, LoopExpr]

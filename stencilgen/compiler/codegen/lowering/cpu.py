@@ -34,7 +34,15 @@ from stencilgen.compiler.codegen.loop_ir import (
     intrinsic,
 )
 from stencilgen.compiler.codegen.lowering import bounds
-from stencilgen.compiler.codegen.lowering.bounds import POINT, SIZES, STEP, TILE_START, TILE_STOP
+from stencilgen.compiler.codegen.lowering.bounds import (
+    POINT,
+    ROW_START,
+    ROW_STOP,
+    SIZES,
+    STEP,
+    TILE_START,
+    TILE_STOP,
+)
 from stencilgen.compiler.codegen.lowering.cpu_traffic import (
     find_first_touches,
     find_repeatable_stores,
@@ -64,7 +72,7 @@ from stencilgen.ir.types import DType, Op
 _WINDOW = Variable("window", type="sg::Window")
 _WORKER, _WORKERS = Variable("worker", type="int64_t"), Variable("workers", type="int64_t")
 _TILES = Variable("tiles", type="sg::Tiles")
-_ROW, _START, _STOP = Variable("row"), Variable("start"), Variable("stop")
+_ROW = Variable("row")
 
 
 def lower_for_cpu(kernel: Kernel, schedule: CpuSchedule, binding: Binding) -> Procedure:
@@ -125,7 +133,9 @@ class _CpuLowering:
             return None
         element = rows.element(outputs[0], {})
         may_repeat = bounds.all_of(test for each in outputs for test in self._apart_from_inputs(each.name))
-        return intrinsic("simd::shift_to_align<W>", element.array + _START, _STOP - _START, may_repeat)
+        return intrinsic(
+            "simd::shift_to_align<W>", element.array + ROW_START, ROW_STOP - ROW_START, may_repeat
+        )
 
     def _tiles(self) -> None:
         """Runs the worker's tiles, and marches through the rows of each."""
@@ -220,7 +230,9 @@ class _CpuLowering:
         if schedule.vector == K:
             nest.append(bounds.counting(POINT[schedule.cross], ends))
             ends, limits = bounds.stage_levels(stage), [stage.interval]
-        nest.append(IfElse(_START < _STOP, given=(Define(_START, ends[0]), Define(_STOP, ends[1]))))
+        nest.append(
+            IfElse(ROW_START < ROW_STOP, given=(Define(ROW_START, ends[0]), Define(ROW_STOP, ends[1])))
+        )
         with contextlib.ExitStack() as levels:
             for compound in nest:
                 levels.enter_context(self.out.inside(compound))
@@ -233,7 +245,7 @@ class _CpuLowering:
         rows = self._rows()
         with self.out.apart() as body:
             PointLowering(self.parameters, rows, self.out, registers).loop_body(loop.body)
-        points = bounds.counting(POINT[self.schedule.vector], (_START, _STOP))
+        points = bounds.counting(POINT[self.schedule.vector], (ROW_START, ROW_STOP))
         self.out.add(*rows.setup.statements, replace(points, body=tuple(body)))
 
     def _vector_row(
@@ -248,8 +260,8 @@ class _CpuLowering:
         self.out.add(
             VectorLoop(
                 POINT[schedule.vector],
-                _START,
-                _STOP,
+                ROW_START,
+                ROW_STOP,
                 tuple(rows.setup.statements),
                 _widest(loop),
                 schedule.vector_bytes,

@@ -44,6 +44,7 @@ from stencilgen.compiler.codegen.lowering.points import (
     run_time_subscripts,
     strays,
 )
+from stencilgen.compiler.codegen.lowering.row_subscripts import RowSubscripts
 from stencilgen.compiler.codegen.lowering.uniformity import carried_values, is_uniform, uniform_names
 from stencilgen.ir.faults import is_report
 from stencilgen.ir.nearby import parts_of
@@ -110,6 +111,7 @@ class LaneLowering:
         self._gathered: dict[Access, LoopExpr] = {}
         self.carried: dict[str, Variable] = {}
         """The variables that hold what the enclosing loop or branch changes."""
+        self.subscripts = RowSubscripts(bounds.POINT[row.axis], self.names, row.setup)
 
     def statements(self, body: Iterable[Stmt]) -> None:
         for stmt in body:
@@ -190,7 +192,9 @@ class LaneLowering:
                 return known[expr]
             case Level():
                 return self._coordinate(expr.axis, expr.dtype)
-        return self._scalars.expression(expr)
+        value = self._scalars.expression(expr)
+        self.subscripts.given.add(value)
+        return value
 
     def load(self, access: Access, needed: Mask) -> LoopExpr:
         if variable := self.carried.get(access.name):
@@ -198,16 +202,30 @@ class LaneLowering:
         if access.name in self.row.registers:  # read before any assignment
             return Constant(0.0 if access.dtype.is_float else 0, type=access.dtype)
         place = self._place(access, needed)
+        if isinstance(place, Elements) and place.indices:
+            return self._gather(_label(access), place, place.indices)
         if place.varies:
             return self.bind(_label(access), place)
         if not access.is_static:
             return place
         return self.row.setup.define(Variable(self.names.fresh(_label(access)), type=access.dtype), place)
 
+    def _gather(self, label: str, place: Elements, indices: LoopExpr) -> LoopExpr:
+        """Loads at run-time subscripts, in one piece where they can be seen to be consecutive."""
+        run = self.subscripts.consecutive(indices)
+        if run is None:
+            return self.bind(label, place)
+        first = replace(place.first, offset=place.first.offset + run.first * place.index_stride)
+        in_one_piece = Elements(first, place.stride + place.index_stride, type=place.type, varies=True)
+        value = Variable(self.names.fresh(label), type=place.type, varies=True)
+        self.out.add(Declare(value, Convert(ZERO, type=place.type)))
+        self.out.add(IfElse(run.test, body=(Write(value, in_one_piece),), otherwise=(Write(value, place),)))
+        return value
+
     def subscript(self, index: Expr, limits: bounds.Ends, needed: Mask) -> Subscript:
         """A run-time subscript that is safe to use in every lane."""
         value = intrinsic("clamp", self.expression(index, needed), *limits, result=DType.INT64)
-        return Subscript(ZERO, value) if value.varies else Subscript(value, None)
+        return Subscript(ZERO, value) if value.varies else Subscript(self.subscripts.before_row(value), None)
 
     def strays(self, access: Access, needed: Mask) -> LoopExpr:
         subscripts = run_time_subscripts(access).items()
@@ -293,9 +311,10 @@ class LaneLowering:
 
     def _coordinate(self, axis: int, dtype: DType) -> LoopExpr:
         first = Convert(bounds.POINT[axis], type=dtype)
-        return (
-            Intrinsic("count_from<W>", (first,), type=dtype, varies=True) if axis == self.row.axis else first
-        )
+        if axis == self.row.axis:
+            return Intrinsic("count_from<W>", (first,), type=dtype, varies=True)
+        self.subscripts.given.add(first)
+        return first
 
     def _in_each_lane(self, value: LoopExpr) -> LoopExpr:
         return value if value.varies else Intrinsic("splat<W>", (value,), type=value.type, varies=True)
@@ -306,6 +325,8 @@ class LaneLowering:
             return value
         variable = Variable(self.names.fresh(like), type=value.type, varies=value.varies)
         self.out.add(Define(variable, value, span=span))
+        if value.type in (DType.INT64, DType.BOOL) and value not in self.carried.values():
+            self.subscripts.definitions[variable] = value
         return variable
 
     def _nearby(self, read: Call, needed: Mask) -> LoopExpr:

@@ -31,7 +31,6 @@ from stencilgen.compiler.codegen.lowering.points import run_time_subscripts
 from stencilgen.compiler.codegen.lowering.uniformity import carried_values
 from stencilgen.ir.faults import is_shadow
 from stencilgen.ir.nodes import Access, Assign, Call, Expr, Stmt, While
-from stencilgen.ir.span import Span
 from stencilgen.ir.traversal import expressions, uses, written
 from stencilgen.ir.types import DType, Op
 
@@ -97,7 +96,6 @@ class _FastLowering(LaneLowering):
     def __init__(self, row: VectorRow, out: BodyBuilder, buffers: Collection[str]) -> None:
         super().__init__(row, out)
         self._buffers = buffers
-        self._definitions: dict[LoopExpr, LoopExpr] = {}
         self._all_tests: list[_RangeTest] = []
         self._tests_passed: dict[LoopExpr, _RangeTest] = {}
         self._loaded: set[str] = set()
@@ -117,12 +115,6 @@ class _FastLowering(LaneLowering):
         with super().scope(body, mask):
             yield
         self._tests_passed = passed
-
-    def bind(self, like: str, value: LoopExpr, span: Span | None = None) -> LoopExpr:
-        named = super().bind(like, value, span)
-        if value.type is DType.INT64 and named is not value and value not in self.carried.values():
-            self._definitions[named] = value
-        return named
 
     def hold(self, access: Access, value: LoopExpr, varies: bool, stmt: Stmt) -> None:
         super().hold(access, value, varies, stmt)
@@ -199,7 +191,7 @@ class _FastLowering(LaneLowering):
 
     def _split(self, index: LoopExpr) -> tuple[LoopExpr, LoopExpr]:
         """An index as a cursor, plus a shift that is known before the row: `k + n + 1` is n and k + 1."""
-        match self._definitions.get(index, index):
+        match self.subscripts.definitions.get(index, index):
             case Variable() as same if same != index:
                 return self._split(same)
             case Apply(Op.ADD, (Convert(position), rest)) if position in bounds.POINT:
