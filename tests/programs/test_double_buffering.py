@@ -24,8 +24,8 @@ def in_place(u, trips):
 
 def with_a_tendency(u, trips):
     for _ in range(trips):
-        change = mean(u) - u[1:-1, 1:-1]
-        u[1:-1, 1:-1] += 0.5 * change
+        change = np.roll(u, 1, 0) - u
+        u += 0.5 * change
 
 
 def until_it_settles(u, trips):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from stencilgen.ir import views
 from stencilgen.ir.boxes import Box, box_hull, outside, shift, volume, without
-from stencilgen.ir.nodes import ALL_LEVELS, Access, Assign
+from stencilgen.ir.nodes import ALL_LEVELS, Access, Assign, K
 from stencilgen.ir.program import BufferPart, Copy, Role, Run, Step, View
 from stencilgen.ir.renaming import Placement
 from stencilgen.ir.span import Span
@@ -66,7 +66,7 @@ def find_copies_back(body: Sequence[Step], slots: Slots) -> list[CopyBack]:
             continue
         if not (_is_shifted_whole(source, target, slots) and slots.is_most(part)):
             continue
-        if isinstance(step, Copy) or _needs_neighbours(
+        if isinstance(step, Copy) or _needs_other_columns(
             body[max(0, place - _FURTHEST) : place], source, part, slots
         ):
             found.append(CopyBack(target.slot, source.slot, part.box, life, lives.get(target.slot)))
@@ -96,22 +96,26 @@ def _is_shifted_whole(source: View, target: View, slots: Slots) -> bool:
     return is_whole and ways[0] == ways[1] and all(step == 1 or axis is None for step, axis in ways[0])
 
 
-def _needs_neighbours(earlier: Sequence[Step], value: View, target: BufferPart, slots: Slots) -> bool:
-    """Whether calls that could fuse compute a value from other points of its target.
+def _needs_other_columns(earlier: Sequence[Step], value: View, target: BufferPart, slots: Slots) -> bool:
+    """Whether calls that could fuse compute a value from other columns of its target.
 
     If not, the call that copies it fuses with them, and writes in place.
     """
-    needed = {value.slot}
+    needed, stored = {value.slot}, set[int]()
     for step in reversed(earlier):
         written = {part.slot for part in writes_of([step])}
         if target.slot in written:
             return False
-        for operand in step.operands if isinstance(step, Run) and written & needed else ():
-            if operand.reads and operand.reads.slot == target.slot and operand.reads != target:
-                return True
-            can_vanish = slots.buffers[operand.view.slot].role in (Role.LOCAL, Role.SCRATCH)
-            if operand.reads and can_vanish and not operand.field.data_dims:
-                needed.add(operand.view.slot)
+        for operand in step.operands if isinstance(step, Run) and written & needed - stored else ():
+            if not (read := operand.reads):
+                continue
+            is_table = bool(operand.field.data_dims)
+            if read.slot == target.slot:
+                pairs = zip(operand.view.dims, read.box, target.box, strict=True)
+                if is_table or any(dim.axis != K and own != other for dim, own, other in pairs):
+                    return True
+            can_vanish = not is_table and slots.buffers[read.slot].role in (Role.LOCAL, Role.SCRATCH)
+            (needed if can_vanish else stored).add(read.slot)
     return False
 
 
