@@ -121,3 +121,14 @@ def test_a_local_array_that_is_used_at_every_other_point_survives_a_handover(int
     with pausing(lambda _: True) as pauses:
         agree(halve, FIELD, 4, captured=None)
     assert pauses
+
+
+def test_a_result_that_can_be_stored_as_it_is_computed_gets_no_twin():
+    def leapfrog(u, v):
+        w = v.copy()
+        for _ in range(20):
+            w[1:-1, 1:-1] = mean(u)
+            u[1:-1, 1:-1] -= mean(w)
+            u[:, 0] = w[:, 1]
+
+    assert "twin" not in str(stencilgen.program(leapfrog).plan(FIELD, FIELD.copy()))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from stencilgen.ir import views
 from stencilgen.ir.boxes import Box, box_hull, outside, shift, volume, without
 from stencilgen.ir.nodes import ALL_LEVELS, Access, Assign, K
-from stencilgen.ir.program import BufferPart, Copy, Role, Run, Step, View
+from stencilgen.ir.program import BufferPart, Copy, Run, Step, View
 from stencilgen.ir.renaming import Placement
 from stencilgen.ir.span import Span
 from stencilgen.programs.planning.double_buffering.slots import (
@@ -55,6 +55,7 @@ def find_copies_back(body: Sequence[Step], slots: Slots) -> list[CopyBack]:
     found: list[CopyBack] = []
     ends, temporaries = dict[int, int](), set[int]()
     lives = slots.lives(body)
+    may_vanish = lives.keys() | slots.scratch
     for place, step in enumerate(body):
         if not (copied := _copied(step)):
             continue
@@ -66,9 +67,8 @@ def find_copies_back(body: Sequence[Step], slots: Slots) -> list[CopyBack]:
             continue
         if not (_is_shifted_whole(source, target, slots) and slots.is_most(part)):
             continue
-        if isinstance(step, Copy) or _needs_other_columns(
-            body[max(0, place - _FURTHEST) : place], source, part, slots
-        ):
+        earlier = body[max(0, place - _FURTHEST) : place]
+        if isinstance(step, Copy) or _needs_other_columns(earlier, source, part, may_vanish):
             found.append(CopyBack(target.slot, source.slot, part.box, life, lives.get(target.slot)))
             ends[target.slot] = life.stop
             temporaries.add(source.slot)
@@ -96,7 +96,9 @@ def _is_shifted_whole(source: View, target: View, slots: Slots) -> bool:
     return is_whole and ways[0] == ways[1] and all(step == 1 or axis is None for step, axis in ways[0])
 
 
-def _needs_other_columns(earlier: Sequence[Step], value: View, target: BufferPart, slots: Slots) -> bool:
+def _needs_other_columns(
+    earlier: Sequence[Step], value: View, target: BufferPart, may_vanish: set[int]
+) -> bool:
     """Whether calls that could fuse compute a value from other columns of its target.
 
     If not, the call that copies it fuses with them, and writes in place.
@@ -114,8 +116,7 @@ def _needs_other_columns(earlier: Sequence[Step], value: View, target: BufferPar
                 pairs = zip(operand.view.dims, read.box, target.box, strict=True)
                 if is_table or any(dim.axis != K and own != other for dim, own, other in pairs):
                     return True
-            can_vanish = not is_table and slots.buffers[read.slot].role in (Role.LOCAL, Role.SCRATCH)
-            (needed if can_vanish else stored).add(read.slot)
+            (needed if read.slot in may_vanish and not is_table else stored).add(read.slot)
     return False
 
 

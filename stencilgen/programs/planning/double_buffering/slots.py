@@ -40,6 +40,7 @@ class Slots:
         shared = {slot for slot, buffer in enumerate(program.buffers) if sharers[buffer.memory] > 1}
         self.fixed = shared | swapped_slots(program.body).keys()
         """Those whose memory goes by other slots too."""
+        self.scratch = {slot for slot, buffer in enumerate(program.buffers) if buffer.role is Role.SCRATCH}
         self._uses = collections.Counter(slot for step in steps(program.body) for slot in slots_used(step))
 
     def box(self, slot: int) -> Box:
