@@ -132,3 +132,9 @@ def test_a_result_that_can_be_stored_as_it_is_computed_gets_no_twin():
             u[:, 0] = w[:, 1]
 
     assert "twin" not in str(stencilgen.program(leapfrog).plan(FIELD, FIELD.copy()))
+
+
+def test_the_forecast_knows_the_rounds_from_the_trips():
+    text = str(stencilgen.program(from_a_copy).explain(FIELD, 400))
+    assert "guess" not in text
+    assert "loops to be 200 at" in " ".join(text.split())

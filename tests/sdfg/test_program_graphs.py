@@ -200,6 +200,19 @@ def test_one_graph_swaps_for_any_number_of_trips(compiled):
         assert expected[bindings[0]] is result
 
 
+def test_an_array_that_takes_turns_with_a_twin_ends_at_home(compiled):
+    def step(q, trips):
+        for _ in range(trips):
+            q[1:-1] = q[2:] - q[:-2]
+
+    run = compiled(graph(step, *fields(1), 20))
+    for trips in (0, 1, 2, 5, -1):
+        (got,), (expected,) = fields(1), fields(1)
+        run(q=got, trips=trips)
+        step(expected, trips)
+        np.testing.assert_array_equal(got, expected)
+
+
 def test_reductions_feed_a_loop_and_a_failed_check_stops_it(compiled):
     step = Steps().decay
     sdfg = graph(step, *fields(1), 0.1)

@@ -40,7 +40,7 @@ def count_in_rounds(loop: Repeat, period: int, names: Names) -> Counting:
         rounds = Literal(-(trips // -period), DType.INT64)
         between = between if trips % period else [count_down]
     else:
-        rounds = variable("rounds")  # rounded up, in a way that cannot overflow
-        before += [apply(Op.FLOOR_DIV, rounds, left, -period), apply(Op.MUL, rounds, rounds, -1)]
+        negated, rounds = variable("minus_rounds"), variable("rounds")  # so rounding up cannot overflow
+        before += [apply(Op.FLOOR_DIV, negated, loop.trips, -period), apply(Op.MUL, rounds, negated, -1)]
     pause = loop.pause and loop.pause._replace(left=variable("rounds_left"))
     return Counting(replace(loop, trips=rounds, pause=pause), before, between, [count_down])
