@@ -18,7 +18,9 @@ from stencilgen.ir import build, views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import K
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.distribution import NOT_STRICT, keeps_columns, roll_pieces
+from stencilgen.programs import field_functions
+from stencilgen.programs.distribution import NOT_STRICT, TURNS, keeps_columns, roll_pieces
+from stencilgen.runtime.arrays.foreign import is_on_gpu
 
 _UFUNCS = {Op.ADD: np.add, Op.MIN: np.minimum, Op.MAX: np.maximum}
 _METHODS = {Op.ADD: "sum", Op.MIN: "min", Op.MAX: "max"}
@@ -73,13 +75,16 @@ def on_columns(field: DistributedField, name: str, function: Callable[[Any], Any
     return result
 
 
-def like(fill: Any, field: DistributedField, /, dtype: Any = None, order: str = "K") -> Any:
+def like(
+    fill: Any, field: DistributedField, /, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Any:
     """A new field, or for a row an ordinary array. Its layout is the backend's, whatever the `order`."""
     dtype = np.dtype(field.dtype if dtype is None else dtype)
-    if keeps_columns(field._view):
-        result: Any = field._new(dtype, field.shape)
+    shape = field.shape if shape is None else np.broadcast_shapes(shape)
+    if keeps_columns(field._view) and len(shape) > 1 and all(shape):
+        result: Any = field._new(dtype, shape)
     else:
-        result = on_device(np.zeros(field.shape, dtype), None, field._own.device)
+        result = on_device(np.zeros(shape, dtype), None, field._own.device)
     result[...] = fill
     return result
 
@@ -154,33 +159,122 @@ def _deviation(field: Any, /, axis: Any = None, *, ddof: int = 0, keepdims: bool
     return np.sqrt(_variance(field, axis, ddof=ddof, keepdims=keepdims))
 
 
-def _vdot(a: Any, b: Any, /) -> Any:
+def _peak_to_peak(field: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return field.max(axis, keepdims=keepdims) - field.min(axis, keepdims=keepdims)
+
+
+def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
+    if weights is None:
+        return a.mean(axis)
+    if weights.shape != a.shape:
+        raise ArgumentError(
+            f"on a grid, `average` takes weights of the field's shape, and not {weights.shape}"
+        )
+    total = weights.sum(axis)
+    if np.any(total == 0):
+        raise ZeroDivisionError("the weights sum to zero")
+    return (a * weights).sum(axis) / total
+
+
+def _place(op: Op, field: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """`argmin` or `argmax`: the first place of the extreme, or of a NaN."""
+    is_extreme = (field == reduction(op, field, axis, keepdims=axis is not None)) | (field != field)
+
+    def first_along(along: int, **settings: Any) -> Any:
+        places = np.arange(field.shape[along]).reshape(-1, *[1] * (field.ndim - along - 1))
+        places = on_device(places, None, field._own.device)
+        return np.where(is_extreme, places, field.shape[along]).min(**settings)
+
+    if axis is not None:
+        return first_along(normalize_axis_index(axis, field.ndim), axis=axis, keepdims=keepdims)
+    place = np.int64(0)
+    for along, size in enumerate(field.shape):
+        first = int(first_along(along))
+        place = place * size + first
+        is_extreme = is_extreme & on_device(
+            (np.arange(size) == first).reshape(-1, *[1] * (field.ndim - along - 1)), None, field._own.device
+        )
+    return on_device(np.full((1,) * field.ndim, place), None, field._own.device) if keepdims else place
+
+
+def vdot(a: Any, b: Any, /) -> Any:
     if a.shape != b.shape:
         raise ArgumentError(f"on a grid, `vdot` takes operands of one shape, and not {a.shape} and {b.shape}")
     products = a * b
     return products.dtype.type(products.sum().item())
 
 
-def _norm(field: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+def dot(a: Any, b: Any, /) -> Any:
+    return vdot(a, b) if len(a.shape) == len(b.shape) == 1 else field_functions.dot(a, b)
+
+
+def norm(field: Any, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    rank = len(_axes(field, axis))
+    if ord is not None and (ord, rank) not in ((2, 1), ("fro", 2), (1, 1), (math.inf, 1), (-math.inf, 1)):
+        raise ArgumentError(
+            f"a grid's field has no norm {ord!r} of {rank} axes", hint="Take that of `ravel()`."
+        )
+    return norm_of_elements(field, ord, axis, keepdims)
+
+
+def norm_of_elements(field: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    """The norm of all the elements along the axes, as of one vector."""
     floats = field if field.dtype.kind == "f" else field.astype(float)
+    if op := {1: Op.ADD, math.inf: Op.MAX, -math.inf: Op.MIN}.get(ord):
+        return getattr(abs(floats), _METHODS[op])(axis, keepdims=keepdims)
+    if ord not in (None, 2, "fro"):
+        raise ArgumentError(f"a grid's field has no norm {ord!r}")
     return np.sqrt(np.square(floats).sum(axis, keepdims=keepdims))
 
 
-def _in_order(name: str, field: DistributedField, /, axis: Any = None) -> Any:
-    """`cumsum`, `cumprod` or `prod`, which ranks could only take in turn."""
-    if keeps_columns(field._view) and min(_axes(field, axis), default=K) < K:
-        raise ArgumentError(f"`{name}` would run across the ranks in turn", hint="Give K or a later `axis`.")
+def _running(ufunc: Any, name: str, field: DistributedField, /, axis: Any = None) -> Any:
+    """`cumsum` or `cumprod`."""
+    if keeps_columns(field._view) and axis is None:
+        raise ArgumentError(f"`{name}` of a grid's field needs an `axis`")
+    if keeps_columns(field._view) and (along := normalize_axis_index(axis, field.ndim)) < K:
+        return field_functions.running(ufunc, field, along)
     return on_columns(field, name, operator.methodcaller(name, axis))
 
 
-def _diff(field: Any, /, n: int = 1, axis: int = -1) -> Any:
-    before = (slice(None),) * normalize_axis_index(axis, field.ndim)
-    if n < 0:
-        raise ArgumentError(f"the order of `diff` is {n}, and must not be negative")
-    difference = np.not_equal if field.dtype == bool else np.subtract
-    for _ in range(n):
-        field = difference(field[(*before, slice(1, None))], field[(*before, slice(-1))])
-    return field
+def _product(field: DistributedField, /, axis: Any = None, *, keepdims: bool = False) -> Any:
+    if keeps_columns(field._view) and min(_axes(field, axis), default=K) < K:
+        raise ArgumentError("`prod` would run across the ranks in turn", hint="Give K or a later `axis`.")
+    return on_columns(field, "prod", operator.methodcaller("prod", axis, keepdims=keepdims))
+
+
+def turned(function: Callable[..., Any], field: DistributedField, /, *arguments: Any, **keywords: Any) -> Any:
+    """Calls a function that moves, flips, adds or drops axes."""
+    result = function(views.probe(field._view), *arguments, **keywords)
+    return field._viewed(views.turned(field._view, result))
+
+
+def _split(function: Callable[..., Any], ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    before = (slice(None),) * normalize_axis_index(axis, ary.ndim)
+    pieces = function(np.arange(ary.shape[axis]), indices_or_sections)
+    return [ary[(*before, slice(piece[0], piece[-1] + 1) if len(piece) else slice(0))] for piece in pieces]
+
+
+def _take(a: Any, indices: Any, axis: int) -> Any:
+    return a[(*[slice(None)] * normalize_axis_index(axis, a.ndim), indices)]
+
+
+def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
+    along, fields = normalize_axis_index(axis, arr.ndim), (arr, indices)
+    if along < K or not all(
+        isinstance(each, DistributedField) and keeps_columns(each._view) for each in fields
+    ):
+        raise ArgumentError("on a grid, `take_along_axis` takes two fields, and K or a later `axis`")
+    if indices.shape != (*arr.shape[:along], *indices.shape[along : along + 1], *arr.shape[along + 1 :]):
+        raise ArgumentError(f"indices of shape {indices.shape} do not fit a field of shape {arr.shape}")
+    for index in (indices.min(), indices.max()):  # so that all ranks raise
+        np.empty((0,) * along + (arr.shape[along],))[..., index]
+    result = arr._new(arr.dtype, indices.shape)
+
+    def take(part: Any, values: Any, places: Any) -> None:
+        part[...] = np.take_along_axis(values, places, along)
+
+    result._fill("take_along_axis", fields, take, shared_axes=2)
+    return result
 
 
 def _roll(field: Any, /, shift: Any, axis: Any = None) -> Any:
@@ -196,23 +290,60 @@ def _roll(field: Any, /, shift: Any, axis: Any = None) -> Any:
     return result
 
 
-def _copy_to(dst: Any, src: Any, /) -> None:
+def _copy_to(dst: Any, src: Any, /, *, where: Any = True) -> None:
     np.copyto(np.zeros(0, dst.dtype), src if is_plain(src) else np.zeros(0, src.dtype))  # checks the cast
-    dst[...] = src
+    dst[...] = src if where is True else np.where(where, src, dst)
+
+
+def _put_mask(a: Any, /, mask: Any, values: Any) -> None:
+    if not is_plain(values) or mask.shape != a.shape:
+        raise ArgumentError("on a grid, `putmask` takes a number, and a mask of the field's shape")
+    a[...] = np.where(mask, a.dtype.type(values), a)
 
 
 def _where(condition: Any, then: Any, otherwise: Any, /) -> Any:
     return elementwise(np.where, condition, then, otherwise)
 
 
-def _full_like(field: DistributedField, /, fill_value: Any, dtype: Any = None) -> Any:
-    return like(fill_value, field, dtype)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    def select(*operands: Any) -> Any:
+        return np.select(operands[: len(condlist)], operands[len(condlist) : -1], operands[-1])
+
+    return elementwise(select, *condlist, *choicelist, default)
 
 
-_ON_ELEMENTS: Sequence[Any] = (np.clip, np.round, np.around, np.isclose, np.sinc)
+def _polynomial(p: Any, x: DistributedField) -> Any:
+    def polyval(part: Any) -> Any:
+        return np.polyval(on_device(p, None, Device.GPU if is_on_gpu(part) else Device.CPU), part)
+
+    return elementwise(polyval, x)
+
+
+def _nan_to_num(x: Any, /, copy: bool = True, *values: Any, **named: Any) -> Any:
+    result = elementwise(np.nan_to_num, x, True, *values, **named)
+    if not copy:
+        x[...] = result
+    return result if copy else x
+
+
+def _full_like(field: DistributedField, /, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return like(fill_value, field, dtype, shape=shape)
+
+
+_ON_ELEMENTS: Sequence[Any] = (np.clip, np.round, np.around, np.isclose, np.sinc, np.isposinf, np.isneginf)
 METHODS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(reduction, op) for op, name in _METHODS.items()},
-    **{name: functools.partial(_in_order, name) for name in ("cumsum", "cumprod", "prod")},
+    "cumsum": functools.partial(_running, np.add, "cumsum"),
+    "cumprod": functools.partial(_running, np.multiply, "cumprod"),
+    "prod": _product,
+    "argmin": functools.partial(_place, Op.MIN),
+    "argmax": functools.partial(_place, Op.MAX),
+    "round": functools.partial(elementwise, np.round),
+    "dot": dot,
+    "take": _take,
+    "repeat": field_functions.repeat,
+    "swapaxes": functools.partial(turned, np.swapaxes),
+    "squeeze": functools.partial(turned, np.squeeze),
     "any": functools.partial(_test, Op.MAX),
     "all": functools.partial(_test, Op.MIN),
     "mean": _mean,
@@ -223,11 +354,23 @@ METHODS: dict[str, Callable[..., Any]] = {
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): handler for name, handler in METHODS.items()},
     **{function: functools.partial(elementwise, function) for function in _ON_ELEMENTS},
+    **{function: functools.partial(turned, function) for function in TURNS},
+    **{function: functools.partial(_split, function) for function in (np.split, np.array_split)},
+    **field_functions.FUNCTIONS,
     np.amin: METHODS["min"],
     np.amax: METHODS["max"],
     np.count_nonzero: _count_nonzero,
-    np.vdot: _vdot,
-    np.linalg.norm: _norm,
+    np.ptp: _peak_to_peak,
+    np.average: _average,
+    np.allclose: lambda *arguments, **keywords: bool(np.isclose(*arguments, **keywords).all()),
+    np.array_equal: lambda a1, a2: np.shape(a1) == np.shape(a2) and bool((a1 == a2).all()),
+    np.vdot: vdot,
+    np.linalg.norm: norm,
+    np.take_along_axis: _take_along_axis,
+    np.putmask: _put_mask,
+    np.select: _select,
+    np.polyval: _polynomial,
+    np.nan_to_num: _nan_to_num,
     np.where: _where,
     np.empty_like: functools.partial(like, 0),
     np.zeros_like: functools.partial(like, 0),
@@ -237,6 +380,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.copyto: _copy_to,
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
-    np.diff: _diff,
+    np.size: lambda a: a.size,
+    np.ravel: lambda a: a.ravel(),
+    np.reshape: lambda a, /, shape: a.reshape(shape),
     np.roll: _roll,
 }

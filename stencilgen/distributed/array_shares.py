@@ -157,7 +157,7 @@ def _gather(reader: Reader, run: Run, source: RunOperand, output: RunOperand) ->
     _check_points(reader, run, source)
     (block,), layout = run.routine.stencil.blocks, reader.fields[source.view.slot]
     (assignment,) = block.body
-    if run.routine.stencil.name != "take" or not isinstance(assignment, Assign):
+    if not isinstance(assignment, Assign) or not isinstance(assignment.value, Access):
         raise ArgumentError("a grid's field is read at places that any rank may hold", hint=_STAYS_LOCAL)
     dtype, shape = output.field.dtype, output.view.shape
     op = Op.MAX if dtype is DType.BOOL else Op.ADD

@@ -9,10 +9,21 @@ import numpy as np
 from stencilgen.distributed import arithmetic, indexing
 from stencilgen.distributed.fields import DistributedField, on_device
 from stencilgen.errors import ArgumentTypeError
+from stencilgen.ir import views
 from stencilgen.ir.modes import Device
 from stencilgen.runtime import cuda
 
 _WAYS_OUT = "Compute with a stencil, or take `local` for this rank's part, or `gather()` for the whole."
+_BY_UFUNCS = {
+    (np.add, "reduce"): "sum",
+    (np.multiply, "reduce"): "prod",
+    (np.minimum, "reduce"): "min",
+    (np.maximum, "reduce"): "max",
+    (np.logical_and, "reduce"): "all",
+    (np.logical_or, "reduce"): "any",
+    (np.add, "accumulate"): "cumsum",
+    (np.multiply, "accumulate"): "cumprod",
+}
 
 
 def _called(name: str, handler: Callable[..., Any] | None, *args: Any, **kwargs: Any) -> Any:
@@ -46,6 +57,8 @@ class GridField(DistributedField, np.lib.mixins.NDArrayOperatorsMixin):
 
     sum, min, max, mean, var, std = map(_method, ("sum", "min", "max", "mean", "var", "std"))
     any, all, prod, cumsum, cumprod = map(_method, ("any", "all", "prod", "cumsum", "cumprod"))
+    argmin, argmax, round, dot = map(_method, ("argmin", "argmax", "round", "dot"))
+    take, repeat, swapaxes, squeeze = map(_method, ("take", "repeat", "swapaxes", "squeeze"))
     __hash__ = object.__hash__
 
     def copy(self, order: str = "C") -> Any:
@@ -59,6 +72,24 @@ class GridField(DistributedField, np.lib.mixins.NDArrayOperatorsMixin):
 
     def clip(self, *args: Any, **kwargs: Any) -> Any:
         return np.clip(self, *args, **kwargs)
+
+    def transpose(self, *axes: Any) -> Any:
+        return arithmetic.turned(np.ndarray.transpose, self, *axes)
+
+    T = property(transpose)
+
+    def reshape(self, *shape: Any) -> "FlatField":
+        """As `ravel`, since no other shape keeps each element on its rank."""
+        if shape not in [each for size in (-1, self.size) for each in ((size,), ((size,),), ([size],))]:
+            _refuse("`reshape`, but to a vector,")
+        return self.ravel()
+
+    def ravel(self) -> "FlatField":
+        """The elements as one vector, for a dot product or a norm. A part of a field is copied."""
+        return FlatField(self if self._view == views.whole(0, self._layout.shape) else self.copy())
+
+    def flatten(self) -> "FlatField":
+        return self.copy().ravel()  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -77,8 +108,13 @@ class GridField(DistributedField, np.lib.mixins.NDArrayOperatorsMixin):
             indexing.set_item(self, parts, value)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
-        if any(isinstance(each, indexing.MaskedValues) for each in operands):
+        if any(isinstance(each, indexing.MaskedValues | FlatField) for each in operands):
             return NotImplemented
+        if ufunc is np.matmul and method == "__call__" and not keywords:
+            return arithmetic.dot(*operands)
+        if name := _BY_UFUNCS.get((ufunc, method)):
+            settings = {"axis": 0} | keywords
+            return _called(name, arithmetic.METHODS[name], *operands, **settings)
         if method == "at" and len(operands) == 3 and operands[0] is self:
             key = operands[1] if type(operands[1]) is tuple else (operands[1],)
             own = ufunc if self._own.device is Device.CPU else getattr(cuda.cupy(), ufunc.__name__)
@@ -99,3 +135,44 @@ class GridField(DistributedField, np.lib.mixins.NDArrayOperatorsMixin):
 
     def __bool__(self) -> NoReturn:
         raise ArgumentTypeError("a grid's field has no truth value", hint="Use `any()` or `all()`.")
+
+
+class FlatField:
+    """A field's elements as one vector. They stay in place, so it serves only products and norms."""
+
+    def __init__(self, field: Any) -> None:
+        self.field, self.dtype, self.size, self.shape, self.ndim = (
+            field,
+            field.dtype,
+            field.size,
+            (field.size,),
+            1,
+        )
+
+    def __repr__(self) -> str:
+        return f"<the elements of {self.field!r}>"
+
+    def __len__(self) -> int:
+        return int(self.size)
+
+    def dot(self, other: Any) -> Any:
+        if not isinstance(other, FlatField):
+            _refuse("a product of `ravel()` with another kind of array")
+        return arithmetic.vdot(self.field, other.field)
+
+    __matmul__ = dot
+    __array_ufunc__ = None
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function in (np.dot, np.vdot) and args[0] is self:
+            return _called("dot", FlatField.dot, *args, **kwargs)
+        if function is np.linalg.norm:
+            return _called(
+                "norm", lambda x, ord=None: arithmetic.norm_of_elements(x.field, ord), *args, **kwargs
+            )
+        return self.__array__()
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        _refuse("`ravel`, but for `dot`, `vdot`, `@` and `norm`,")
+
+    __getitem__ = __setitem__ = __array__

@@ -90,6 +90,22 @@ def rearranged(view: View, axes: Sequence[int | None]) -> View:
     return View(view.slot, tuple(dims), tuple(1 if axis is None else view.shape[axis] for axis in axes))
 
 
+def probe(view: View) -> Any:
+    """An array of a view's shape, whose strides number its axes. It has no elements to read."""
+    return np.lib.stride_tricks.as_strided(np.empty(0, np.int8), view.shape, range(1, len(view.shape) + 1))
+
+
+def turned(view: View, result: Any) -> View:
+    """The view with its axes moved, flipped, added or dropped, as those of its `probe` are in `result`."""
+    strides = [stride if size > 1 else 0 for size, stride in zip(result.shape, result.strides, strict=True)]
+    sources = [abs(stride) - 1 if stride else None for stride in strides]
+    if result.shape[:2] == view.shape[:2] and result.strides[:2] == (1, 2) and {0, 1}.isdisjoint(sources[2:]):
+        sources[:2] = 0, 1  # a grid's field keeps its I and J, even if they have one point
+    flipped = {-stride - 1 for stride in strides if stride < 0}
+    chosen = [range(size)[:: -1 if axis in flipped else 1] for axis, size in enumerate(view.shape)]
+    return rearranged(select(view, chosen), sources)
+
+
 def can_broadcast(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     pairs = zip(reversed(shape), reversed(wanted), strict=False)
     return len(shape) <= len(wanted) and all(size in (1, other) for size, other in pairs)

@@ -17,17 +17,38 @@ from stencilgen.runtime.checks.arguments import CheckedCall
 from stencilgen.runtime.checks.interface import Interface
 
 METHODS = {
-    *("sum", "min", "max", "mean", "var", "std", "any", "all", "prod", "cumsum", "cumprod"),
-    *("copy", "astype", "fill", "clip"),
+    *(
+        "sum",
+        "min",
+        "max",
+        "mean",
+        "var",
+        "std",
+        "any",
+        "all",
+        "prod",
+        "cumsum",
+        "cumprod",
+        "argmin",
+        "argmax",
+    ),
+    *("copy", "astype", "fill", "clip", "round", "dot", "take", "repeat"),
+    *("transpose", "swapaxes", "squeeze", "reshape", "ravel", "flatten"),
 }
 """Those of an array that a distributed one has too."""
-FUNCTIONS = {
-    *(np.sum, np.min, np.max, np.amin, np.amax, np.mean, np.var, np.std, np.any, np.all, np.count_nonzero),
-    *(np.prod, np.cumsum, np.cumprod, np.vdot, np.linalg.norm, np.diff, np.roll),
-    *(np.where, np.clip, np.round, np.around, np.isclose, np.sinc),
-    *(np.empty_like, np.zeros_like, np.ones_like, np.full_like, np.copy, np.copyto),
-    *(np.shape, np.ndim),
-}
+_TURNS = """
+    transpose swapaxes moveaxis squeeze expand_dims flip flipud fliplr rot90 atleast_1d atleast_2d atleast_3d
+"""
+TURNS = {getattr(np, name) for name in _TURNS.split()}
+"""The functions that give a view with its axes moved, flipped, added or dropped."""
+_FUNCTIONS = """
+    sum min max amin amax mean var std any all count_nonzero prod cumsum cumprod ptp argmin argmax average
+    allclose array_equal dot vdot diff gradient roll pad repeat tile
+    concatenate stack vstack hstack dstack append split array_split take take_along_axis putmask
+    where select clip round around isclose sinc polyval nan_to_num isposinf isneginf
+    empty_like zeros_like ones_like full_like copy copyto shape ndim size ravel reshape
+"""
+FUNCTIONS = TURNS | {getattr(np, name) for name in _FUNCTIONS.split()} | {np.linalg.norm}
 """Besides the universal functions, those of NumPy that take a distributed array."""
 NOT_STRICT = (
     "a sum along I or J alone would depend on the cuts, and the grid is strict",

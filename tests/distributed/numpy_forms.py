@@ -124,6 +124,68 @@ def points(a, b, wet, profile, rows, columns):
 
 
 @form
+def run_time_indices(a, b, wet, profile, rows, columns):
+    history = np.zeros_like(profile, shape=(300, 6))
+    for n in range(len(history)):
+        k = n % 3
+        b[:, :, k + 1] += 0.01 * (np.roll(a[:, :, k], 1, 0) - b[..., k]) * profile[k]
+        a[1:, :, k : k + 2] *= 0.999
+        a[n % 17, columns[n % 6], k] += 0.01 * b[rows[k], k, 1]
+        history[n] = b[rows, columns, 1] + b[:, 1:, k].mean()
+    return history, a[:, :, columns[2] - 5], b[np.unravel_index(b.argmax(), b.shape)]
+
+
+@form
+def slopes(a, b, wet, profile, rows, columns):
+    heights = np.cumsum(profile + 0.5)
+    first = np.gradient(a, 2.0, 0.5, heights)
+    second = np.gradient(b, np.arange(13.0) ** 2, axis=1, edge_order=2), np.gradient(b, axis=0, edge_order=2)
+    return *first, *second, np.diff(a, axis=0, prepend=0.5), np.diff(b, axis=1, append=b[:, :1])
+
+
+@form
+def margins(a, b, wet, profile, rows, columns):
+    wrapped, ends = np.pad(a, ((1, 2), (3, 1), (0, 0)), "wrap"), np.pad(wet, (2, 1), mode="edge")
+    plane = b[:, :, 0]
+    mirrored = np.pad(plane, 2, "reflect"), np.pad(plane, 1, "symmetric")
+    return wrapped, ends, *mirrored, np.pad(b, 1, constant_values=7.0)
+
+
+@form
+def joins(a, b, wet, profile, rows, columns):
+    stacked = np.stack([a[:, :, 0], wet, b[:, :, 1]], axis=-1), np.dstack((a, wet, np.ones((17, 13))))
+    joined = np.concatenate([a[-1:], a, a[:1]]), np.hstack([a, b[:, 2:5]]), np.vstack([wet, wet[::2]])
+    larger = np.repeat(a, 2, axis=0).repeat(2, axis=1), np.tile(wet, (1, 2)), np.append(a, b, axis=2)
+    return *stacked, *joined, *larger, np.split(a, 2, axis=2)[1], np.ones_like(a, shape=(18, 13))
+
+
+@form
+def turns(a, b, wet, profile, rows, columns):
+    b[:13, :, 0] += a[4:, :, 1].T
+    first, second = np.moveaxis(a[..., :2], 2, 0)
+    views = np.flip(a, 0), np.expand_dims(first, 2), np.squeeze(b[:, :, 1:2]), a.transpose(2, 1, 0)
+    return first * second, *views
+
+
+@form
+def places_and_products(a, b, wet, profile, rows, columns):
+    level = np.argmax(a, axis=2, keepdims=True)
+    places = a.argmin(), np.argmax(wet), wet.argmax(axis=0), np.take_along_axis(b, level, 2)
+    flat = a.ravel() @ b.ravel(), np.dot(a[1:].flatten(), b[:-1].reshape(-1)), np.linalg.norm(a.ravel(), 1)
+    along = a @ profile, np.dot(b, profile[:, None] * profile[:3]), a[2, 3].dot(profile)
+    return *places, *flat, *along, np.cumsum(a, axis=0), wet.cumsum(1), np.linalg.norm(a, np.inf, axis=2)
+
+
+@form
+def other_functions(a, b, wet, profile, rows, columns):
+    np.putmask(a, b > 0.9, 2.0)
+    np.copyto(b, a, where=a < 0.1)
+    numbers = np.ptp(a), np.average(a, weights=b), np.allclose(a, b), np.array_equal(a, a), np.size(a)
+    chosen = np.select([a > 0.7, b > 0.5], [a, 2.0], -1.0), np.take(a, [2, 0], axis=2)
+    return *numbers, *chosen, np.polyval([1.0, 2.0, 3.0], a), np.nan_to_num(b), np.maximum.reduce(a, axis=2)
+
+
+@form
 def coarser_grids(a, b, wet, profile, rows, columns):
     if a.shape[0] > 2:
         coarse = a[::2, ::2].copy()

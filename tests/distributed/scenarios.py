@@ -197,7 +197,7 @@ def what_cannot_be_shared_is_refused_on_all_ranks():
         Grid((5, 5, 1), 3)
     a = Grid(SHAPE, 2, parts=(2, 2), backend="numpy").scatter(VALUES)
     with pytest.raises(ArgumentError, match="in turn"):
-        a.cumsum(0)
+        a.prod(0)
     with pytest.raises(ArgumentError, match="across the edge"):
         gtscript.stencil("numpy", copy_edge)(a)
     with pytest.raises(ArgumentError, match="does not cover"):

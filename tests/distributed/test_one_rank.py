@@ -88,9 +88,14 @@ def test_a_program_hands_views_and_swapped_fields_back(grid):
 
 MISUSES = {
     "`sort` cannot take": lambda f, a, b: np.sort(a),
-    "`matmul` cannot": lambda f, a, b: a @ a,
+    "no product of the shapes": lambda f, a, b: a @ a,
     "`sum` with these arguments": lambda f, a, b: a.sum(initial=1),
-    "in turn": lambda f, a, b: np.cumsum(a, 0),
+    "in turn": lambda f, a, b: np.prod(a, 0),
+    "give it a later `axis`": lambda f, a, b: np.stack([a, b]),
+    "widths from 0 to 2": lambda f, a, b: np.pad(a, 3, "wrap"),
+    "but to a vector": lambda f, a, b: a.reshape(30, 2),
+    "but for `dot`": lambda f, a, b: b.ravel().__setitem__(0, 1.0),
+    "two fields": lambda f, a, b: np.take_along_axis(a, a.astype(int), 0),
     "no truth value": lambda f, a, b: bool(a > 0),
     "one mask": lambda f, a, b: b.__setitem__(a > 0.5, a[a > 0.6]),
     "is no array": lambda f, a, b: np.asarray(a),
@@ -111,7 +116,8 @@ MISUSES = {
 MISUSED_TYPES = {
     "slices and integers",
     "`sort` cannot take",
-    "`matmul` cannot",
+    "but to a vector",
+    "but for `dot`",
     "`sum` with these arguments",
     "no truth value",
     "is no array",
@@ -176,9 +182,10 @@ def test_strict_sums_are_right_in_every_bit(backend):
 
 def test_a_field_takes_the_functions_that_a_capture_does():
     assert arithmetic.FUNCTIONS.keys() == distribution.FUNCTIONS
-    assert {
-        name for name in dir(GridField) if hasattr(np.ndarray, name) and name[0] != "_"
-    } == distribution.METHODS
+    assert {name for name in dir(GridField) if hasattr(np.ndarray, name) and name[0] != "_"} == {
+        "T",
+        *distribution.METHODS,
+    }
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, stencilgen.program], ids=["alone", "program"])

@@ -57,13 +57,15 @@ class _Statement:
 class ArrayOperation:
     """Makes the steps of one operation on `shape`, which is not empty. No target overlaps what is read.
 
-    `variable` gives a new variable of the program's, from a name and a type.
+    `variable` gives a new variable of the program's, from a name and a type. The first `uncut` axes stay
+    whole in each slab, as a grid's I and J must.
     """
 
     name: str
     shape: Shape
     span: Span | None
     variable: Callable[[str, DType], Scalar]
+    uncut: int = 0
 
     def assign(self, target: Expr, value: Expr) -> list[Step]:
         """`target = value`. If two points have one target, either may win."""
@@ -94,7 +96,7 @@ class ArrayOperation:
         return self.assign(target, Call(Op.ATOMIC_ADD, (target, value), target.dtype) if op else value)
 
     def _steps(self, body: Sequence[_Statement], in_order: int | None) -> list[Step]:
-        placed, cut = _placement(self.shape, in_order)
+        placed, cut = _placement(self.shape, in_order, self.uncut)
         i, j, k = (1 if axis is None else self.shape[axis] for axis in placed)
 
         def slab(indices: dict[int, Subscript]) -> Run:
@@ -134,12 +136,12 @@ class ArrayOperation:
         return make_run(routine, domain, operands.arrays, operands.atoms, self.span)
 
 
-def _placement(shape: Shape, in_order: int | None) -> tuple[list[int | None], list[int]]:
+def _placement(shape: Shape, in_order: int | None, uncut: int) -> tuple[list[int | None], list[int]]:
     """The axes that become I, J and K, and those that are cut, from the shortest."""
     free = [axis for axis in range(len(shape)) if axis != in_order]
     last = [] if in_order is None else [in_order]
     room = 3 - len(last)
-    cut = sorted(free, key=shape.__getitem__)[: max(len(free) - room, 0)]
+    cut = sorted(free, key=lambda axis: (axis < uncut, shape[axis]))[: max(len(free) - room, 0)]
     kept = [axis for axis in free if axis not in cut]
     return [*kept, *[None] * (room - len(kept)), *last], cut
 

@@ -48,19 +48,26 @@ def _full(
     return _new(fill_value, trace, device, shape, own if dtype is None else dtype, order)
 
 
-def _like(fill: Value, trace: Trace, like: Value, /, dtype: Value = None, order: Value = "K") -> Array:
-    shape, device = arrays.required(like).view.shape, arrays.device_of(trace, like)
+def _like(
+    fill: Value, trace: Trace, like: Value, /, dtype: Value = None, order: Value = "K", *, shape: Value = None
+) -> Array:
+    own, device = arrays.required(like).view.shape, arrays.device_of(trace, like)
+    sizes = own if shape is None else heap.constant_call(np.broadcast_shapes, heap.plain(trace, shape))
+    if len(sizes) > heap.MOST_DIMENSIONS:
+        raise Unsupported("the array has too many dimensions")
     kind = arrays.dtype_of(trace, like) if dtype is None else arrays.named_dtype(trace, dtype)
     name = f"{trace.buffers[like.view.slot].name}_like"
-    axes = _order(trace, order, len(shape), like)
-    return _filled(
-        trace, arrays.allocate(trace, name, kind, shape, axes, device, grids.has_columns(trace, like)), fill
-    )
+    keeps_order = len(sizes) == len(own) or heap.plain(trace, order) != "K"
+    axes = _order(trace, order if keeps_order else "C", len(sizes), like)
+    is_field = grids.has_columns(trace, like) and len(sizes) > 1 and all(sizes)
+    return _filled(trace, arrays.allocate(trace, name, kind, sizes, axes, device, is_field), fill)
 
 
-def _full_like(trace: Trace, like: Value, /, fill_value: Value, dtype: Value = None) -> Array:
+def _full_like(
+    trace: Trace, like: Value, /, fill_value: Value, dtype: Value = None, *, shape: Value = None
+) -> Array:
     scalars.lift(trace, fill_value)
-    return _like(fill_value, trace, like, dtype)
+    return _like(fill_value, trace, like, dtype, shape=shape)
 
 
 def _storage(fill: Value, trace: Trace, shape: Value, dtype: Value = np.float64, **layout: Value) -> Array:

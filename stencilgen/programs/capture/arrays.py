@@ -147,8 +147,6 @@ def view_by(
         moved = expressions.reindexed(expressions.read(base.view, dtype), shape, subscripts)
         assert isinstance(moved, Read)
         return Array(moved.view, base.version, is_whole=False)
-    if grids.is_field(trace, base):
-        raise Unsupported("it makes a view of a grid's field that no slice makes")
     if _depth_of(trace, base) >= _DEEPEST_VIEWS:
         raise Unsupported("it makes too many views of views by reshapes or run-time indices")
     trace.view(root := reading.root_of(trace, base))

@@ -11,6 +11,7 @@ from stencilgen.building.stencils import StencilHandle
 from stencilgen.programs.capture import (
     attributes,
     callbacks,
+    grids,
     heap,
     instances,
     library,
@@ -60,6 +61,8 @@ def call(
     def member(name: str) -> Value:
         return heap.adopt(trace, guards.attribute(callee, name))
 
+    if written_out := grids.written_out(trace, callee, arguments, keywords):
+        return again(*written_out)
     if isinstance(callee, Method):
         return library.call_method(trace, callee, arguments, keywords)
     if isinstance(callee, BoundFunction):

@@ -245,6 +245,8 @@ class Expressions:
 
     def operate(self, function: Any, left: Value, right: Value) -> Value:
         trace, kinds = self.trace, {heap.type_of(left), heap.type_of(right)}
+        if function is operator.matmul and self.trace.distribution:
+            return self.call(np.matmul, [left, right])
         numbers = sum(scalars.is_number(each) or complexes.is_complex(each) for each in (left, right))
         if any(isinstance(each, Array | Selection) for each in (left, right)) or numbers == 2:
             return library.operate(trace, function, [left, right])

@@ -1,48 +1,71 @@
-"""Tracers for a grid's fields. Each is an `Array` over the whole grid, which takes only some operations."""
+"""What a capture does otherwise for a grid's fields, which take only some of an array's operations."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 
+import numpy as np
+
 from stencilgen.ir import build
-from stencilgen.ir.nodes import Expr
+from stencilgen.ir.nodes import Expr, K
 from stencilgen.ir.program import Copy, View
 from stencilgen.ir.traversal import walk
-from stencilgen.programs import distribution
+from stencilgen.programs import distribution, field_functions
 from stencilgen.programs.arrays.expressions import Read
-from stencilgen.programs.capture.trace import Origin, Trace
-from stencilgen.programs.capture.values import Array, Object, Value, left_to_raise
-from stencilgen.programs.distribution import DistributedArray, keeps_columns
+from stencilgen.programs.capture import heap, reading
+from stencilgen.programs.capture.trace import Trace
+from stencilgen.programs.capture.values import Array, Method, NotStatic, Object, Value, left_to_raise
+from stencilgen.programs.distribution import keeps_columns
 
-ATTRIBUTES = {"shape", "ndim", "size", "dtype", *distribution.METHODS}
+ATTRIBUTES = {"shape", "ndim", "size", "dtype", "T", *distribution.METHODS}
 """Those that a field shares with an array."""
-
-
-def adopt_field(trace: Trace, found: Object, most_dimensions: int) -> Value:
-    """The tracer for a field that the guards have read. One of a second grid stays a plain `Object`."""
-    field: DistributedArray = found.value
-    if not trace.takes_grids or trace.distribution not in (None, field._distribution):
-        return found
-    trace.guards.require("{}._form == {}", found, field._form)
-    if max(len(field._view.dims), len(field.shape)) > most_dimensions:
-        return found
-    if field._whole is not None:
-        whole = adopt_field(trace, trace.guards.read("{}._whole", found, name=found.name), most_dimensions)
-        return Array(field._view._replace(slot=whole.view.slot), is_whole=False)
-    if found not in trace.arrays:
-        trace.distribution = field._distribution
-        local, at = field._local_part()
-        origin = Origin(trace.distribution.device, found, local_buffer=local)
-        strides = (0,) * len(field.shape)  # which keep it clear of all other arrays, as it is in truth
-        trace.arrays[found] = trace.add_buffer(found.name, local.dtype, field.shape, strides, origin, at)
-    return trace.arrays[found]
+_RUNNING = {np.cumsum: np.add, np.cumprod: np.multiply}
 
 
 def is_field(trace: Trace, value: Value) -> bool:
-    return isinstance(value, Array) and trace.origins[value.view.slot].local_buffer is not None
+    if not (trace.distribution and isinstance(value, Array)):
+        return False
+    return trace.origins[reading.root_of(trace, value).view.slot].local_buffer is not None
 
 
 def has_columns(trace: Trace, array: Array) -> bool:
     """True for a view of a field from which NumPy's operations make fields."""
-    return is_field(trace, array) and keeps_columns(array.view)
+    return is_field(trace, array) and gives_field(trace, reading.expression_of(trace, array))
+
+
+def cut_axes(trace: Trace, array: Array) -> set[int | None]:
+    """The axes of an array along which it is cut among ranks."""
+    reads = _fields_read(trace, reading.expression_of(trace, array)) if is_field(trace, array) else ()
+    return {dim.axis for read in reads for dim in read.view.dims[:K]}
+
+
+def written_out(
+    trace: Trace, callee: Value, arguments: list[Value], keywords: dict[str, Value]
+) -> tuple[Value, list[Value], dict[str, Value]] | None:
+    """If a call of NumPy's on a field is one of `field_functions`, that function with its arguments."""
+    if not trace.distribution:
+        return None
+    function = callee.value if isinstance(callee, Object) else callee
+    if isinstance(callee, Method):
+        function, arguments = getattr(np, callee.name, None), [callee.owner, *arguments]
+    if not (
+        arguments and isinstance(function, Hashable) and function in distribution.FUNCTIONS | {np.matmul}
+    ):
+        return None
+    first, *rest = arguments
+    operands = heap.items(trace, first) if heap.is_sequence(first) else arguments
+    if not any(is_field(trace, each) for each in operands):
+        return None
+    if isinstance(callee, Object):
+        heap.plain(trace, callee)
+    if function in _RUNNING and len(axes := [*rest, *keywords.values()]) == 1 and keywords.keys() <= {"axis"}:
+        rank, axis = len(first.view.shape), heap.plain(trace, axes[0])
+        if has_columns(trace, first) and axis in (0, 1, -rank, 1 - rank):
+            return field_functions.running, [_RUNNING[function], first, axis % rank], {}
+    if function in (np.dot, np.matmul):
+        has_matrix = any(isinstance(each, Array) and len(each.view.shape) > 1 for each in arguments)
+        return (field_functions.dot, arguments, keywords) if has_matrix else None
+    found = field_functions.FUNCTIONS.get(function)
+    return (found, arguments, keywords) if found else None
 
 
 def _fields_read(trace: Trace, value: Expr) -> list[Read]:
@@ -61,6 +84,7 @@ def reads_points(trace: Trace, value: Expr) -> bool:
 
 
 def _is_at_points(read: Read) -> bool:
+    """Whether the I or the J of a field's element is a run-time index."""
     first_index = len(read.view.shape) - len(read.index)
     return any(dim.axis is not None and dim.axis >= first_index for dim in read.view.dims[:2])
 
@@ -80,5 +104,7 @@ def make_field(trace: Trace, array: Array) -> None:
 def padded(trace: Trace, view: View) -> View:
     """A field's view, with the halo."""
     assert trace.distribution
+    if trace.origins[view.slot].indirect:
+        raise NotStatic("it needs the halo of a view that a run-time index has made")
     with left_to_raise():
         return trace.distribution.with_halo(view, trace.buffers[view.slot].shape)

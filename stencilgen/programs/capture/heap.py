@@ -11,7 +11,7 @@ import numpy as np
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Literal
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture.grids import adopt_field
+from stencilgen.programs.capture.given_fields import adopt_field
 from stencilgen.programs.capture.guards import path
 from stencilgen.programs.capture.trace import Origin, Trace
 from stencilgen.programs.capture.values import (

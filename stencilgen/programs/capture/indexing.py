@@ -15,7 +15,9 @@ from stencilgen.programs.capture import (
     arrays,
     creation,
     elementwise,
+    grids,
     heap,
+    index_ranges,
     layouts,
     open_slices,
     reading,
@@ -151,9 +153,22 @@ def _take_along_axis(trace: Trace, arr: Value, indices: Value, axis: Value = -1)
     shape, device = arrays.required(arr).view.shape, arrays.device_of(trace, arr)
     if len(arrays.required(indices).view.shape) != len(shape) or not arrays.dtype_of(trace, indices).is_int:
         raise Unsupported("it raises an error")
+    if grids.is_field(trace, arr):
+        return _take_in_columns(trace, arr, indices, arrays.axis_of(trace, axis, len(shape)))
     key = list(creation.open_grid(trace, device, shape))
     key[arrays.axis_of(trace, axis, len(shape))] = indices
     return get_item(trace, arr, tuple(key))
+
+
+def _take_in_columns(trace: Trace, field: Array, indices: Array, axis: int) -> Array:
+    """`take_along_axis` for a grid's field, whose other axes must not become arrays of indices."""
+    shape, device = indices.view.shape, arrays.device_of(trace, field)
+    if not all(shape) or (*field.view.shape[:axis], shape[axis], *field.view.shape[axis + 1 :]) != shape:
+        raise Unsupported("the indices do not have the field's other axes")
+    places = expressions.same_axes(len(shape))
+    places[axis] = index_ranges.checked_indices(trace, indices, field.view.shape, axis, wraps=False)
+    value = expressions.reindexed(reading.expression_of(trace, field), shape, places)
+    return arrays.computed(trace, "take", value, shape, device)
 
 
 def _bincount(trace: Trace, x: Value, /, weights: Value = None, minlength: Value = 0) -> Array:

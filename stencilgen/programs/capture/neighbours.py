@@ -76,7 +76,7 @@ def _roll(trace: Trace, a: Value, shift: Value, axis: Value = None) -> Array:
         totals[along] = scalars.apply(trace, operator.mod, [total, max(shape[along], 1)])
     if grids.has_columns(trace, a):
         across = {along: heap.plain(trace, totals.pop(along, 0)) for along in (I, J)}
-        a = _rolled_by_copies(trace, a, across) if any(across.values()) else a
+        a = _rolled_by_copies(trace, arrays.direct(trace, a), across) if any(across.values()) else a
     indices = {}
     for along, total in totals.items():
         known = None if index_ranges.is_changing(trace, total) else heap.plain(trace, total)

@@ -254,6 +254,7 @@ def _extend(trace: Trace, made: NewContainer, values: Value, /) -> None:
 
 FUNCTIONS: dict[Any, Handler] = {
     **{each: partial(on_constants, each) for each in (str, repr, format, slice, sorted, np.dtype, math.prod)},
+    np.result_type: partial(on_constants, np.result_type),
     min: partial(_extreme, min),
     max: partial(_extreme, max),
     sum: _sum,

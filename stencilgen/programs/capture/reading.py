@@ -22,7 +22,7 @@ _DEEPEST_INLINED = 8
 
 
 def operation(trace: Trace, name: str, shape: Shape) -> ArrayOperation:
-    return ArrayOperation(name, shape, trace.span, trace.variable)
+    return ArrayOperation(name, shape, trace.span, trace.variable, uncut=2 if trace.distribution else 0)
 
 
 def is_indirect(trace: Trace, value: Value) -> bool:

@@ -14,7 +14,7 @@ from stencilgen.ir.modes import Device
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Shape
-from stencilgen.programs.capture import arrays, creation, heap, layouts, reading
+from stencilgen.programs.capture import arrays, creation, grids, heap, layouts, reading
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, Handler, Unsupported, Value
 
@@ -38,17 +38,13 @@ def _turned(
 ) -> Array:
     """A function that only moves, flips, adds or drops axes. NumPy does it to a probe, whose strides tell."""
     view = arrays.required(array).view
-    probe = np.lib.stride_tricks.as_strided(np.empty(0, np.int8), view.shape, range(1, len(view.shape) + 1))
+    probe = views.probe(view)
     turned = _plainly(trace, function, probe, arguments, keywords)
     if not isinstance(turned, np.ndarray) or turned.ndim > heap.MOST_DIMENSIONS or not view.size:
         raise Unsupported("it turns an array that is empty, or has too few or too many dimensions")
     if turned is probe:
         return arrays.required(array)
-    strides = [stride if size > 1 else 0 for size, stride in zip(turned.shape, turned.strides, strict=True)]
-    sources = [abs(stride) - 1 if stride else None for stride in strides]
-    flipped = {-stride - 1 for stride in strides if stride < 0}
-    chosen = [range(size)[:: -1 if axis in flipped else 1] for axis, size in enumerate(view.shape)]
-    return Array(views.rearranged(views.select(view, chosen), sources), array.version, is_whole=False)
+    return Array(views.turned(view, turned), array.version, is_whole=False)
 
 
 def reshape(trace: Trace, a: Value, /, *sizes: Value, shape: Value = None) -> Array:
@@ -57,10 +53,22 @@ def reshape(trace: Trace, a: Value, /, *sizes: Value, shape: Value = None) -> Ar
     new: Shape = _plainly(trace, np.ndarray.reshape, sample_array(np.dtype(bool), old), given, {}).shape
     if len(new) > heap.MOST_DIMENSIONS or not a.view.size:
         raise Unsupported("it reshapes an array that is empty, or into too many dimensions")
+    if grids.is_field(trace, a):
+        return _flat_field(trace, a, new)
     base = before_reshape(trace, a)
     if _reshapes_in_place(trace, base, new):
         return arrays.view_by(trace, base, new, expressions.reshaping(base.view.shape, new), _reshaped, new)
     return _reshaped_copy(trace, base, new)
+
+
+def _flat_field(trace: Trace, field: Array, shape: Shape) -> Array:
+    """A grid's field as a vector, which only products and norms take. A part of a field is copied first."""
+    if len(shape) != 1 or not grids.has_columns(trace, field):
+        raise Unsupported("it reshapes a grid's field")
+    is_all = field.view == views.whole(field.view.slot, trace.buffers[field.view.slot].shape)
+    base = field if is_all and not reading.is_indirect(trace, field) else arrays.snapshot(trace, field)
+    subscripts = expressions.reshaping(base.view.shape, shape)
+    return arrays.view_by(trace, base, shape, subscripts, _reshaped, shape, is_read_only=True)
 
 
 def _reshaped(base: Any, *shape: int) -> Any:
@@ -88,12 +96,15 @@ def before_reshape(trace: Trace, array: Array) -> Array:
 
 
 def _ravel(trace: Trace, a: Value) -> Array:
-    return reshape(trace, a, -1) if arrays.is_contiguous(trace, arrays.required(a)) else _flatten(trace, a)
+    may_be_view = grids.is_field(trace, a) or arrays.is_contiguous(trace, arrays.required(a))
+    return reshape(trace, a, -1) if may_be_view else _flatten(trace, a)
 
 
 def _flatten(trace: Trace, array: Array, /) -> Array:
     if not array.view.size:
         raise Unsupported("it reshapes an array that is empty")
+    if grids.is_field(trace, array):
+        return reshape(trace, arrays.snapshot(trace, array), -1)
     return _reshaped_copy(trace, array, (array.view.size,))
 
 

@@ -48,7 +48,8 @@ def is_library_code(function: FunctionType) -> bool:
 
 def is_boundary_fill(function: FunctionType) -> bool:
     """True for those of our functions, such as `boundaries`, that are captured as if the user wrote them."""
-    return function.__globals__.get("__name__") in ("stencilgen.boundaries", "stencilgen.bridges.captured")
+    ours = "stencilgen.boundaries", "stencilgen.bridges.captured", "stencilgen.programs.field_functions"
+    return function.__globals__.get("__name__") in ours
 
 
 def definition_of(function: FunctionType, may_yield: bool = False) -> FunctionSource | str:

@@ -48,7 +48,18 @@ def parts_of(trace: Trace, array: Array, key: Value) -> tuple[Value, ...]:
     if isinstance(key, Object) and heap.is_index_tuple(key.value):
         return tuple(heap.plain(trace, key))
     parts = heap.items(trace, key) if heap.type_of(key) is tuple else (key,)
-    return tuple(_settled(trace, array, part) for part in _with_masks(trace, parts))
+    parts = tuple(_with_masks(trace, parts))
+    fixed = _across_ranks(trace, array, parts)
+    return tuple(_settled(trace, array, part, n in fixed) for n, part in enumerate(parts))
+
+
+def _across_ranks(trace: Trace, array: Array, parts: Sequence[Value]) -> set[int]:
+    """The parts that say which ranks hold a view of a grid's field. For one element, any rank may."""
+    rank, cut = len(array.view.shape), grids.cut_axes(trace, array)
+    if not cut or (len(parts) == rank and all(map(_is_integer, parts))):
+        return set()
+    numbers = [n for n, part in _expanded(trace, parts, rank) for _ in range(_axes_taken(trace, part))]
+    return {number for axis, number in enumerate(numbers) if axis in cut}
 
 
 def is_static(parts: Sequence[Value]) -> bool:
@@ -68,7 +79,7 @@ def _with_masks(trace: Trace, parts: Sequence[Value]) -> list[Value]:
     return result
 
 
-def _settled(trace: Trace, array: Array, part: Value) -> Value:
+def _settled(trace: Trace, array: Array, part: Value, is_fixed: bool) -> Value:
     if heap.is_sequence(part):
         return creation.from_values(trace, arrays.device_of(trace, array), part)
     if isinstance(part, Array):
@@ -81,7 +92,7 @@ def _settled(trace: Trace, array: Array, part: Value) -> Value:
         return heap.plain(trace, part)  # only the guards can read it, so its loop is unrolled
     is_changing = [index_ranges.is_changing(trace, each) for each in ends]
     is_traced = all(is_changing) or any(isinstance(end, Number) for end in ends)
-    if is_traced and any(is_changing) and not grids.is_field(trace, array):
+    if is_traced and any(is_changing) and not is_fixed:
         return part
     if isinstance(part, TracedSlice):
         return slice(heap.plain(trace, part.start), heap.plain(trace, part.stop), part.step)
