@@ -18,7 +18,7 @@ from tests.programs.models import INSIDE, in_python, setting, written
 
 def exchange(m):
     m.a[0] = m.a[-2]
-    m.log.append(float(m.a.max()))
+    m.log.insert(0, float(m.a.max()))
     m.a[-1] = m.a[1]
 
 
@@ -28,7 +28,7 @@ def test_callbacks_see_current_data_in_order(bench):
             m.axpy(m.b, m.a)
             m.time += m.dt
             exchange(m)
-            m.log.append((n, m.time))
+            m.log.insert(0, (n, m.time))
 
     program = bench.agree(step, setting(steps=0), setting(steps=5), captured=False)
     assert len(in_python(program)) == 2
@@ -108,7 +108,7 @@ def test_stencils_on_the_numpy_backend_are_called(cpu):
 
 
 def test_a_plan_names_the_line_that_needs_python(cpu):
-    with pytest.raises(CaptureError, match=r"test_callbacks.py:\d+:5: .*\n.*m.log.append"):
+    with pytest.raises(CaptureError, match=r"test_callbacks.py:\d+:5: .*\n.*m.log.insert"):
         stencilgen.program(exchange).plan(cpu.model())
 
 

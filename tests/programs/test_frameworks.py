@@ -464,7 +464,7 @@ def test_a_lone_step_in_a_loop_gets_a_plan_only_if_it_is_large():
     def step(a, log):
         for n in range(2):
             a[...] = n
-            log.append(a[0].item())
+            log.insert(n, a[0].item())
 
     for size, is_compiled in ((2**10, False), (2**21, True)):
         program, log = stencilgen.program(step), []

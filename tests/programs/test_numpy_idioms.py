@@ -576,3 +576,74 @@ def test_rolls_and_pads_of_rows_that_are_long_enough_to_have_a_middle():
         return near + padded
 
     agree(spread, np.arange(3 * 41.0).reshape(3, 41) ** 2, 9)
+
+
+@pytest.mark.parametrize("sign", [1.0, -1.0])
+def test_a_number_whose_type_depends_on_the_data(sign, interpreted):
+    def ramp(x):
+        if x < 0:
+            return 0
+        return x * x
+
+    def run(u, series):
+        total = 0
+        for n in range(len(series)):
+            step = min(1, series[n]) if n % 5 else 0
+            total += max(step, 0)
+            u += ramp(series[n]) * u % 3 + step
+        u[0] = last = max(0, series[-1])
+        return total, last, last // 2, -last, last > 1, 1 / (last + (last == 0)), np.maximum(u, last)
+
+    assert has(agree(run, noise(np, 4), sign * (1 + abs(noise(np, 50)))), Repeat)
+
+
+@pytest.mark.parametrize("value", [4.0, -4.0])
+def test_such_a_number_raises_only_as_its_own_type_does(value, interpreted):
+    def run(u):
+        u += 1
+        return 1 / max(0, u.sum())
+
+    agree(run, np.full(3, value))
+
+
+@pytest.mark.parametrize("trips", [80, 200])
+def test_a_list_of_numbers_at_a_run_time_index(trips, interpreted):
+    def run(u, rates, trips):
+        for n in range(trips):
+            u += rates[n // 30] + (1.0, 2.0, 4.0, 8.0)[n % 4 - 4]
+
+    assert has(agree(run, noise(np, 4), [0.5, 2, 1.5], trips), Repeat)
+
+
+@pytest.mark.filterwarnings("ignore:numpy.fix is deprecated")
+def test_flat_fix_and_types_as_functions(interpreted):
+    def run(u):
+        u.flat[::4] = 0.5
+        part, same = u.flat[1:6], np.float64(u)
+        part += 1
+        same -= 3
+        return part, u.flat[-2], np.fix(u / 2), np.int32(u), np.flatnonzero(u > 0), np.add(u, [1, 2, 3])
+
+    agree(run, noise(np, 4, 3))
+
+
+def test_a_helper_with_a_callback_gets_plans_if_they_pay(interpreted):
+    def step(u):
+        v = 2 * u + u * u - 1
+        sorted(v.tolist())
+        return v
+
+    def run(u):
+        return step(u)
+
+    for size, has_plan in ((3, False), (30_000, True)):
+        assert ("compiled" in agree(run, noise(np, size), captured=False).report()) == has_plan
+
+
+def test_a_long_loop_over_a_list_is_not_unrolled(interpreted):
+    def run(u, pairs):
+        for low, high in pairs:
+            u[:] = (u + low) % high - u * 0.5 + 1
+
+    program = agree(run, noise(np, 4), [(n, 7.0) for n in range(300)], captured=False)
+    assert "too long to unroll" in program.report()

@@ -7,11 +7,13 @@ import tempfile
 import traceback
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import stencilgen
 from stencilgen.errors import CheckError
+from stencilgen.programs.capture import python_cost
 from tests.random_programs.interpreted import interpreting
 from tests.random_programs.pauses import pausing
 from tests.random_programs.world import REFUSED, World
@@ -44,7 +46,7 @@ def check(case, backend, wrap=None, mark_scratch=None, is_interpreted=False):
             if difference := _difference(want | unwritten, again, case):
                 return Outcome("undefined", f"the case reads undefined values: {difference}")
         try:
-            with varied_plan(case.seed), _varied_pauses(case.seed), interpreting(is_interpreted):
+            with varied_plan(case.seed), _varied_pauses(case.seed), interpreting(is_interpreted), _for_free():
                 return _compare(expected, World(case, backend, wrap, mark_scratch), path)
         except Exception:
             return Outcome("failed", _last_exception())
@@ -70,6 +72,11 @@ def _varied_pauses(seed):
     """A third of the cases pause by the clock, a third after each trip, and Python takes over in the rest."""
     rng = random.Random(seed)
     return pausing(lambda _: seed % 3 == 2 and rng.random() < 0.3) if seed % 3 else contextlib.nullcontext()
+
+
+def _for_free():
+    """Gives even tiny arrays the plans and the callbacks that would pay only for large ones."""
+    return mock.patch.multiple(python_cost, PLAN_START=0.0, CALLBACK=0.0)
 
 
 def _last_exception():

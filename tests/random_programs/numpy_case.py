@@ -22,6 +22,8 @@ class Model:
     def __init__(self):
         self.time = 0.25
         self.place = 1
+        self.log = []
+        self.rng = np.random.default_rng(0)
 {arrays}
 
     def step(self, amount, trips):
@@ -45,12 +47,13 @@ def _draw(seed, rng):
     has_complex, has_singles = rng.random() < 0.3, rng.random() < 0.15
     arrays = _arrays(rng, has_complex, has_singles)
     case = Case(seed, "", (), rng.choice(["C", "C", "F", "mixed"]), False, 2e-4 if has_singles else 1e-9)
-    model = SimpleNamespace(time=0.25, place=1)
+    model = SimpleNamespace(time=0.25, place=1, log=[], rng=np.random.default_rng(0))
     names = {"self": model, "xp": np, "np": np, "world": World(case, "numpy"), "amount": 0.5, "trips": 2}
     exec("\n".join(arrays), names)
     writer = Writer(rng, names, [line.split()[0] for line in arrays], has_complex=has_complex)
-    body = _block(writer, rng.randint(3, 6), depth=0)
-    body.append(f"return {', '.join(rng.sample(writer.arrays[-3:] + writer.numbers, 3))}")
+    names["found"] = []
+    body = ["found = []", *_block(writer, rng.randint(3, 6), depth=0)]
+    body.append(f"return found, {', '.join(rng.sample(writer.arrays[-3:] + writer.numbers, 3))}")
     calls = []
     for trips in (2, *rng.sample(range(6), 2)):
         calls += [
@@ -157,6 +160,28 @@ def _new_number(w):
     return [f"{name} = 0.5 * {value} + 0.125"]
 
 
+def _mixed_number(w):
+    """Its type depends on the data."""
+    x, name = w.number(), _new_name(w, "number")
+    listed = f"(0.5, 2, {x})[int({w.number()} > 0.137) - {w.pick(0, 1, 2)}]"
+    w.numbers.append(name)
+    return [f"{name} = {w.pick(f'max(0, {x} - 0.137)', f'1 if {x} > 0.137 else 0.5', listed)}"]
+
+
+def _collect(w):
+    """Appends a number, a new array, a view of the model's, or an array that has just been bound."""
+    append = w.pick("found.append({})", "self.log.append({})", "found += [{}]").format
+    if w.chance(0.3):
+        (line,) = _rebind(w)
+        return [line, append(line.partition(" = ")[0])]
+    return [append(w.pick(w.number(), f"({w.array()}).copy()", f"self.a{w.pick(0, 4)}[{w.integer(3)}]"))]
+
+
+def _draw_noise(w):
+    x = w.view("f")
+    return [f"{x}[...] += xp.asarray(self.rng.normal(0, amount, {x}.shape))"]
+
+
 def _rebind(w):
     old = w.sample(w.pick(*w.arrays[-4:]))
     require(old.kind in "fc" and old.shape)
@@ -238,7 +263,7 @@ def _loop(w, depth):
     counter = _new_name(w, "n")
     size = min(w.view().shape[0], 12)
     w.names[counter] = 1
-    bounds = w.pick("trips", "trips", "1, trips", "trips, 0, -1", str(size), "2", "10")
+    bounds = w.pick("trips", "trips", "1, trips", "trips, 0, -1", str(size), "2", "10", "34")
     body = _block(_inner(w, counters=[counter] * 4), w.pick(1, 2, 3), depth + 1)
     body += [f"if {w.number()} > 0.613:", "    break"] * w.chance(0.1)
     return [f"for {counter} in range({bounds}):", *indented(body)]
@@ -266,6 +291,9 @@ _SIMPLE = {
     _new_list: 3,
     _new_places: 2,
     _new_number: 2,
+    _mixed_number: 2,
+    _collect: 4,
+    _draw_noise: 1,
     _rebind: 2,
     _swap: 2,
     _store: 7,

@@ -8,5 +8,6 @@ indexing.py     with subscripts.py, index_ranges.py and selections.py, takes Num
 library.py      finds the handler of a function, in statistics.py, shapes.py, neighbours.py and their kin
 reading.py      turns an array into an array expression, for all of those
 heap.py         with attributes.py, reads Python's objects through the guards (guards.py)
+output.py       with random_numbers.py, has Python append, print and draw in the middle of a plan
 exits.py        with pauses.py, callbacks.py and timing.py, says what a plan must hand to Python
 """

@@ -248,6 +248,7 @@ def writable(trace: Trace, array: Array) -> View:
     view, origin = trace.view(array), trace.origins[array.view.slot]
     if origin.given:
         require_writable(trace, view.slot)
+    origin.is_updated |= origin.is_listed or array.version != 0 or view.slot < trace.first_of_trip
     parts = trace.written.setdefault(view.slot, set())
     parts.add(views.part_of(view))
     if len(parts) > _MOST_PARTS:

@@ -25,6 +25,7 @@ from stencilgen.programs.capture.values import (
     Value,
 )
 from stencilgen.runtime.arrays.foreign import unwrap
+from stencilgen.runtime.arrays.memory import is_plain_array
 
 Invoke = Callable[[Value, list[Value]], Value]
 
@@ -75,6 +76,8 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> Value:
         is_stored = not isinstance(found, enum.Enum) or name in ("name", "value") or name in vars(found)
         if is_stored:
             return _read(trace, owner, name)
+    if is_plain_array(found):
+        raise Unsupported(f"it uses {heap.described(owner)} here")
     if name in ("data", "values") and unwrap(found) is not found and not heap.has_changed_objects(trace):
         array = heap.adopt(trace, guards.read("{}({})", unwrap, owner, name=owner.name))
         if name == "data" or type(unwrap(found)) is np.ndarray:

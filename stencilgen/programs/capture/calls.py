@@ -18,6 +18,7 @@ from stencilgen.programs.capture import (
     library_calls,
     members,
     quiet_calls,
+    random_numbers,
 )
 from stencilgen.programs.capture.frames import Frame
 from stencilgen.programs.capture.intrinsics import CallSite, interceptor_of
@@ -64,6 +65,8 @@ def call(
     if written_out := grids.written_out(trace, callee, arguments, keywords):
         return again(*written_out)
     if isinstance(callee, Method):
+        if isinstance(callee.owner, Object) and random_numbers.is_draw(callee.owner.value, callee.name):
+            return random_numbers.draw(trace, callee.owner, callee.name, arguments, keywords)
         return library.call_method(trace, callee, arguments, keywords)
     if isinstance(callee, BoundFunction):
         return again(callee.function, [*callee.arguments, *arguments], dict(callee.keywords) | keywords)
@@ -116,6 +119,11 @@ def call(
             return quiet_calls.skip_logging(trace, callee, arguments)
         if trace.has_python and quiet_calls.is_rank_query(found) and not arguments and not keywords:
             return quiet_calls.ask_rank(trace, callee)
+        if inspect.isroutine(found) and random_numbers.is_draw(
+            getattr(found, "__self__", None), getattr(found, "__name__", "")
+        ):
+            guards.require("{}.__name__ == {}", callee, found.__name__)
+            return random_numbers.draw(trace, member("__self__"), found.__name__, arguments, keywords)
         if isinstance(found, StencilHandle) and callable(found) and _is_stencil_method(found.__call__):
             return call_stencil(trace, callee, arguments, keywords, is_run=False)
         if isinstance(found, ProgramHandle):

@@ -16,7 +16,7 @@ from stencilgen.programs.capture import arrays, heap, layouts, reading, scalars
 from stencilgen.programs.capture.operations import UFUNCS, Formula, formula_of, loop_types, same
 from stencilgen.programs.capture.terms import Term, call, select
 from stencilgen.programs.capture.trace import Trace
-from stencilgen.programs.capture.values import Array, Flavour, Number, Object, Unsupported, Value
+from stencilgen.programs.capture.values import Array, Flavour, Mixed, Number, Object, Unsupported, Value
 
 
 def operate(trace: Trace, function: Any, operands: Sequence[Value]) -> Value:
@@ -62,7 +62,7 @@ def _is_special_exponent(trace: Trace, exponent: Value, dtype: DType) -> bool:
     """Whether an exponent gets a kernel of its own. Others may change from call to call."""
     if isinstance(exponent, Object) and dtype.is_float:
         return trace.guards.holds("{} in (-1, 0.5, 1, 2)", exponent)
-    return not isinstance(exponent, Array | Number)
+    return not isinstance(exponent, Array | Number | Mixed)
 
 
 def number_if_element(trace: Trace, value: Value) -> Value:
@@ -125,9 +125,13 @@ def types_of(trace: Trace, ufunc: np.ufunc, operands: Sequence[Value]) -> tuple[
     for operand in operands:
         if isinstance(operand, Array):
             options.append({(arrays.dtype_of(trace, operand), False)})
-        elif scalars.is_number(operand):
-            dtype, flavours = scalars.kind_of(operand)
-            options.append({(dtype, flavour is Flavour.PYTHON) for flavour in flavours})
+        elif scalars.is_any_number(operand):
+            kinds = map(
+                scalars.kind_of, (operand.low, operand.high) if isinstance(operand, Mixed) else [operand]
+            )
+            options.append(
+                {(dtype, each is Flavour.PYTHON) for dtype, flavours in kinds for each in flavours}
+            )
         else:
             raise Unsupported(f"it combines an array with {heap.described(operand)}")
     first, *others = {loop_types(ufunc, mix) for mix in itertools.product(*options)}

@@ -22,6 +22,7 @@ from stencilgen.programs.capture.values import (
     Flavour,
     Kind,
     Location,
+    Mixed,
     NewContainer,
     NotTransferable,
     Number,
@@ -172,7 +173,12 @@ class Exits:
         if isinstance(value, Number):
             return self._number(value)
         if isinstance(value, NewContainer):
-            return once(value, value.kind, self.maker(store.get(Location(Kind.CONTENT, value), LOST), store))
+            content = store.get(Location(Kind.CONTENT, value), LOST)
+            make = self.maker(content, store)
+            return make if isinstance(content, Object) else once(value, value.kind, make)
+        if isinstance(value, Mixed):
+            is_high, low, high = (self._number(part) for part in value.parts)
+            return lambda state: high(state) if is_high(state) else low(state)
         if type(value) is tuple:
             parts = [self.maker(each, store) for each in value]
             return lambda state: tuple(make(state) for make in parts)
@@ -235,6 +241,9 @@ class Exits:
 
     def _number(self, number: Number) -> Maker:
         read, read_flavour, dtype = self.atom(number.atom), self.atom(number.flavour), number.dtype
+        if len(number.flavours) == 1 and Flavour.CUPY not in number.flavours:
+            kind = scalars.python_type(dtype, min(number.flavours))
+            return once((repr(number.atom), kind), kind, read)  # a key that is quick to hash
 
         def make(state: FinishedCall) -> Any:
             flavour = Flavour(read_flavour(state))

@@ -13,15 +13,18 @@ from stencilgen.ir.nodes import Call
 from stencilgen.ir.program import Atom, Branch, Compute, Step
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.capture import (
+    arrays,
     attributes,
     complex_arithmetic,
     complexes,
     elementwise,
     heap,
+    index_ranges,
     indexing,
     joins,
     library,
     members,
+    output,
     python_functions,
     scalars,
 )
@@ -36,10 +39,12 @@ from stencilgen.programs.capture.values import (
     Closure,
     Complex,
     Ephemeral,
+    FlatIterator,
     Flavour,
     Kind,
     Location,
     Method,
+    Mixed,
     NewContainer,
     Number,
     Object,
@@ -83,7 +88,7 @@ class Expressions:
 
     def truth(self, value: Value) -> bool | Atom:
         trace, kind = self.trace, heap.type_of(value)
-        if isinstance(value, Array) or scalars.is_number(value):
+        if isinstance(value, Array) or scalars.is_any_number(value):
             return scalars.truth(trace, elementwise.number_if_element(trace, value))
         if kind is dict or heap.is_sequence(value):
             return heap.length(trace, value) > 0
@@ -121,11 +126,11 @@ class Expressions:
         is_pure = trace.changes == changes and all(isinstance(step, Compute) for arm in arms for step in arm)
         for store in stores:  # each arm must have set only the result
             is_pure &= len(store) == len(before) + 1 and all(store[p] is v for p, v in before.items())
-        if is_pure and all(map(scalars.is_number, values)):
+        if is_pure and all(map(scalars.is_any_number, values)):
             trace.emit(*arms[0], *arms[1])
             trace.store = before
             return scalars.select(trace, condition, *values)
-        met = joins.join(trace, stores, first_new)
+        met = joins.join(trace, stores, first_new, mixes_types=True)
         for steps, store in zip(arms, stores, strict=True):
             steps += joins.arrive(trace, met, store, first_new)
         trace.emit(Branch(condition, tuple(arms[0]), tuple(arms[1]), span=trace.span))
@@ -223,6 +228,9 @@ class Expressions:
             return complexes.paired(self.trace, *(self.item(part, key) for part in container.parts))
         if isinstance(container, Array):
             return indexing.get_item(self.trace, container, key)
+        if isinstance(container, FlatIterator):
+            found = self.item(indexing.flat_view(self.trace, container.array, key), key)
+            return arrays.copy_of(self.trace, found) if isinstance(found, Array) else found
         if isinstance(container, Selection):
             return indexing.item_of_selection(self.trace, container, key)
         if isinstance(container, Object) and (handler := library.index_trick(container.value)):
@@ -233,6 +241,8 @@ class Expressions:
             return key
         if method := members.special_method(self.trace, container, "__getitem__"):
             return self.call(method, [key])
+        if heap.is_sequence(container) and index_ranges.is_for_run_time(self.trace, key):
+            return python_functions.number_at(self.trace, container, key)
         return heap.get_item(self.trace, container, key)
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Value:
@@ -247,7 +257,7 @@ class Expressions:
         trace, kinds = self.trace, {heap.type_of(left), heap.type_of(right)}
         if function is operator.matmul and self.trace.distribution:
             return self.call(np.matmul, [left, right])
-        numbers = sum(scalars.is_number(each) or complexes.is_complex(each) for each in (left, right))
+        numbers = sum(scalars.is_any_number(each) or complexes.is_complex(each) for each in (left, right))
         if any(isinstance(each, Array | Selection) for each in (left, right)) or numbers == 2:
             return library.operate(trace, function, [left, right])
         if function is operator.add and kinds in ({tuple}, {list}):
@@ -309,7 +319,9 @@ class Expressions:
         if isinstance(left, Array) and isinstance(right, Array) and left.is_whole and right.is_whole:
             return self.trace.view(left).slot == self.trace.view(right).slot
         for each in (left, right):
-            is_made = isinstance(each, Array | Number | BoundFunction | Method) or complexes.is_complex(each)
+            is_made = isinstance(
+                each, Array | Number | Mixed | BoundFunction | Method
+            ) or complexes.is_complex(each)
             is_made |= isinstance(
                 each, TracedRange | TracedIterator | ArrayIterator | Relay | AnyException | Selection
             )
@@ -326,7 +338,10 @@ class Expressions:
     def _Call(self, node: ast.Call) -> Value:
         calling = self.frame.call_at(node)
         function = self.value(node.func)
+        is_printed = function is print and self.trace.is_in_long_loop and output.can_call_back(self.trace)
         match node.args:
+            case _ if is_printed:
+                arguments = list(map(self._text, node.args))
             case [ast.GeneratorExp() as generator] if function is tuple or function is list:
                 arguments = [self._ListComp(generator)]  # all its values are asked for at once
             case _:
@@ -338,11 +353,34 @@ class Expressions:
             if given.keys() & keywords.keys() or not all(isinstance(name, str) for name in given):
                 raise Unsupported("it raises TypeError")
             keywords |= given
+        if is_printed:
+            return output.print_line(self.trace, arguments, keywords)
         self.frame.calling = calling
         try:
             return self.call(function, arguments, keywords)
         finally:
             self.frame.calling = None
+
+    def _text(self, node: ast.expr) -> output.Text:
+        """An argument of `print`, which is formatted only when the plan gets there."""
+        match node:
+            case ast.JoinedStr(parts):
+                return output.joined_fields, *map(self._field, parts)
+            case ast.BinOp(ast.Constant(str(template)), ast.Mod(), operands):
+                return operator.mod, template, self.value(operands)
+            case ast.Call(ast.Attribute(ast.Constant(str(template)), "format"), operands, []):
+                return str.format, template, *self.spread(operands)
+        return str, self.value(node)
+
+    def _field(self, node: ast.expr) -> tuple[Value, int, str]:
+        """A part of an f-string: its value, its conversion and its format."""
+        if not isinstance(node, ast.FormattedValue):
+            return self.value(node), -1, ""
+        return (
+            self.value(node.value),
+            node.conversion,
+            self.value(node.format_spec) if node.format_spec else "",
+        )
 
     def _Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Value:
         signature = node.args
@@ -442,6 +480,8 @@ class Expressions:
             )
         elif isinstance(container, Array):
             indexing.set_item(self.trace, container, key, value)
+        elif isinstance(container, FlatIterator) and scalars.is_number(value):
+            self.set_item(indexing.flat_view(self.trace, container.array, key), key, value)
         elif method := members.special_method(self.trace, container, "__setitem__"):
             self.call(method, [key, value])
         else:

@@ -231,6 +231,7 @@ FUNCTIONS: dict[Any, Handler] = {
     np.sinc: partial(_unary, np.sinc, Formula("sinc", _sinc), None),
     np.isposinf: partial(_unary, np.isposinf, Formula("isposinf", _equals, (math.inf,)), DType.BOOL),
     np.isneginf: partial(_unary, np.isneginf, Formula("isneginf", _equals, (-math.inf,)), DType.BOOL),
+    np.fix: lambda trace, x: elementwise.operate(trace, np.trunc, [x]),
     np.round: _round,
     np.around: _round,
     np.clip: _clip,

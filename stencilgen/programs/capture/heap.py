@@ -23,10 +23,12 @@ from stencilgen.programs.capture.values import (
     Closure,
     Complex,
     Ephemeral,
+    FlatIterator,
     Flavour,
     Kind,
     Location,
     Method,
+    Mixed,
     NewContainer,
     NotStatic,
     Number,
@@ -50,6 +52,7 @@ from stencilgen.runtime.plans import spans
 MOST_ITEMS = 4096
 MOST_DIMENSIONS = spans.RANK
 _SEQUENCE_METHODS = ("__iter__", "__getitem__", "__len__", "__contains__", "__bool__", "__reversed__")
+_GROWN = "it reads a list that the plan appends to"
 _BY_VALUE = (bool, int, str, bytes, slice, range)
 _BY_IDENTITY = (type, enum.Enum, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc)
 
@@ -130,19 +133,19 @@ def has_changed_objects(trace: Trace) -> bool:
 
 
 def kept(value: Value) -> Value:
-    if isinstance(value, TracedIterator | ArrayIterator | Relay):
+    if isinstance(value, TracedIterator | ArrayIterator | FlatIterator | Relay):
         raise Unsupported("it keeps an iterator")
     return value
 
 
 def new_list(trace: Trace, values: Iterable[Value]) -> NewContainer:
-    made = NewContainer(list)
+    made = NewContainer(list, trace.loop_depth > 0)
     trace.store[Location(Kind.CONTENT, made)] = tuple(map(kept, values))
     return made
 
 
 def new_dict(trace: Trace, entries: dict[Any, Value]) -> NewContainer:
-    made = NewContainer(dict)
+    made = NewContainer(dict, trace.loop_depth > 0)
     trace.store[Location(Kind.CONTENT, made)] = tuple((key, kept(value)) for key, value in entries.items())
     return made
 
@@ -168,13 +171,15 @@ def described(value: Value) -> str:
         return "a complex array" if isinstance(value.real, Array) else "a complex number"
     if isinstance(value, Array | Number):
         return "an array" if isinstance(value, Array) else "a number"
+    if isinstance(value, Mixed):
+        return "a number whose type depends on the data"
     if isinstance(value, Selection):
         return "what a mask has picked, whose length depends on the data,"
     if isinstance(value, BoundFunction | Closure | Method):
         return "a function"
     if isinstance(value, Ephemeral):
         return f"a new `{value.name}`"
-    if isinstance(value, TracedIterator | ArrayIterator | Relay):
+    if isinstance(value, TracedIterator | ArrayIterator | FlatIterator | Relay):
         return "an iterator"
     if isinstance(value, Object) and is_plain_array(value.value):
         array = value.value
@@ -182,9 +187,24 @@ def described(value: Value) -> str:
     return f"a `{(type_of(value) or type(value)).__name__}`"
 
 
+def note_growth(trace: Trace, target: Object) -> None:
+    """Notes that the running plan appends to a real list."""
+    if target in trace.measured_lists:
+        raise Unsupported("it appends to a list whose length has been used")
+    trace.grown_lists.add(target)
+
+
+def last_item(target: Object) -> Location:
+    """Holds the number that was last appended to a real list."""
+    return Location(Kind.LOCAL, target, "last")
+
+
 def length(trace: Trace, value: Value) -> int:
     value = value.real if isinstance(value, Complex) else value
     if isinstance(value, Object) and is_sequence(value):
+        if value in trace.grown_lists:
+            raise Unsupported(_GROWN)
+        trace.measured_lists.add(value)
         trace.guards.holds("len({}) == {}", value, len(value.value))
         return len(value.value)
     if isinstance(value, Array) and value.view.shape:
@@ -203,7 +223,9 @@ def items(trace: Trace, value: Value) -> tuple[Value, ...]:
     if type_of(value) is dict:
         return tuple(keys(trace, value))
     if isinstance(value, NewContainer):
-        content: tuple[Value, ...] = load(trace, Location(Kind.CONTENT, value))
+        content: tuple[Value, ...] | Object = load(trace, Location(Kind.CONTENT, value))
+        if isinstance(content, Object):
+            raise NotStatic(_GROWN)
         return content
     if type(value) is tuple:
         return value
@@ -289,6 +311,13 @@ def get_item(trace: Trace, container: Value, index: Value) -> Value:
     if isinstance(index, slice):
         found = constant_call(tuple.__getitem__, items(trace, container), index)
         return new_list(trace, found) if type_of(container) is list else found
+    real = (
+        trace.store.get(Location(Kind.CONTENT, container))
+        if isinstance(container, NewContainer)
+        else container
+    )
+    if type(index) is int and index == -1 and isinstance(real, Object) and last_item(real) in trace.store:
+        return load(trace, last_item(real))
     position = _position(trace, container, index)
     if isinstance(container, Object):
         return load(trace, Location(Kind.ITEM, container, position))
@@ -360,14 +389,14 @@ def plain(trace: Trace, value: Value) -> Any:
         return constant_call(range, plain(trace, value.start), plain(trace, value.stop), value.step)
     if isinstance(value, Number) and isinstance(value.atom, Literal) and value.flavours == {Flavour.PYTHON}:
         return value.atom.value
-    if isinstance(value, Number):
+    if isinstance(value, Number | Mixed):
         raise NotStatic("it needs a number that only the running program knows")
     if not isinstance(value, TRACERS):
         return value
     found = value.value if isinstance(value, Object) else value
     if kind in _BY_VALUE or isinstance(found, np.integer | np.bool_ | np.dtype):
         guards.holds("{} == {}", value, found)
-    elif kind is float or isinstance(found, np.floating):
+    elif kind in (float, complex) or isinstance(found, np.floating):
         guards.holds("repr({}) == {}", value, repr(found))
     elif isinstance(found, _BY_IDENTITY) or found is ... or (callable(found) and is_library(kind)):
         guards.holds("{} is {}", value, found)

@@ -13,6 +13,7 @@ from stencilgen.ir.program import Atom
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays.expressions import Shape, given
 from stencilgen.programs.capture import arrays, heap, reading, regions, scalars
+from stencilgen.programs.capture.linear import FEW_TRIPS
 from stencilgen.programs.capture.terms import Term, select
 from stencilgen.programs.capture.trace import Failure, Trace
 from stencilgen.programs.capture.values import Array, NotStatic, Number, Object, Value
@@ -29,6 +30,17 @@ def is_changing(trace: Trace, value: Value) -> bool:
     has_changed = value.value not in earlier or None in earlier
     trace.indices.setdefault(key, set()).add(None if has_changed else value.value)
     return has_changed
+
+
+def is_for_run_time(trace: Trace, index: Value) -> bool:
+    """Whether only the running program knows a list's index, and unrolling a short loop would not tell it."""
+    if not (isinstance(index, Number) and is_changing(trace, index) and index.dtype.is_int):
+        return False
+    counters = trace.integers.counters
+    if not all(each in counters or trace.object_of(each) for each in trace.integers.form(index.atom).terms):
+        return True
+    spread = scalars.apply(trace, operator.sub, [extreme(trace, index, 1), extreme(trace, index, -1)])
+    return bool(scalars.truth(trace, scalars.apply(trace, operator.ge, [spread, FEW_TRIPS])))
 
 
 def extreme(trace: Trace, value: Value, sign: int) -> Value:

@@ -28,7 +28,15 @@ from stencilgen.programs.capture import (
 )
 from stencilgen.programs.capture.subscripts import Picked
 from stencilgen.programs.capture.trace import Trace
-from stencilgen.programs.capture.values import Array, BoundFunction, Handler, Selection, Unsupported, Value
+from stencilgen.programs.capture.values import (
+    Array,
+    BoundFunction,
+    Handler,
+    NotStatic,
+    Selection,
+    Unsupported,
+    Value,
+)
 
 _ATOMIC = (DType.INT32, DType.INT64, DType.FLOAT32, DType.FLOAT64)
 _UPDATES: dict[Any, Op] = {
@@ -91,6 +99,20 @@ def set_item(trace: Trace, array: Array, key: Value, value: Value) -> None:
         )
     else:
         _scatter(trace, array, picked, None, value, arrays.dtype_of(trace, array))
+
+
+def flat_view(trace: Trace, array: Array, key: Value) -> Array:
+    """The vector that `array.flat[key]` indexes. Its errors have other words, so the key must be inside."""
+    size = array.view.size
+    is_integer = scalars.is_number(key) and scalars.kind_of(key)[0].is_int
+    is_inside = (
+        index_ranges.lies_in(trace, key, -size, size - 1) if is_integer else heap.type_of(key) is slice
+    )
+    if not (
+        is_inside and arrays.is_contiguous(trace, array) and arrays.device_of(trace, array) is Device.CPU
+    ):
+        raise NotStatic("`flat` is captured for a contiguous array, with a slice or an index that is inside")
+    return shapes.reshape(trace, array, -1)
 
 
 def _view(trace: Trace, array: Array, picked: Picked, parts: Sequence[Value]) -> Array:
@@ -210,6 +232,7 @@ def _fill_diagonal(trace: Trace, a: Value, val: Value) -> None:
 
 
 FUNCTIONS: dict[Any, Handler] = {
+    np.flatnonzero: lambda trace, a: selections.nonzero(trace, shapes.reshape(trace, a, -1))[0],
     np.take: _take,
     np.take_along_axis: _take_along_axis,
     np.bincount: _bincount,

@@ -1,5 +1,6 @@
 """Where paths meet. A number that differs becomes a variable, and arrays that have changed places a swap."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +16,7 @@ from stencilgen.programs.capture.values import (
     Complex,
     Kind,
     Location,
+    Mixed,
     NotStatic,
     Number,
     Store,
@@ -34,15 +36,17 @@ class Join:
     has_lost: bool = False
 
 
-def join(trace: Trace, stores: Sequence[Store], first_new_slot: int) -> Join:
+def join(trace: Trace, stores: Sequence[Store], first_new_slot: int, mixes_types: bool = False) -> Join:
     """Merges the states of several paths into the one that holds after them.
 
-    The arrays from `first_new_slot` on were made on the paths.
+    The arrays from `first_new_slot` on were made on the paths. With `mixes_types`, numbers of two types
+    become a mixed one, and are otherwise lost.
     """
     added = ([p for p in store if p.kind is Kind.ITEM and _is_new_key(p)] for store in stores)
     if len({tuple(places) for places in added if places}) > 1:
         raise NotStatic("the paths add different attributes or keys")
-    result = _join(trace, stores, first_new_slot, True) or _join(trace, stores, first_new_slot, False)
+    attempt = functools.partial(_join, trace, stores, first_new_slot, mixes_types)
+    result = attempt(carries_arrays=True) or attempt(carries_arrays=False)
     assert result is not None
     return result
 
@@ -51,7 +55,9 @@ def _is_new_key(place: Location) -> bool:
     return type(place.owner.value) is dict and place.key not in place.owner.value
 
 
-def _join(trace: Trace, stores: Sequence[Store], first_new_slot: int, carries_arrays: bool) -> Join | None:
+def _join(
+    trace: Trace, stores: Sequence[Store], first_new_slot: int, mixes_types: bool, carries_arrays: bool
+) -> Join | None:
     result, places = Join(), dict.fromkeys(place for store in stores for place in store)
 
     def merge(values: Sequence[Value], name: str) -> Value:
@@ -64,6 +70,9 @@ def _join(trace: Trace, stores: Sequence[Store], first_new_slot: int, carries_ar
         if all(map(complexes.is_complex, values)) and len(set(map(_is_whole, values))) == 1:
             parts = merge([complexes.parts_of(trace, each) for each in values], name)
             return LOST if parts is LOST else Complex(parts[0], parts[1], _is_whole(first))
+        may_mix = mixes_types or any(isinstance(each, Mixed) for each in values)
+        if may_mix and (alike := scalars.all_mixed(trace, values)):
+            return Mixed(*merge([each.parts for each in alike], name))
         if all(map(scalars.is_number, values)) and len({scalars.kind_of(each)[0] for each in values}) == 1:
             made = _variable_for(trace, values, name)
             result.carried.add(made)
@@ -173,6 +182,8 @@ def _pairs(trace: Trace, target: Join, store: Store) -> Iterator[tuple[Value, Va
             and _is_whole(value) == wanted.is_whole
         ):
             yield from leaves(wanted.parts, complexes.parts_of(trace, value))
+        elif isinstance(wanted, Mixed) and (alike := scalars.as_mixed(trace, value, wanted)):
+            yield from leaves(wanted.parts, alike.parts)
         else:
             yield wanted, value
 

@@ -40,6 +40,7 @@ from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (
     Array,
     Complex,
+    FlatIterator,
     Flavour,
     Handler,
     Method,
@@ -70,6 +71,7 @@ _CLOCKS = {
     getattr(time, name + unit) for name in ("time", "perf_counter", "monotonic") for unit in ("", "_ns")
 }
 _OF_COMPLEX_NUMBERS = {each for each in vars(cmath).values() if callable(each)}
+_NUMPY_TYPES = {*scalars.CASTS} - {bool, int, float}
 _OF_NUMBERS = {*scalars.CASTS, round, pow, *(f for f in vars(math).values() if callable(f))}
 
 
@@ -91,6 +93,8 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
     is_libraries = function not in _FUNCTIONS and function not in UFUNCS and library_calls.is_known(called)
     if is_libraries or library_calls.is_matrix_product(function, arguments):
         return library_calls.call(trace, called, arguments, keywords)
+    if isinstance(function, np.ufunc) and library is Device.CPU:
+        arguments = [*_lists_as_arrays(trace, arguments[: function.nin]), *arguments[function.nin :]]
     is_elementwise = function in _ON_ELEMENTS or function in UFUNCS or isinstance(function, np.ufunc)
     if is_elementwise and function not in _PRODUCTS and selections.is_among(arguments):
         return selections.call(trace, functools.partial(call_function, trace, called), arguments, keywords)
@@ -107,6 +111,8 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
         return _handled(trace, called, _FUNCTIONS[function], arguments, keywords)
     if function in scalars.CASTS and list(map(heap.type_of, arguments)) == [str]:
         return python_functions.on_constants(function, trace, *arguments, **keywords)
+    if function in _NUMPY_TYPES and not keywords and len(arguments) == 1 and _has_dimensions(arguments[0]):
+        return creation.as_array(trace, Device.CPU, arguments[0], function)
     if function in _OF_NUMBERS and not keywords:
         return scalars.apply(trace, function, [elementwise.number_if_element(trace, a) for a in arguments])
     if getattr(np, name, None) is function and isinstance(function, np.ufunc):
@@ -116,6 +122,14 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
     if function in _CLOCKS:
         raise Unsupported(f"it reads the clock with `{name}`, so the work before it must have ended")
     raise Unsupported(f"it calls `{name}`")
+
+
+def _has_dimensions(value: Value) -> bool:
+    return isinstance(value, Array) and bool(value.view.shape)
+
+
+def _lists_as_arrays(trace: Trace, operands: list[Value]) -> list[Value]:
+    return [shapes.operand(trace, each) if heap.is_sequence(each) else each for each in operands]
 
 
 def _handled(
@@ -138,7 +152,7 @@ def operate(trace: Trace, function: Any, operands: list[Value]) -> Value:
     if library_calls.is_matrix_product(function, operands):
         return library_calls.call(trace, function, operands, {})
     if any(isinstance(each, Array) and arrays.device_of(trace, each) is Device.CPU for each in operands):
-        operands = [shapes.operand(trace, each) if heap.is_sequence(each) else each for each in operands]
+        operands = _lists_as_arrays(trace, operands)
     if function is operator.matmul:
         return statistics.dot(trace, *operands)
     return selections.operate(trace, function, operands)
@@ -210,6 +224,8 @@ def attribute(trace: Trace, owner: Value, name: str) -> Value:
         facts = {"shape": view.shape, "ndim": len(view.shape), "size": view.size, "dtype": dtype}
         if name == "T":
             return shapes.transpose(trace, owner)
+        if name == "flat":
+            return FlatIterator(owner)
         if name in facts:
             return facts[name]
     if isinstance(owner, Selection) and name in ("size", "shape"):
@@ -253,7 +269,8 @@ def _methods(owner: Value) -> dict[str, Handler]:
         is_pythons = Flavour.PYTHON in scalars.kind_of(owner)[1]
         return {} if is_pythons else {"item": array_functions.item} | formulas.METHODS
     if heap.type_of(owner) is list:
-        return python_functions.LIST_METHODS if isinstance(owner, NewContainer) else {}
+        is_new = isinstance(owner, NewContainer)
+        return python_functions.LIST_METHODS if is_new else python_functions.GROWING_METHODS
     return python_functions.DICT_METHODS if heap.type_of(owner) is dict else python_functions.STRING_METHODS
 
 

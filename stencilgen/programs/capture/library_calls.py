@@ -43,12 +43,26 @@ _OF_SERIES = """
     sort argsort searchsorted interp median prod cumsum cumprod var std trapezoid triu tril
     nansum nanmean nanmin nanmax nanstd
 """
-_NEVER_RAISE = frozenset(f"{_TRANSFORMS} {_PRODUCTS} {_OF_SERIES} norm det".split())
+_FILTERS = """
+    convolve correlate convolve1d correlate1d laplace sobel gaussian_filter gaussian_filter1d
+    uniform_filter uniform_filter1d median_filter minimum_filter maximum_filter map_coordinates
+"""
+_NEVER_RAISE = frozenset(f"{_TRANSFORMS} {_PRODUCTS} {_OF_SERIES} laplace convolve2d norm det".split())
 """Whatever their arrays hold."""
 _MODULES = {
     ("numpy", "cupy"): f"{_PRODUCTS} {_OF_SERIES} eye identity",
-    ("numpy.fft", "scipy.fft", "cupy.fft", "cupyx.scipy.fft"): f"{_TRANSFORMS} fftfreq rfftfreq",
-    ("numpy.linalg", "cupy.linalg"): "solve inv pinv det cholesky norm matrix_power",
+    ("numpy",): "average percentile quantile unwrap cov corrcoef diag logspace hanning hamming",
+    ("scipy.ndimage",): _FILTERS,
+    ("scipy.signal",): "convolve correlate convolve2d correlate2d fftconvolve",
+    ("scipy.integrate",): "trapezoid cumulative_trapezoid simpson",
+    (
+        "numpy.fft",
+        "scipy.fft",
+        "scipy.fftpack",
+        "cupy.fft",
+        "cupyx.scipy.fft",
+    ): f"{_TRANSFORMS} fftfreq rfftfreq",
+    ("numpy.linalg", "cupy.linalg"): "solve inv pinv det cholesky norm matrix_power eigvalsh",
     ("scipy.linalg", "cupyx.scipy.linalg"): """
         solve solve_banded solve_triangular lu_factor lu_solve cho_solve cholesky inv det expm
     """,

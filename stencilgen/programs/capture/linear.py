@@ -7,6 +7,9 @@ from stencilgen.ir.program import Atom
 from stencilgen.ir.types import Op
 from stencilgen.programs.capture.values import Value
 
+FEW_TRIPS = 32
+"""A loop of so few is rather unrolled than made to index a list, or to append to one, at run time."""
+
 
 class LinearForm(NamedTuple):
     """`constant`, plus each variable of `terms` times its factor."""

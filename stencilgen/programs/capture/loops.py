@@ -1,27 +1,48 @@
 """Captures loops. To stay a loop, one must end each trip with things in places much as it found them."""
 
 import ast
+import contextlib
 import enum
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from stencilgen.ir import build
+from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Literal, Scalar
-from stencilgen.ir.program import Atom, Branch, Compute, Leave, Pause, Repeat, Step, steps
+from stencilgen.ir.program import Atom, Branch, Callback, Compute, Leave, Pause, Repeat, Run, Step, steps
 from stencilgen.ir.span import Span
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture import array_iterators, heap, joins, python_functions, regions, scalars
+from stencilgen.programs.capture import (
+    array_iterators,
+    heap,
+    joins,
+    output,
+    python_cost,
+    python_functions,
+    regions,
+    scalars,
+)
 from stencilgen.programs.capture.expressions import Expressions
-from stencilgen.programs.capture.linear import LoopCounter
-from stencilgen.programs.capture.positions import Position, Rest, RestOfItems, RestOfIterator, RestOfRange
-from stencilgen.programs.capture.trace import Placeholder
+from stencilgen.programs.capture.linear import FEW_TRIPS, LoopCounter
+from stencilgen.programs.capture.positions import (
+    LaterItems,
+    Position,
+    Rest,
+    RestOfItems,
+    RestOfIterator,
+    RestOfRange,
+)
+from stencilgen.programs.capture.trace import Placeholder, Trace
 from stencilgen.programs.capture.values import (
     LOST,
     NO_CALL,
+    ArrayIterator,
     Flavour,
     Kind,
     Location,
+    NewContainer,
     NotStatic,
     Number,
     Object,
@@ -36,6 +57,7 @@ from stencilgen.programs.capture.variables import has_break, in_scope, names_rea
 _SHORT = 8
 """A loop over so few constants is unrolled, so that its trips can fuse."""
 _LONGEST_UNROLLED = 256
+_MOST_UNROLLED_OPERATIONS = 512
 _FARTHEST = 2**31
 _MOST_ROUNDS = 8
 _LARGE = 200
@@ -60,31 +82,76 @@ RunBlock = Callable[[Sequence[ast.stmt], set[str]], Outcome]
 """Captures statements, after which the given names are live."""
 
 
-class LoopCapture:
-    """Captures one loop. `source` is what a `for` has yet to go through, if a plan has left it half done."""
+class Resumed(NamedTuple):
+    """What a `for` has yet to go through: a range, and for a loop through arrays the items that it counts."""
 
-    def __init__(self, expressions: Expressions, block: RunBlock, stmt: ast.For | ast.While, source: Value):
+    trips: TracedRange
+    items: ArrayIterator | None = None
+
+
+def rest_of_loop(trace: Trace, rest: Value) -> Resumed:
+    """Reads what a plan has left of a loop, when a signal or another thread interrupted it."""
+    guards = trace.guards
+    if heap.type_of(rest) is LaterItems:
+        items = _iterator_again(trace, rest)
+        return Resumed(TracedRange(guards.attribute(rest, "start"), items.count, 1), items)
+    if heap.type_of(rest) is not range:
+        raise Unsupported("a signal or another thread has interrupted this loop")
+    first, stop, step = (guards.attribute(rest, name) for name in ("start", "stop", "step"))
+    return Resumed(TracedRange(first, stop, heap.plain(trace, step)))
+
+
+def _traced(trace: Trace, numbers: Value) -> TracedRange:
+    constant = heap.plain(trace, numbers)
+    return TracedRange(constant.start, constant.stop, constant.step)
+
+
+def _iterator_again(trace: Trace, value: Value) -> Value:
+    """The tracer for `LaterItems` from its first item on, or for one of its operands."""
+    if heap.type_of(value) is range:
+        return _traced(trace, value)
+    if heap.type_of(value) is not LaterItems:
+        return value
+    function = heap.plain(trace, trace.guards.attribute(value, "function"))
+    operands = [
+        _iterator_again(trace, each) for each in heap.items(trace, trace.guards.attribute(value, "operands"))
+    ]
+    found = operands[0] if function is iter else python_functions.FUNCTIONS[function](trace, *operands)
+    if (iterator := array_iterators.of(trace, found)) is None:
+        raise Unsupported("the arrays of an interrupted loop have changed")
+    return iterator
+
+
+class LoopCapture:
+    """Captures one loop, or what is `resumed` of it if a plan has left it half done."""
+
+    def __init__(
+        self, expressions: Expressions, block: RunBlock, stmt: ast.For | ast.While, resumed: Resumed | None
+    ) -> None:
         self.expressions, self.block, self.stmt = expressions, block, stmt
         self.trace, self.frame = expressions.trace, expressions.frame
         self.first_iterator = len(self.trace.iterated)
-        if source is None and isinstance(stmt, ast.For):
-            source = expressions.value(stmt.iter)
-        while isinstance(source, Relay):
-            source = source.source
-        if heap.type_of(source) is range:
-            constant = heap.plain(self.trace, source)
-            source = TracedRange(constant.start, constant.stop, constant.step)
-        self.items = array_iterators.of(self.trace, source)
-        """If it goes through arrays, what it takes at each value of `source`."""
-        self.source = TracedRange(0, self.items.count, 1) if self.items else source
+        source, self.items = resumed or self._goes_through()
+        """If it goes through arrays, `items` is what it takes at each value of `source`."""
+        self.source: Value = source
         self.live = self.frame.definition.liveness.at_head[stmt]
         self.after = self.frame.definition.liveness.after[stmt] | (self.live if stmt.orelse else set())
         self.is_exhausted = Location(Kind.LOCAL, object(), "exhausted")
         """For a loop with `else`, holds false once `break` has run."""
         self.breaks: list[tuple[Placeholder, Store]] = []
+        self.growing: list[NewContainer] = []
+        """The lists that must be opened if it is to stay a loop."""
         self.is_short = False
         """If so, it has no pause, and stays a loop only if that loses nothing."""
         self.can_break = isinstance(stmt, ast.While) or has_break(stmt)
+
+    def _goes_through(self) -> tuple[Value, ArrayIterator | None]:
+        source = self.expressions.value(self.stmt.iter) if isinstance(self.stmt, ast.For) else None
+        while isinstance(source, Relay):
+            source = source.source
+        if items := array_iterators.of(self.trace, source):
+            return TracedRange(0, items.count, 1), items
+        return _traced(self.trace, source) if heap.type_of(source) is range else source, None
 
     def capture(self) -> Outcome:
         """Tries one form of the loop after another, from the one that takes any number of trips."""
@@ -95,22 +162,61 @@ class LoopCapture:
         problems: list[Unsupported] = []
         key = self.stmt, getattr(self.source, "stop", None), self.frame.caller
         forms = list(self._forms())
-        for form in forms[min(trace.loop_forms.get(key, 0), len(forms) - 1) :]:
+        number = min(trace.loop_forms.get(key, 0), len(forms) - 1)
+        while number < len(forms):
+            form = forms[number]
             trace.store, self.breaks = before if form is forms[-1] else dict(before), []
-            open_slices = trace.open_slices
+            run_time_forms = trace.run_time_forms
             try:
                 outcome = self._capture_as(form)
-                trace.loop_forms[key] = forms.index(form)
+                trace.loop_forms[key] = number
                 return outcome
             except Unsupported as problem:
-                if not isinstance(problem, NotStatic) and trace.open_slices == open_slices:
+                if not isinstance(problem, NotStatic) and trace.run_time_forms == run_time_forms:
                     raise
-                problems += [] if isinstance(problem, _Dispreferred) else [problem]
+                if isinstance(problem, output.GrowingList) and trace.loop_depth:
+                    raise
                 trace.span = span
                 trace.guards.retract(mark)
+                is_last = form is forms[-1]
+                if (
+                    isinstance(problem, output.GrowingList)
+                    and not is_last
+                    and self._can_open(problem.made, before)
+                ):
+                    self.growing.append(problem.made)
+                    continue
+                problems += [] if isinstance(problem, _Dispreferred) else [problem]
+                number += 1
             finally:
                 self.frame.rests.pop(self.stmt, None)
         raise problems[0]
+
+    def _can_open(self, made: NewContainer, before: Store) -> bool:
+        """Whether Python should hold a list that grows. After a few trips, the plan may well read it."""
+        trace, source = self.trace, self.source
+        if (
+            Location(Kind.CONTENT, made) not in before
+            or made in self.growing
+            or not output.can_call_back(trace)
+        ):
+            return False
+        if self.can_break or any(isinstance(end, Number) for end in (source.start, source.stop)):
+            return True
+        ends = source.start, source.stop, source.step
+        return trace.guards.holds("range({}, {}, {})[{}:]", *ends, FEW_TRIPS)
+
+    @contextlib.contextmanager
+    def _staying_a_loop(self) -> Iterator[None]:
+        """Surrounds a form that is not unrolled, with the trips that it takes apart."""
+        trace, outer = self.trace, self.trace.is_in_long_loop
+        for made in self.growing:
+            output.open_list(trace, made)
+        trace.is_in_long_loop = True
+        try:
+            yield
+        finally:
+            trace.is_in_long_loop = outer
 
     def _capture_as(self, form: Callable[[], Outcome]) -> Outcome:
         trace = self.trace
@@ -135,7 +241,7 @@ class LoopCapture:
         """
         source, stmt = self.source, self.stmt
         if isinstance(stmt, ast.While):
-            yield from (partial(self._while, peeled) for peeled in range(3))
+            yield from (self._staying_a_loop()(partial(self._while, peeled)) for peeled in range(3))
             yield partial(self._while, _LONGEST_UNROLLED, is_unrolled=True)
             return
         if not isinstance(source, TracedRange):
@@ -155,7 +261,7 @@ class LoopCapture:
         is_first_special = getattr(stmt.target, "id", "") in names_read(tests)
         is_first_special |= any(map(self._is_unset, assigned & self.after))
         for peeled, period in ((0, 1), (1, 1), (2, 1), (1, 2), (1, 3))[is_first_special:]:
-            yield partial(self._counted, peeled, period)
+            yield self._staying_a_loop()(partial(self._counted, peeled, period))
         yield self._unrolled
 
     def _is_unset(self, name: str) -> bool:
@@ -173,7 +279,7 @@ class LoopCapture:
         self.trace.emit(arrival, Leave(span=self.trace.span))
 
     def _meet(self, first_new: int) -> None:
-        met = joins.join(self.trace, [store for _, store in self.breaks], first_new)
+        met = joins.join(self.trace, [store for _, store in self.breaks], first_new, mixes_types=True)
         for arrival, store in self.breaks:
             arrival.steps.extend(joins.arrive(self.trace, met, store, first_new))
         self.trace.store = met.store
@@ -212,14 +318,27 @@ class LoopCapture:
         values = python_functions.lazily(trace, source)
         iterators = trace.iterated[self.first_iterator :] if not isinstance(source, TracedRange) else []
         for begun, value in enumerate(values, 1):
-            rest = RestOfRange(0, source.stop, 1, begun) if self.items else RestOfItems(source, values, begun)
+            rest = (
+                RestOfRange(source.start, source.stop, 1, begun)
+                if self.items
+                else RestOfItems(source, values, begun)
+            )
             if (outcome := self._trip(value, rest)) is not Outcome.NEXT:
                 return outcome
             if not all(is_unchanged(begun) for is_unchanged in iterators):
                 raise Unsupported("the loop may change what it goes through")
             if begun == 1 and largest_trip and len(trace.steps) > largest_trip:
                 raise _Dispreferred
+            self._require_few_operations(begun)
         return Outcome.NEXT
+
+    def _require_few_operations(self, trips: int) -> None:
+        """Leaves a long loop to Python, if it can: a plan for one trip is far quicker to build."""
+        if trips > 1 and trips % FEW_TRIPS == 1:
+            runs = (step for step in steps(self.trace.steps) if isinstance(step, Run))
+            is_long = sum(run.routine.is_array_operation for run in runs) > _MOST_UNROLLED_OPERATIONS
+            if is_long and output.can_call_back(self.trace):
+                raise NotStatic("the loop is too long to unroll")
 
     def _only_trip(self) -> Outcome:
         """Captures a large loop for a setting that gives it one trip, which is much less work."""
@@ -236,9 +355,10 @@ class LoopCapture:
                 raise NotStatic("the loop's end depends on the data")
             return self._trip() if self._goes_on(condition) else Outcome.BREAK
 
-        for _ in range(peeled):
+        for begun in range(1, peeled + 1):
             if (outcome := trip()) is not Outcome.NEXT:
                 return outcome
+            self._require_few_operations(begun)
         if is_unrolled:
             raise NotStatic("the loop is too long to unroll")
         self._allow_no_pause(None)
@@ -359,13 +479,14 @@ class LoopCapture:
             if any(value is LOST and place.kind is Kind.ITEM for place, value in head.store.items()):
                 raise NotStatic("an attribute or an item holds something else after each trip")
             trace.store, trace.loop_depth = dict(head.store), trace.loop_depth + 1
+            outer_first, trace.first_of_trip = trace.first_of_trip, len(trace.buffers)
             try:
                 with trace.writing([]) as body:
                     outcome = trip()
                     if outcome is Outcome.BREAK:
                         self.leave()
             finally:
-                trace.loop_depth -= 1
+                trace.loop_depth, trace.first_of_trip = trace.loop_depth - 1, outer_first
             if outcome is Outcome.RETURN:
                 raise NotStatic("it returns from a loop")
             carry: list[Step] | None = []
@@ -384,6 +505,8 @@ class LoopCapture:
             raise Unsupported("the loop never ends")
         if outcome is Outcome.NEXT and not is_peeled and self._has_lost_number(head.store):
             raise NotStatic("a number is unset before the first trip")
+        if not trace.loop_depth:
+            self._require_enough_work(body)
         pause = self._pause(head.store, left, span) if outcome is Outcome.NEXT else None
         trace.emit(*joins.arrive(trace, head, stores[0], first_new))
         trace.emit(Repeat(trips, (*body, *carry), pause, span=span))
@@ -392,6 +515,14 @@ class LoopCapture:
             self._meet(first_new)
         self.breaks = earlier_breaks
         return Outcome.NEXT
+
+    def _require_enough_work(self, body: Sequence[Step]) -> None:
+        """Python is faster at a loop that does little but append, print or draw numbers."""
+        calls = self.trace.declared_calls
+        count = sum(calls[each.exit].is_ours for each in _on_every_trip(body))
+        device = self.trace.device or Device.CPU
+        if count and count * python_cost.CALLBACK > python_cost.seconds_in_numpy(body, device):
+            raise Unsupported("a trip does too little work on arrays to pay for its calls of Python")
 
     def _has_lost_number(self, head: Store) -> bool:
         """Whether only a trip sets some live number, which Python may read if it takes over."""
@@ -406,3 +537,12 @@ class LoopCapture:
         position = Position(self.stmt, self.frame.levels(), dict(head), trace.guards.statement, span)
         trace.positions.append(position)
         return Pause(len(trace.positions) - 1, left, is_inner=trace.loop_depth > 0)
+
+
+def _on_every_trip(body: Sequence[Step]) -> Iterator[Callback]:
+    """The callbacks that lie in no branch."""
+    for step in body:
+        if isinstance(step, Repeat):
+            yield from _on_every_trip(step.body)
+        elif type(step) is Callback:
+            yield step

@@ -1,9 +1,18 @@
 """Gets and sets the attributes of any tracer, by handing it to the module that knows its kind."""
 
-from stencilgen.programs.capture import arrays, attributes, complexes, grids, instances, library, type_tests
+from stencilgen.programs.capture import (
+    arrays,
+    attributes,
+    complexes,
+    grids,
+    instances,
+    library,
+    random_numbers,
+    type_tests,
+)
 from stencilgen.programs.capture.attributes import Invoke
 from stencilgen.programs.capture.trace import Trace
-from stencilgen.programs.capture.values import Array, BoundFunction, Instance, Method, Raised, Value
+from stencilgen.programs.capture.values import Array, BoundFunction, Instance, Method, Object, Raised, Value
 
 
 def get_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> Value:
@@ -13,6 +22,8 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> Value:
         return instances.get_attribute(trace, owner, name, call)
     if library.has_methods(owner):
         return library.attribute(trace, owner, name)
+    if isinstance(owner, Object) and random_numbers.is_draw(owner.value, name):
+        return Method(owner, name)
     if name in library.UFUNC_METHODS and library.is_universal(owner):
         return Method(owner, name)
     if type(owner) is tuple and not hasattr(owner, name):

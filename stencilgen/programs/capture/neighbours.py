@@ -83,7 +83,7 @@ def _roll(trace: Trace, a: Value, shift: Value, axis: Value = None) -> Array:
         if known != 0:
             is_near = known is not None and min(known, shape[along] - known) <= _NEAREST
             given = Term(expressions.given(index_ranges.wide(trace, total)))
-            index = _position(along) - (known if is_near else given)
+            index = _position(along) - (known if known and is_near else given)
             indices[along] = select(index < 0, index + shape[along], index)
     value = _at(reading.expression_of(trace, a, inlines=True), len(shape), shape, indices)
     return _like(trace, "roll", value, shape, a)

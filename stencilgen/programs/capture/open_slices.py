@@ -44,7 +44,7 @@ def find(trace: Trace, array: Array, parts: Sequence[Value]) -> OpenSlice | None
         raise NotStatic(_CHANGING)
     longest, mask = _masked(trace, array, part, array.view.shape[along])
     axis = skipped + sum(each is None or isinstance(each, slice | TracedSlice) for each in before)
-    trace.open_slices += 1
+    trace.run_time_forms += 1
     return OpenSlice((*parts[:place], longest, *parts[place + 1 :]), axis, mask)
 
 

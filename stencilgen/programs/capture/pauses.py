@@ -4,20 +4,22 @@ import ast
 import functools
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from stencilgen.compiler.frontend.files import code_objects
 from stencilgen.ir.nodes import Scalar
-from stencilgen.ir.program import Callback, Pause
+from stencilgen.ir.program import Callback, Pause, Step, swapped_slots
+from stencilgen.ir.span import Span
 from stencilgen.programs.capture import heap
 from stencilgen.programs.capture.exits import Exits, FinishedCall, Maker, WriteBack, once
 from stencilgen.programs.capture.frames import Frame
 from stencilgen.programs.capture.positions import (
     Calling,
     CallLevel,
+    LaterItems,
     Position,
     Rest,
     RestOfItems,
@@ -26,8 +28,10 @@ from stencilgen.programs.capture.positions import (
     resumable_calls,
 )
 from stencilgen.programs.capture.source import definition_of
+from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (
     LOST,
+    Array,
     ArrayIterator,
     BoundFunction,
     Closure,
@@ -102,6 +106,9 @@ class Pauses:
 
     def __init__(self, exits: Exits, frame: Frame) -> None:
         self._exits, self._trace = exits, exits.trace
+        self._listed: dict[int, tuple[int, Span | None]] = {}
+        """The slots whose arrays are appended to lists, each with a statement's number and its line."""
+        self._copied: set[int] = set()
         self._variables = {place: name for name, place in frame.own.items()}
         self._shared: dict[Location, Value] = {}
         self.stops: dict[int, Stop] = {}
@@ -121,21 +128,45 @@ class Pauses:
     def completed_callback(self, step: Callback) -> Callback:
         """The same for a callback, before which the attributes are written as at a pause."""
         trace = self._trace
-        call, store, statement = trace.declared_calls[step.exit]
+        call, store, statement, sees_attributes, _ = trace.declared_calls[step.exit]
         status = len(trace.failures) + len(trace.positions) + 1 + step.exit
-        makers = Exits(trace)
+        makers = Exits(trace) if sees_attributes else _ItemMakers(trace, self._copied)
         makers.wanted = self._exits.wanted
-        makers.shown = self._exits.shown = self._exits.shown | store.keys()
+        seen = store if sees_attributes else {}
+        makers.shown = self._exits.shown = self._exits.shown | seen.keys()
         try:
-            shown, make_call = makers.exit(store, trace.own_cells, makers.maker(call, store))
+            shown, make_call = makers.exit(seen, trace.own_cells, makers.maker(call, store))
         except Unsupported as problem:
             refusal = Unsupported(f"the callback `{step.name}` cannot be given its state: {problem}")
             refusal.statement, refusal.span = statement, step.span
             raise refusal from None
-        self._exits.slots |= makers.slots | {part.slot for part in step.reads}
-        self._share(store)
+        slots = makers.slots | {part.slot for part in step.reads}
+        if sees_attributes:
+            self._exits.slots |= slots
+        else:
+            self._listed |= dict.fromkeys(slots, (statement, step.span))
+        self._share(seen)
         self.stops[status] = stop = Stop(shown, [], [], tuple(makers.variables), frozenset(), make_call)
         return replace(step, exit=status, variables=stop.variables)
+
+    def settle_lists(self, body: Sequence[Step]) -> None:
+        """Decides which arrays go into lists as copies, once all exits are made.
+
+        Those are the complex ones, and those whose memory a later trip uses again. A copy is as good as the
+        array only if nothing writes that afterwards, and Python does not get it in another way.
+        """
+        origins, circles = self._trace.origins, swapped_slots(body)
+        for slot, (statement, span) in self._listed.items():
+            circle = circles.get(slot, frozenset([slot]))
+            if origins[slot].complex_slots or any(origins[each].is_recycled for each in circle):
+                if circle & self._exits.slots or any(origins[each].is_updated for each in circle):
+                    refusal = Unsupported(
+                        "it appends an array that is also changed in place, or kept elsewhere"
+                    )
+                    refusal.statement, refusal.span = statement, span
+                    raise refusal
+                self._copied.add(slot)
+        self._exits.slots.update(self._listed)
 
     def _share(self, store: Store) -> None:
         """Notes the places that other code may see while the plan runs."""
@@ -185,6 +216,20 @@ def _live(level: CallLevel, loop: ast.stmt) -> set[str]:
     return set(liveness.always | later | names_read(names) | updated)
 
 
+class _ItemMakers(Exits):
+    """Makes the items for a list. An array in one of the `copied` slots is a copy."""
+
+    def __init__(self, trace: Trace, copied: set[int]) -> None:
+        super().__init__(trace)
+        self._copied = copied
+
+    def _whole(self, array: Array, store: Store) -> Maker:
+        make, slot, copied = super()._whole(array, store), array.view.slot, self._copied
+        if self.trace.origins[slot].complex_slots:  # which is joined into a new array in any case
+            return make
+        return once(("copy", slot), lambda found: found.copy("K") if slot in copied else found, make)
+
+
 class _Makers(Exits):
     """The exits of one stop. It has slots and variables of its own, and also makes functions and ranges."""
 
@@ -228,7 +273,7 @@ class _Makers(Exits):
         store = self._position.store
         if isinstance(rest, RestOfIterator):
             whole, trips = self.variable(rest.iterator, store, depth), self._rest(rest.trips, depth)
-            return lambda state: itertools.islice(whole(state), trips(state).start, None)
+            return lambda state: replace(whole(state), start=trips(state).start)
         if isinstance(rest, RestOfItems):
             begun = rest.begun
             if heap.type_of(rest.source) is not list:
@@ -251,7 +296,7 @@ class _Makers(Exits):
             return lambda state: range(*ends(state))
         if isinstance(value, ArrayIterator):
             function, operands = value.function, self.maker(value.operands, store)
-            return lambda state: function(*operands(state))
+            return lambda state: LaterItems(function, operands(state))
         if isinstance(value, Method):
             member = self.maker((value.owner, value.name), store)
             return lambda state: getattr(*member(state))

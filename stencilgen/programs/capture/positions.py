@@ -1,7 +1,9 @@
 """Where a running plan is in the source, in terms that let Python go on from there."""
 
 import ast
+import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stencilgen.ir.nodes import Scalar
@@ -11,7 +13,24 @@ from stencilgen.programs.capture.values import ArrayIterator, Location, Store, V
 from stencilgen.programs.capture.variables import blocks_of
 
 REST = "<rest>"
-"""A hidden variable: the `range` that a resumed `for` has yet to go through."""
+"""A hidden variable: the `range` or the `LaterItems` that a resumed `for` has yet to go through."""
+
+
+@dataclass(frozen=True)
+class LaterItems:
+    """The items of `function(*operands)` from the number `start` on: a real `ArrayIterator`, half spent."""
+
+    function: Any
+    operands: tuple[Any, ...]
+    start: int = 0
+
+    def whole(self) -> Iterator[Any]:
+        operands = (each.whole() if isinstance(each, LaterItems) else each for each in self.operands)
+        iterator: Iterator[Any] = self.function(*operands)
+        return iterator
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.islice(self.whole(), self.start, None)
 
 
 class RestOfItems(NamedTuple):
@@ -70,12 +89,19 @@ class Position(NamedTuple):
     span: Span | None
 
 
-class DeclaredCall(NamedTuple):
-    """A callback within a plan: its function, arguments and keywords, and the state in which it is called."""
+PythonCall = tuple[Value, tuple[Value, ...], tuple[tuple[str, Value], ...]]
+"""A function, its arguments and its keywords."""
 
-    call: tuple[Value, tuple[Value, ...], tuple[tuple[str, Value], ...]]
+
+class DeclaredCall(NamedTuple):
+    """A callback within a plan: the call, and the state in which it is made."""
+
+    call: PythonCall
     store: Store
     statement: int
+    sees_attributes: bool = True
+    is_ours: bool = False
+    """The user has not declared it: it appends, prints or draws random numbers."""
 
 
 def numbered(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:

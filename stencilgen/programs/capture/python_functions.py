@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import math
 import operator
 import typing
@@ -12,8 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.programs.capture import array_iterators, complexes, elementwise, heap, scalars, selections
-from stencilgen.programs.capture.trace import Trace
+from stencilgen.ir.program import Atom
+from stencilgen.programs.capture import (
+    array_iterators,
+    complexes,
+    elementwise,
+    heap,
+    output,
+    regions,
+    scalars,
+    selections,
+)
+from stencilgen.programs.capture.trace import Failure, Trace
 from stencilgen.programs.capture.values import (
     ArrayIterator,
     Complex,
@@ -21,7 +32,9 @@ from stencilgen.programs.capture.values import (
     Handler,
     Kind,
     Location,
+    Mixed,
     NewContainer,
+    NotStatic,
     Number,
     Object,
     Raised,
@@ -34,6 +47,8 @@ from stencilgen.programs.capture.values import (
     Value,
     is_same,
 )
+
+_MOST_SELECTED = 512
 
 
 def on_constants(function: Any, trace: Trace, /, *arguments: Value, **keywords: Value) -> Value:
@@ -62,7 +77,7 @@ def _extreme(pick: Any, trace: Trace, *arguments: Value) -> Value:
         raise Unsupported("it raises ValueError")
     best, *others = values
     for other in others:
-        if not isinstance(best, Number) and not isinstance(other, Number):
+        if not any(isinstance(each, Number | Mixed) for each in (best, other)):
             best = scalars.apply(trace, pick, [best, other])
             continue
         is_better = operator.lt if pick is min else operator.gt
@@ -74,8 +89,39 @@ def _extreme(pick: Any, trace: Trace, *arguments: Value) -> Value:
     return best
 
 
+def number_at(trace: Trace, sequence: Value, index: Number) -> Value:
+    """`sequence[index]`, for an index that only the running program knows. It selects among all the items."""
+    count = heap.length(trace, sequence)
+    items = heap.items(trace, sequence) if count <= _MOST_SELECTED else ()
+    if not items or not all(map(scalars.is_number, items)):
+        raise NotStatic(f"it indexes a list at run time, which must hold 1 to {_MOST_SELECTED} numbers")
+    trace.run_time_forms += 1
+
+    index = scalars.apply(trace, int, [index])
+
+    def holds(test: Any, value: Value, limit: int) -> Atom:
+        return scalars.lift(trace, scalars.apply(trace, test, [value, limit])).atom
+
+    low, high = scalars.bounds_of(trace, index.atom)
+    if low < -count or high >= count:
+        regions.require_unnoticed(trace, (IndexError,), "the index")
+        sample = (list if heap.type_of(sequence) is list else tuple)(range(count))
+        failure = Failure(
+            dict(trace.store), sample.__getitem__, (index,), trace.span, "an index is out of range"
+        )
+        regions.stop_unless(trace, holds(operator.ge, index, -count), failure)
+        regions.stop_unless(trace, holds(operator.lt, index, count), failure)
+    place = scalars.apply(trace, operator.mod, [index, count]) if low < 0 else index
+    found = items[0]
+    for number, item in enumerate(items[1:], 1):
+        found = scalars.select(trace, holds(operator.eq, place, number), item, found)
+    return found
+
+
 def _sum(trace: Trace, values: Value, /, start: Value = 0) -> Value:
     terms = (start, *iterate(trace, values))
+    if any(isinstance(each, Mixed) for each in terms):
+        raise NotStatic("the type of a number depends on the data")
     # From Python 3.12, a sum of its own floats is compensated.
     if sum(scalars.is_number(t) and scalars.kind_of(t) == scalars.kind_of(0.0) for t in terms) > 2:
         return scalars.apply(trace, _sum_of, terms)
@@ -149,6 +195,15 @@ def _reversed(trace: Trace, sequence: Value, /) -> Value:
         )
         return Relay(TracedRange(start, stop, -step))
     return TracedIterator(lazily(trace, sequence, step=-1)[::-1])
+
+
+def _product(trace: Trace, *iterables: Value, repeat: Value = 1) -> TracedIterator:
+    pools = [iterate(trace, each) for each in iterables]
+    made = heap.constant_call(itertools.product, *pools, repeat=heap.plain(trace, repeat))
+    values = tuple(itertools.islice(made, heap.MOST_ITEMS + 1))
+    if len(values) > heap.MOST_ITEMS:
+        raise Unsupported(f"it goes through more than {heap.MOST_ITEMS} items")
+    return TracedIterator(values)
 
 
 def _any_or_all(function: Any, trace: Trace, values: Value, /) -> Value:
@@ -248,8 +303,8 @@ def _update(trace: Trace, mapping: Value, other: Value = (), /, **named: Value) 
         heap.set_item(trace, mapping, key, value)
 
 
-def _extend(trace: Trace, made: NewContainer, values: Value, /) -> None:
-    heap.keep(trace, Location(Kind.CONTENT, made), (*heap.items(trace, made), *iterate(trace, values)))
+def extend(trace: Trace, target: Value, values: Value, /) -> None:
+    output.extend(trace, target, iterate(trace, values))
 
 
 FUNCTIONS: dict[Any, Handler] = {
@@ -261,6 +316,7 @@ FUNCTIONS: dict[Any, Handler] = {
     len: _length,
     range: _range,
     zip: _zip,
+    itertools.product: _product,
     enumerate: _enumerate,
     reversed: _reversed,
     tuple: lambda trace, values=(), /: iterate(trace, values),
@@ -273,9 +329,13 @@ FUNCTIONS: dict[Any, Handler] = {
     contextlib.nullcontext: _null_context,
     contextlib.suppress: _suppress,
 }
+GROWING_METHODS: dict[str, Handler] = {
+    "append": lambda trace, target, value, /: output.extend(trace, target, [heap.kept(value)]),
+    "extend": extend,
+}
+"""These also take a list that existed before the plan."""
 LIST_METHODS: dict[str, Handler] = {
-    "append": lambda trace, made, value, /: _extend(trace, made, (heap.kept(value),)),
-    "extend": _extend,
+    **GROWING_METHODS,
     "copy": FUNCTIONS[list],
     **{name: partial(_rearrange, getattr(list, name)) for name in ("insert", "pop", "reverse")},
 }

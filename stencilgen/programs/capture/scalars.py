@@ -5,6 +5,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,13 @@ from stencilgen.ir import build
 from stencilgen.ir.boxes import Interval
 from stencilgen.ir.nodes import Call, Expr, Literal, Scalar
 from stencilgen.ir.operators import CLASSIFIERS, COMPARISONS, function_of
-from stencilgen.ir.program import Atom
+from stencilgen.ir.program import Atom, Check
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.capture import aliases, heap, regions
 from stencilgen.programs.capture.operations import UFUNCS, Formula, formula_of, loop_types, operator_of
 from stencilgen.programs.capture.terms import Term
 from stencilgen.programs.capture.trace import Failure, Trace
-from stencilgen.programs.capture.values import Flavour, NotStatic, Number, Object, Unsupported, Value
+from stencilgen.programs.capture.values import Flavour, Mixed, NotStatic, Number, Object, Unsupported, Value
 
 LARGEST_INT = 2**62
 """Python's integers are captured up to here."""
@@ -40,6 +41,11 @@ _ORDERS = {op: function_of(op, DType.BOOL) for op in (Op.LT, Op.LE, Op.GT, Op.GE
 
 def is_number(value: Value) -> bool:
     return isinstance(value, Number) or heap.type_of(value) in CASTS
+
+
+def is_any_number(value: Value) -> bool:
+    """Also true for one whose type depends on the data, which only a few operations take."""
+    return isinstance(value, Mixed) or is_number(value)
 
 
 def is_cupy_number(value: Value) -> bool:
@@ -106,6 +112,9 @@ def bounds_of(trace: Trace, atom: Atom) -> Interval:
 
 def converted(trace: Trace, value: Value, dtype: DType) -> Atom:
     """Converts a number as NumPy stores it in an array, wherever that neither raises nor truncates."""
+    if isinstance(value, Mixed):
+        high, low = (converted(trace, each, dtype) for each in (value.high, value.low))
+        return trace.compute(build.select(value.is_high.atom, high, low))
     own = kind_of(value)[0] if is_number(value) else None
     if own and dtype.is_int:
         if own.is_float:
@@ -130,6 +139,8 @@ def cast(trace: Trace, atom: Atom, dtype: DType, is_constant: bool = False) -> A
 
 
 def truth(trace: Trace, value: Value) -> bool | Atom:
+    if isinstance(value, Mixed):
+        return converted(trace, value, DType.BOOL)
     if isinstance(value, Number):
         atom = cast(trace, value.atom, DType.BOOL)
         return bool(atom.value) if isinstance(atom, Literal) else atom
@@ -138,6 +149,9 @@ def truth(trace: Trace, value: Value) -> bool | Atom:
 
 def apply(trace: Trace, function: Any, arguments: Sequence[Value]) -> Value:
     """Calls a pure function on numbers: now, in the guards, or in the program, as early as they are known."""
+    if mixed := next((each for each in arguments if isinstance(each, Mixed)), None):
+        high, low = (_for_one_type(trace, function, arguments, mixed, is_high) for is_high in (True, False))
+        return select(trace, mixed.is_high.atom, high, low)
     if not all(map(is_number, arguments)):
         raise Unsupported(f"`{function.__name__}` is given something other than numbers")
     if any(isinstance(each, Number) for each in arguments):
@@ -152,8 +166,67 @@ def apply(trace: Trace, function: Any, arguments: Sequence[Value]) -> Value:
     return found
 
 
-def select(trace: Trace, condition: Atom, then: Value, otherwise: Value) -> Number:
-    first, second = lift(trace, then), lift(trace, otherwise)
+def _for_one_type(
+    trace: Trace, function: Any, arguments: Sequence[Value], mixed: Mixed, is_high: bool
+) -> Value:
+    """A function of a mixed number, as if that had one of its types. It fails only if the number has that."""
+    own, flag = mixed.high if is_high else mixed.low, mixed.is_high.atom
+    is_other = trace.compute(Call(Op.NOT, (flag,), DType.BOOL)) if is_high else flag
+    with trace.writing([]) as steps:
+        result = apply(trace, function, [own if each is mixed else each for each in arguments])
+    for step in steps:
+        if isinstance(step, Check):
+            step = replace(step, condition=trace.compute(Call(Op.OR, (step.condition, is_other), DType.BOOL)))
+        trace.emit(step)
+    return result
+
+
+def as_mixed(trace: Trace, value: Value, model: Mixed) -> Mixed | None:
+    """A number as a mixed one with the types of `model`, if it has no other."""
+    if isinstance(value, Mixed):
+        return value if (value.low.dtype, value.high.dtype) == (model.low.dtype, model.high.dtype) else None
+    if (
+        not is_number(value)
+        or is_cupy_number(value)
+        or kind_of(value)[0] not in (model.low.dtype, model.high.dtype)
+    ):
+        return None
+    given = lift(trace, value)
+    if given.dtype is model.high.dtype:
+        return Mixed(lift(trace, True), _stand_in(model.low), given)
+    return Mixed(lift(trace, False), given, _stand_in(model.high))
+
+
+def _stand_in(part: Number) -> Number:
+    """A constant like the part of a mixed number, for a path on which the number has its other type."""
+    atom = part.atom if isinstance(part.atom, Literal) else build.literal(1, part.dtype)
+    return number(atom, min(part.flavours))
+
+
+def all_mixed(trace: Trace, values: Sequence[Value]) -> list[Mixed] | None:
+    """The values as mixed numbers, if they are numbers that have just two types among them."""
+    if not all(is_any_number(each) and not is_cupy_number(each) for each in values):
+        return None
+    parts = (part for each in values for part in (each.parts[1:] if isinstance(each, Mixed) else [each]))
+    by_type = {kind_of(part)[0]: part for part in parts}
+    if len(by_type) != 2:
+        return None
+    trace.run_time_forms += 1
+    model = Mixed(lift(trace, True), *(lift(trace, by_type[dtype]) for dtype in sorted(by_type)))
+    return [mixed for each in values if (mixed := as_mixed(trace, each, model))]
+
+
+def select(trace: Trace, condition: Atom, then: Value, otherwise: Value) -> Number | Mixed:
+    """`then if condition else otherwise`, of two numbers that have been computed."""
+    if mixed := all_mixed(trace, [then, otherwise]):
+        pairs = zip(mixed[0].parts, mixed[1].parts, strict=True)
+        return Mixed(*(_select_alike(trace, condition, *pair) for pair in pairs))
+    if isinstance(then, Mixed) or isinstance(otherwise, Mixed):
+        raise NotStatic("the type of a number depends on the data")
+    return _select_alike(trace, condition, lift(trace, then), lift(trace, otherwise))
+
+
+def _select_alike(trace: Trace, condition: Atom, first: Number, second: Number) -> Number:
     if first.dtype is not second.dtype:
         raise NotStatic("the type of a number depends on the data")
     atom, flavour = (

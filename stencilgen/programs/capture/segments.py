@@ -26,7 +26,7 @@ from stencilgen.programs.capture.buffers import settle
 from stencilgen.programs.capture.exits import Exit, Exits
 from stencilgen.programs.capture.frames import Frame
 from stencilgen.programs.capture.guards import Guards
-from stencilgen.programs.capture.loops import Outcome
+from stencilgen.programs.capture.loops import Outcome, rest_of_loop
 from stencilgen.programs.capture.pauses import Pauses, Stop, Watched
 from stencilgen.programs.capture.positions import REST
 from stencilgen.programs.capture.source import FunctionSource
@@ -36,7 +36,6 @@ from stencilgen.programs.capture.values import (
     LOST,
     Location,
     NotTransferable,
-    TracedRange,
     Transient,
     Unsupported,
     Value,
@@ -61,7 +60,7 @@ class Start(NamedTuple):
     code: CodeType | None = None
     """The function's, if Python can take over from the plan. Only then do loops pause."""
     is_resumed: bool = False
-    """The first statement is a `for`, which has the range in `REST` to go."""
+    """The first statement is a `for`, which has what is in `REST` to go."""
     is_in_loop: bool = False
 
 
@@ -151,17 +150,14 @@ def capture_statements(start: Start, count: int, trace: Trace, exits: Exits) -> 
     statements = Statements(frame)
     statements.numbers = {stmt: number for number, stmt in enumerate(body)}
     if start.is_resumed:
-        rest = frame.load(REST)
-        if heap.type_of(rest) is not range:
-            raise Unsupported("a signal or another thread has interrupted this loop through an array")
-        first, stop, step = (trace.guards.attribute(rest, name) for name in ("start", "stop", "step"))
-        statements.resumed[body[0]] = TracedRange(first, stop, heap.plain(trace, step))
+        statements.resumed[body[0]] = rest_of_loop(trace, frame.load(REST))
     returns = statements.block(body, start.definition.liveness.after[body[-1]]) is Outcome.RETURN
 
     pauses = Pauses(exits, frame)
     found = tuple(_resolved([*trace.prelude, *trace.steps], pauses))
     result = heap.load(trace, statements.result) if returns else None
     by_status = _exits(start, body[-1], frame, exits, found, returns, result)
+    pauses.settle_lists(found)
 
     ends_the_program = start.is_outermost and returns and not start.is_guarded
     buffers = settle(trace, found, exits.slots, ends_the_program)

@@ -19,6 +19,7 @@ from stencilgen.programs.capture import (
     instances,
     joins,
     members,
+    python_functions,
     raising,
     regions,
     scalars,
@@ -26,7 +27,7 @@ from stencilgen.programs.capture import (
 )
 from stencilgen.programs.capture.expressions import Expressions
 from stencilgen.programs.capture.frames import Frame
-from stencilgen.programs.capture.loops import LoopCapture, Outcome
+from stencilgen.programs.capture.loops import LoopCapture, Outcome, Resumed
 from stencilgen.programs.capture.regions import BlockEnd, Cleanup, Handlers, Kinds
 from stencilgen.programs.capture.values import (
     LOST,
@@ -73,7 +74,7 @@ class Statements:
         self.loops: list[LoopCapture] = []
         self.numbers: dict[ast.stmt, int] = {}
         """Of the statements that a capture starts with."""
-        self.resumed: dict[ast.stmt, Value] = {}
+        self.resumed: dict[ast.stmt, Resumed] = {}
         """What a `for` loop goes through, if a plan has left it half done."""
         self._forks = self._paths = 0
         self._resumable: Remaining | None = None
@@ -273,6 +274,11 @@ class Statements:
                     raise Unsupported("it raises ValueError")
                 elementwise.store(trace, view, expressions.operate(function, view, value))
                 return old
+            if heap.type_of(old) is list and isinstance(stmt.op, ast.Add):
+                if not heap.is_sequence(added := expressions.value(stmt.value)):
+                    raise Unsupported(f"it adds {heap.described(added)} to a list")
+                python_functions.extend(trace, old, added)
+                return old
             real = old.real if isinstance(old, Complex) else old
             if scalars.is_cupy_number(real):
                 new = expressions.operate(function, old, expressions.value(stmt.value))
@@ -280,7 +286,7 @@ class Statements:
                     raise Unsupported("it changes a CuPy array without dimensions")
                 aliases.require_unshared(trace, old)
                 return new
-            is_immutable = scalars.is_number(real) or heap.type_of(old) in (
+            is_immutable = scalars.is_any_number(real) or heap.type_of(old) in (
                 tuple,
                 str,
                 *complexes.NUMBER_TYPES,
@@ -383,7 +389,7 @@ class Statements:
         if len({outcome for _, _, outcome in open_ends}) > 1:
             raise Unsupported("whether it returns from the loop depends on the data")
         if len(open_ends) == 2:
-            met = joins.join(trace, [store for _, store, _ in open_ends], first_new)
+            met = joins.join(trace, [store for _, store, _ in open_ends], first_new, not must_keep_all)
             if met.has_lost and must_keep_all:
                 if self.loops:
                     del self.loops[-1].breaks[breaks:]

@@ -99,6 +99,10 @@ class Origin:
     given: Object | None = None
     is_recycled: bool = False
     """It is made in a loop, so each trip overwrites whatever memory its slot has then."""
+    is_listed: bool = False
+    """It has been appended to a real list. See output.py."""
+    is_updated: bool = False
+    """It is written where a list may hold it already."""
     definition: Definition | None = None
     indirect: IndirectView | None = None
     is_named: bool = False
@@ -168,6 +172,13 @@ class Trace:
         self.prelude: list[Step] = []
         self.steps: list[Step] = []
         self.loop_depth = 0
+        self.first_of_trip = 0
+        """The arrays from this slot on are made anew on each trip of the innermost loop."""
+        self.is_in_long_loop = False
+        """Whether a loop round the current statement is being captured in a form that stays a loop."""
+        self.measured_lists: set[Object] = set()
+        self.grown_lists: set[Object] = set()
+        """A plan may rely on a real list's length, or append to it, but not both."""
         self.buffers: list[ProgramBuffer] = []
         self.origins: list[Origin] = []
         self.arrays: dict[Object, Array] = {}
@@ -183,8 +194,8 @@ class Trace:
         """See aliases.py. Each has the statement that may have given it a second name."""
         self.bounds: dict[Atom, Interval] = {}
         self.integers = Integers()
-        self.open_slices = 0
-        """Counts the slices whose length changes. Unrolling a loop would make them plain."""
+        self.run_time_forms = 0
+        """Counts the values that unrolling a loop might make plain: `Mixed` numbers, and slices that grow."""
         self.indices: IndexValues = {}
         self.earlier_indices: IndexValues = {}
         """Those of earlier captures of the same statements."""

@@ -89,6 +89,22 @@ class Number:
 
 
 @dataclass(frozen=True)
+class Mixed:
+    """A number whose type depends on the data, as that of `max(0, x)` does: `high if is_high else low`.
+
+    The type of `high` has the higher rank.
+    """
+
+    is_high: Number
+    low: Number
+    high: Number
+
+    @property
+    def parts(self) -> tuple[Number, Number, Number]:
+        return self.is_high, self.low, self.high
+
+
+@dataclass(frozen=True)
 class Array:
     """An array itself, or else a view of it. It is lost once its slot has another `version`."""
 
@@ -168,10 +184,18 @@ class ArrayIterator:
 
 
 @dataclass(frozen=True, eq=False)
+class FlatIterator:
+    """`array.flat`, which can only be indexed."""
+
+    array: Array
+
+
+@dataclass(frozen=True, eq=False)
 class NewContainer:
     """A list or dict that the captured code has made. Its content is in the store."""
 
     kind: type
+    is_made_in_loop: bool
 
 
 @dataclass(frozen=True)
@@ -286,8 +310,8 @@ class ProgramHandle:
 
 LOST = Lost()
 TRACERS = (
-    *(Object, Number, Array, Complex, NewContainer, TracedRange, TracedIterator, Lost),
-    *(Method, BoundFunction, Closure, Relay, Ephemeral, Selection, TracedSlice, ArrayIterator),
+    *(Object, Number, Mixed, Array, Complex, NewContainer, TracedRange, TracedIterator, Lost),
+    *(Method, BoundFunction, Closure, Relay, Ephemeral, Selection, TracedSlice, ArrayIterator, FlatIterator),
 )
 
 
@@ -329,6 +353,18 @@ def interleaved(pairs: Array) -> Complex:
     *leading, _ = pairs.view.dims
     real, imag = (View(pairs.view.slot, (*leading, Dim(part)), pairs.view.shape[:-1]) for part in (0, 1))
     return Complex(Array(real, is_whole=False), Array(imag, is_whole=False))
+
+
+def held_by(value: Value, store: Store) -> Iterator[Value]:
+    """The value and all in it: a complex one's parts, and the items of tuples, lists and dicts."""
+    pending, seen = [value], set[NewContainer]()
+    while pending:
+        yield (value := pending.pop())
+        if isinstance(value, NewContainer) and value not in seen:
+            seen.add(value)
+            pending.append(store.get(Location(Kind.CONTENT, value)))
+        elif isinstance(value, Complex) or type(value) is tuple:
+            pending += value.parts if isinstance(value, Complex) else value
 
 
 def is_same(first: Value, second: Value) -> bool:

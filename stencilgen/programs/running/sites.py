@@ -12,8 +12,9 @@ from stencilgen.compiler import pipeline
 from stencilgen.ir.boxes import volume
 from stencilgen.ir.launches import effects
 from stencilgen.ir.modes import Device
-from stencilgen.ir.program import Compute, steps
+from stencilgen.ir.program import Compute, Repeat, Run, steps
 from stencilgen.ir.span import Span
+from stencilgen.programs.capture import python_cost
 from stencilgen.programs.capture.segments import Captured, Obstacle, Segment, Start, capture
 from stencilgen.programs.capture.trace import IndexValues
 from stencilgen.programs.running.compiled import CompiledSegment
@@ -25,6 +26,8 @@ _MOST_IN_ALL = 1024
 _FEW_VARIANTS = 4
 _FEW_ELEMENTS = 2**21
 """Work on more takes some twenty times as long as it does to start a plan."""
+_FEW_OPERATIONS = 4
+"""Fewer in a helper, as when it packs a halo, are not worth a kernel."""
 _TRUST = 16
 """Once a statement has been left to Python so often in a row, its guards run only once in so many calls."""
 _CHEAP_GUARDS = 20_000
@@ -170,8 +173,21 @@ class SegmentSite:
             return False
         if not captured.distribution and self._is_faster_alone(captured):
             return False
-        # A callback's own array arithmetic is not worth the kernels that it would need.
-        return self.start.is_outermost or bool(captured.stencils) or not captured.needs_kernels
+        if captured.stencils or not captured.needs_kernels:
+            return True
+        return self._is_faster_than_numpy(captured)
+
+    def _is_faster_than_numpy(self, captured: Captured) -> bool:
+        """Whether array arithmetic that may be started very often pays for that, and for its kernels."""
+        is_helper, program = not self.start.is_outermost, captured.program
+        if not is_helper and (captured.distribution or not self.start.is_in_loop):
+            return True
+        if any(isinstance(step, Repeat) for step in steps(program.body)):
+            return True
+        operations = sum(isinstance(step, Run) for step in steps(program.body))
+        if is_helper and operations < _FEW_OPERATIONS:
+            return False
+        return python_cost.seconds_in_numpy(program.body, program.device) > python_cost.PLAN_START
 
     def _is_faster_alone(self, captured: Captured) -> bool:
         """Whether it is one call or copy, with nothing to fuse, for which starting a plan costs too much."""
