@@ -185,6 +185,19 @@ def test_a_loop_is_reversed_through_more_passes_than_it_remembers():
     np.testing.assert_allclose(d_x, passes * x ** (passes - 1.0))
 
 
+def test_a_loop_steps_back_a_variable_that_only_starts_an_inner_loop():
+    @gtscript.stencil("numpy")
+    def powers(x: Field[float], n: int):
+        with computation(PARALLEL), interval(...):
+            for _outer in range(n):
+                for _inner in range(n):
+                    x = x * x
+
+    x, d_x = np.full((1, 1, 1), 1.1), np.ones((1, 1, 1))
+    powers.adjoint(x, d_x, 2)
+    assert d_x.item() == pytest.approx(16 * 1.1**15)
+
+
 def test_a_derivative_explains_itself_and_fuses_in_a_program():
     stencil = gtscript.stencil("dace:cpu", smooth)
 

@@ -122,7 +122,7 @@ def values_set(body: Iterable[Instruction]) -> Iterator[Access]:
 
 
 def names_read(instruction: Instruction) -> set[str]:
-    """The values and fields that an instruction reads. Those of a loop belong to its variables and body."""
+    """The values and fields that an instruction reads. For a loop, those that its variables are given."""
     roots: Sequence[Expr | None] = ()
     match instruction:
         case Evaluate(_, formula, when):
@@ -133,6 +133,8 @@ def names_read(instruction: Instruction) -> set[str]:
             roots = (source,)
         case Store(target, atom):
             roots = atom, *operands(target)
+        case Passes(variables):
+            roots = [atom for each in variables for atom in (each.initial, each.next)]
     return {access.name for root in roots if root for access in reads(root)}
 
 

@@ -50,7 +50,7 @@ from stencilgen.ir.nodes import (
     source_name,
     unnamed,
 )
-from stencilgen.ir.traversal import Temporaries, map_subscripts, on_accesses, reads, uses
+from stencilgen.ir.traversal import Temporaries, map_subscripts, on_accesses, uses
 from stencilgen.ir.types import DType, Op
 
 
@@ -292,9 +292,6 @@ def _accumulations(body: Sequence[Instruction]) -> dict[int, Expr]:
     It leaves the adjoint of `x` as it is, so the levels of a sum need not be transposed in order.
     """
     readers = Counter(name for each in instructions(body) for name in names_read(each))
-    loops = (each for each in instructions(body) if isinstance(each, Passes))
-    carried = (atom for loop in loops for each in loop.variables for atom in (each.initial, each.next))
-    readers.update(access.name for atom in carried for access in reads(atom))
     stores = [each for each in body if isinstance(each, Store)]
     counts = Counter(store.target.name for store in stores)
     sums = {
