@@ -10,12 +10,8 @@ from collections.abc import Callable
 from stencilgen.ir import build
 from stencilgen.ir.nodes import Call, Expr, Literal
 from stencilgen.ir.traversal import walk
-from stencilgen.ir.types import DType, Op
+from stencilgen.ir.types import Op
 from stencilgen.programs.capture.terms import Term, call, select
-
-Keep = Callable[[Expr], Expr]
-"""Stores a value in a new temporary or variable, and returns that."""
-
 
 Rule = Callable[..., Term]
 """Takes `d`, `y` and the operands."""
@@ -76,6 +72,7 @@ RULES: dict[Op, tuple[Rule | None, ...]] = {
     Op.NEG: (lambda d, y, x: -d,),
     Op.CAST: (lambda d, y, x: d,),
     Op.SELECT: (None, lambda d, y, c, a, b: select(c, d, 0), lambda d, y, c, a, b: select(c, 0, d)),
+    Op.IF_SEEDED: (None, lambda d, y, seed, share: if_seeded(seed, share, d)),
     Op.ABS: (lambda d, y, x: select(x > 0, d, select(x < 0, -d, 0)),),
     Op.COPYSIGN: (lambda d, y, a, b: select(a.equals(0), 0, select(y.equals(a), d, -d)), None),
     Op.MIN: (
@@ -118,7 +115,7 @@ RULES: dict[Op, tuple[Rule | None, ...]] = {
 }
 """None stands for an operand on which the result depends only by steps."""
 
-_SELECTING = frozenset({Op.SELECT, Op.ABS, Op.COPYSIGN, Op.MIN, Op.MAX})
+_SELECTING = frozenset({Op.SELECT, Op.IF_SEEDED, Op.ABS, Op.COPYSIGN, Op.MIN, Op.MAX})
 """Their rules multiply by no value."""
 _STEEP = frozenset({Op.SQRT, Op.CBRT, Op.POW, Op.ASIN, Op.ACOS, Op.ACOSH, Op.ATAN2})
 """Their slope may be infinite where their value is finite."""
@@ -132,20 +129,20 @@ def differentiable_operands(operation: Call) -> list[int]:
     return [place for place, (rule, operand) in pairs if rule and operand.dtype.is_float]
 
 
-def tangent_share(operation: Call, result: Expr, place: int, tangent: Expr, keep: Keep) -> Expr:
+def tangent_share(operation: Call, result: Expr, place: int, tangent: Expr) -> Expr:
     """What the tangent of one operand adds to that of the result. All that it is given may be repeated."""
     share = build.cast(_applied(operation, result, place, tangent), operation.dtype)
-    return _zero_if_unseeded(share, tangent, keep) if operation.op in _STEEP else share
+    return _zero_if_unseeded(share, tangent) if operation.op in _STEEP else share
 
 
-def adjoint_share(operation: Call, result: Expr, place: int, adjoint: Expr, keep: Keep) -> Expr:
+def adjoint_share(operation: Call, result: Expr, place: int, adjoint: Expr) -> Expr:
     """What the adjoint of the result adds to that of one operand. All that it is given may be repeated."""
     share = build.cast(_applied(operation, result, place, adjoint), operation.args[place].dtype)
     own = set(walk(adjoint))
     factors = (node for node in walk(share) if not isinstance(node, Call | Literal) and node not in own)
     if operation.op in _SELECTING or not any(factors):
         return share
-    return _zero_if_unseeded(share, adjoint, keep)
+    return _zero_if_unseeded(share, adjoint)
 
 
 def _applied(operation: Call, result: Expr, place: int, change: Expr) -> Expr:
@@ -154,15 +151,17 @@ def _applied(operation: Call, result: Expr, place: int, change: Expr) -> Expr:
     return rule(Term(change), Term(result), *map(Term, operation.args)).expr
 
 
-def _zero_if_unseeded(share: Expr, seed: Expr, keep: Keep) -> Expr:
-    """Makes zero times anything zero, so that a value that is not used adds no NaN.
+def _zero_if_unseeded(share: Expr, seed: Expr) -> Expr:
+    """Makes zero times anything zero, so that a value that is not used adds no NaN."""
+    return Call(Op.IF_SEEDED, (seed, share), share.dtype, span=share.span)
 
-    A finite product stays a product, or its own derivative would be lost wherever the seed is zero.
+
+def if_seeded(seed: Term, share: Term, value: Term) -> Term:
+    """The value, unless a seed of zero has made a NaN of the share.
+
+    A finite product counts as it is, or its own derivative would be lost wherever the seed is zero.
     """
-    share = keep(share)
-    is_unseeded = build.binary(Op.EQ, seed, build.literal(0, seed.dtype))
-    is_spurious = build.both(is_unseeded, Call(Op.ISNAN, (share,), DType.BOOL))
-    return build.select(is_spurious, build.literal(0, share.dtype), share)
+    return select(seed.equals(0) & share.differs(share), 0, value)
 
 
 def total(shares: list[Expr]) -> Expr | None:

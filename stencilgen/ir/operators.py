@@ -65,6 +65,10 @@ def _select(condition: Any, then: Any, otherwise: Any) -> Any:
     return np.where(condition, then, otherwise)
 
 
+def _if_seeded(seed: Any, share: Any) -> Any:
+    return _select(seed == 0, share.dtype.type(0), share)
+
+
 def _integer_power(base: Any, exponent: Any) -> Any:
     """A negative exponent gives the true power, truncated: 0, unless the base is 1 or -1."""
     negative = exponent < 0
@@ -141,6 +145,7 @@ OPERATORS: dict[Op, Operator] = {
     Op.WITHIN_REACH: Operator(Family.SPECIAL, compute=lambda offset, _: offset),
     Op.NEARBY: Operator(Family.SPECIAL, cost=4),
     Op.ATOMIC_ADD: Operator(Family.SPECIAL, compute=operator.add),
+    Op.IF_SEEDED: Operator(Family.SPECIAL, compute=_if_seeded),
     Op.SQRT: Operator(Family.EXACT, np.sqrt, math.sqrt, cost=10),
     Op.FLOOR: Operator(Family.EXACT, np.floor),
     Op.CEIL: Operator(Family.EXACT, np.ceil),

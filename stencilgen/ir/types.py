@@ -139,3 +139,5 @@ class Op(enum.Enum):
     """A gather at such offsets, which `nearby.py` describes."""
     ATOMIC_ADD = "atomic_add"
     """`x = atomic_add(x, y)` counts each of the points that have the same `x`, though they run at once."""
+    IF_SEEDED = "if_seeded"
+    """Takes an adjoint and a product of it, and gives the product, or 0 where the adjoint is 0."""

@@ -25,9 +25,7 @@ def value(expr, **numbers):
 def shares(op, place, d=1.0, **numbers):
     """What the tangent and the adjoint make of the change `d`."""
     call = Call(op, (A, B)[: len(rules.RULES[op])], F)
-    both = (
-        share(call, call, place, D, lambda expr: expr) for share in (rules.tangent_share, rules.adjoint_share)
-    )
+    both = (share(call, call, place, D) for share in (rules.tangent_share, rules.adjoint_share))
     return [value(each, d=d, **numbers) for each in both]
 
 
@@ -36,7 +34,9 @@ def test_every_operator_on_floats_has_a_rule():
     assert rules.RULES.keys() == on_floats - NEVER_DIFFERENTIATED
 
 
-@pytest.mark.parametrize("op", [op for op in rules.RULES if op is not Op.SELECT], ids=lambda op: op.name)
+@pytest.mark.parametrize(
+    "op", [op for op in rules.RULES if op not in (Op.SELECT, Op.IF_SEEDED)], ids=lambda op: op.name
+)
 def test_rule_matches_central_differences(op):
     call, checked = Call(op, (A, B)[: len(rules.RULES[op])], F), 0
     for a, b in [(0.3, 0.7), (1.7, 0.6), (-0.6, 2.3), (4.2, -1.3), (-2.4, -0.9)]:

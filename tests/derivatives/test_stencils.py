@@ -171,6 +171,35 @@ def test_a_branch_that_is_not_taken_adds_no_nan():
     assert d_x.ravel().tolist() == d_out.ravel().tolist() == [0.0, 0.0, 3.25]
 
 
+def test_an_unset_float_is_a_nan_in_an_adjoint_too():
+    def chosen(q: Field[float], first: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            if q > 0.0:
+                t = q
+            first = t
+            out = q if first > -5.0 else 3.0 * q
+
+    with pytest.warns(UserWarning, match="uninitialized"):
+        stencil = gtscript.stencil("numpy", chosen)
+    q, d_q = np.array([-1.0, 1.0]).reshape(2, 1, 1), np.zeros((2, 1, 1))
+    stencil.adjoint(q, d_q, None, np.zeros_like(q), None, np.ones_like(q))
+    assert d_q.ravel().tolist() == [3.0, 1.0]
+
+
+def test_a_search_that_strays_ends_in_an_adjoint_too():
+    @gtscript.stencil("numpy")
+    def first_above(q: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            n = 0
+            while q[0, 0, n] < 1.0:
+                n = n + 1
+            out = q[0, 0, n] if K < 2 else 0.0
+
+    q, d_q = np.array([0.0, 2.0, 0.0]).reshape(1, 1, 3), np.zeros((1, 1, 3))
+    first_above.adjoint(q, d_q, None, np.ones_like(q))
+    assert d_q.ravel().tolist() == [0.0, 2.0, 0.0]
+
+
 def test_a_loop_is_reversed_through_more_passes_than_it_remembers():
     @gtscript.stencil("numpy")
     def power(x: Field[float], passes: Field[int], out: Field[float]):

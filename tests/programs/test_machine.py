@@ -69,7 +69,7 @@ def calls_of(op):
 
 
 @pytest.mark.parametrize(
-    "op", [op for op in Op if op not in (Op.STRAYS, Op.ATOMIC_ADD, Op.WITHIN_REACH, Op.NEARBY)]
+    "op", [op for op in Op if op not in (Op.STRAYS, Op.ATOMIC_ADD, Op.WITHIN_REACH, Op.NEARBY, Op.IF_SEEDED)]
 )
 def test_an_operator_gives_the_references_value(replay, op):
     steps = [Compute(Scalar(f"x{n}", call.dtype), call) for n, call in enumerate(calls_of(op))]

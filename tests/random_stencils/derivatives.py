@@ -43,7 +43,7 @@ def check_derivatives(case: Case, backend: str) -> Outcome:
 def _check_calls(case, plain, stencil):
     """Tries the case's calls until one can be checked, and at last one on a wide domain."""
     ni, nj, nk = case.calls[0].domain
-    wide = replace(case.calls[0], domain=(ni + _FEWEST_COLUMNS, nj + _FEWEST_COLUMNS, nk + 3))
+    wide = replace(case.calls[0], domain=(ni + _FEWEST_COLUMNS, nj + _FEWEST_COLUMNS, nk + 6))
     for call in case.calls[:2]:
         try:
             if (notes := _check_call(case, call, plain, stencil)) == ["checked"]:
@@ -103,6 +103,8 @@ def _check_call(case, call, plain, stencil):
         if not any(f"{name}`" in fault.message for name in interface.outputs):
             raise
         return ["with an output that is indexed beyond the domain"]
+    if adjoints is None:
+        return ["with an infinite slope"]
     terms = [weights[name] * np.where(weights[name] != 0, slopes[name], 0.0) for name in outputs]
     terms += [-adjoints[name] * change[name] for name in floats]
     gap, size = abs(sum(map(np.sum, terms))), sum(np.abs(each).sum() for each in terms)
@@ -140,4 +142,6 @@ def _adjoints(adjoint, placement, point, floats, weights):
     _run(frozen, **given)
     for name, value in before.items():
         np.testing.assert_array_equal(given[name], value)
+    if any(np.isinf(given[f"d_{name}"]).any() for name in floats):  # as of sqrt(x - x)
+        return None
     return {name: given[f"d_{name}"].sum(added[name]) for name in floats}

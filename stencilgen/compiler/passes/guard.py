@@ -371,9 +371,9 @@ class _Writer:
         match expr:
             case Call(Op.STRAYS, (asked,)):  # which reads nothing but the subscripts
                 return self._any([self._taint(subscript, kind) for subscript in operands(asked)])
-            case Call(Op.SELECT, (Call(Op.STRAYS, (Access() as asked,)), Literal(), read)) if read == asked:
+            case Call(Op.SELECT, (Call(Op.STRAYS, (Access() as asked,)), Literal(), arm)) if arm == asked:
                 with self._knowing(asked):
-                    own = self._taint(read, kind)
+                    own = self._taint(arm, kind)
                 unless_stray = own and build.select(expr.args[0], self.zero, own)
                 return self._any([self._taint(expr.args[0], kind), unless_stray])
         taints = [self._taint(arg, kind) for arg in expr.args]

@@ -25,6 +25,9 @@ def simplify_algebra(expr: Expr) -> Expr:
             return x
         case Call(Op.AND | Op.OR as op, (x, Literal(truth) as known) | (Literal(truth) as known, x)):
             return x if truth == (op is Op.AND) else known
+        case Call(Op.IF_SEEDED, (seed, share), dtype):  # only a derivative tells it from a select
+            is_unseeded = build.binary(Op.EQ, seed, build.literal(0, seed.dtype))
+            return build.select(is_unseeded, build.literal(0, dtype), share, expr.span)
         case Call(Op.SELECT, (Literal(truth), then, otherwise)):
             return then if truth else otherwise
         case Call(Op.SELECT, (Call(Op.NOT, (condition,)), then, otherwise)):

@@ -6,7 +6,8 @@ from dataclasses import replace
 from stencilgen.compiler.analysis import cost
 from stencilgen.compiler.analysis.extents import StatementHalo
 from stencilgen.compiler.schedule.kernel import Loop, is_straight
-from stencilgen.ir.boxes import NO_HALO
+from stencilgen.ir.boxes import NO_HALO, Halo
+from stencilgen.ir.nodes import I, J, Range, RegionBox
 from stencilgen.ir.traversal import expressions, peel_regions, uses, written
 
 LONGEST_LOOP = 120
@@ -39,6 +40,7 @@ def fuse_loops(
             if is_write:
                 least = max(least, reader.get(access.name, 0), neighbour.get(access.name, -1) + 1)
         halo, reach = (NO_HALO, NO_HALO) if written([stmt]) & outputs else (placed.halo, reached.halo)
+        halo = _clipped_by(boxes, halo, reach)
         candidates = similar.setdefault((boxes, halo, reach, mixes_loops or is_straight(stmt)), [])
         is_expensive = split_expensive and any(map(cost.is_expensive, expressions([stmt])))
         allowed = (n for n in candidates if n >= least and not (is_expensive and n in expensive))
@@ -53,3 +55,16 @@ def fuse_loops(
             first = writer if is_write else neighbour if access.is_sideways else reader
             first[access.name] = max(index, first.get(access.name, 0))
     return tuple(reversed(loops))
+
+
+def _clipped_by(boxes: Sequence[RegionBox], halo: Halo, reach: Halo) -> Halo:
+    """A halo that gives the same points. In a region within the domain, any does, and so the reach."""
+
+    def is_within(limits: Range) -> bool:
+        start, stop = limits.start, limits.stop
+        if not (start and stop) or start.from_end or not stop.from_end:
+            return False
+        return start.offset >= 0 and stop.offset <= 0
+
+    i, j = (reach[axis] if any(is_within(box[axis]) for box in boxes) else halo[axis] for axis in (I, J))
+    return i, j

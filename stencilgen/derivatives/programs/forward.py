@@ -80,9 +80,7 @@ def _tangent_of_number(value: Expr, shadows: Shadows, writer: StepWriter) -> Exp
     if not isinstance(value, Call):
         return shadows.variable(value)
     tangents = ((n, shadows.variable(value.args[n])) for n in rules.differentiable_operands(value))
-    return rules.total(
-        [rules.tangent_share(value, value, n, each, writer.atom) for n, each in tangents if each]
-    )
+    return rules.total([rules.tangent_share(value, value, n, each) for n, each in tangents if each])
 
 
 def _tangent_of_reduction(step: Reduce, tangents: View, writer: StepWriter) -> Term:

@@ -192,7 +192,7 @@ class _Reverser:
         for place in rules.differentiable_operands(value):
             if self.shadows.variable(value.args[place]):
                 again = replace(value, args=tuple(map(saved, value.args)))
-                share = rules.adjoint_share(again, again, place, adjoint, writer.atom)
+                share = rules.adjoint_share(again, again, place, adjoint)
                 self._give(value.args[place], writer.atom(share), writer)
 
     def _ruled_call(self, call: RuledCall) -> Sweeps:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from stencilgen.compiler.analysis.usage import make_run
 from stencilgen.compiler.pipeline import fingerprint
+from stencilgen.derivatives import rules
 from stencilgen.ir import build, views
 from stencilgen.ir.elementwise import RESULT, elementwise
 from stencilgen.ir.modes import Device
@@ -94,6 +95,9 @@ class StepWriter:
             if isinstance(expr, Literal | Scalar):
                 return expr
             assert isinstance(expr, Call)
+            if expr.op is Op.IF_SEEDED:  # which the plan machine lacks
+                seed, share = map(Term, expr.args)
+                return computed(rules.if_seeded(seed, share, share).expr)
             operation = Call(expr.op, tuple(map(computed, expr.args)), expr.dtype)
             self.emit(
                 Compute(result := self.allocator.variable("value", expr.dtype), operation, span=self.span)

@@ -18,13 +18,14 @@ from stencilgen.compiler.analysis.races import check_output_halos
 from stencilgen.compiler.analysis.ranges import may_meet, shifted
 from stencilgen.compiler.passes.flatten import flatten
 from stencilgen.compiler.passes.fold_constants import fold_constants
+from stencilgen.compiler.passes.guard import guard
 from stencilgen.compiler.passes.lower_limits import lower_limits
 from stencilgen.compiler.passes.merge_blocks import merge_blocks
 from stencilgen.compiler.passes.relax_order import relax_order
 from stencilgen.compiler.passes.remove_dead_code import remove_dead_code
 from stencilgen.compiler.passes.split_versions import split_versions
 from stencilgen.compiler.passes.unfold_powers import unfold_powers
-from stencilgen.derivatives.activity import active, flows_in, reachable
+from stencilgen.derivatives.activity import active, flows_in
 from stencilgen.derivatives.stencils import assignments
 from stencilgen.derivatives.stencils.assignments import (
     Evaluate,
@@ -41,13 +42,15 @@ from stencilgen.derivatives.stencils.frame import (
     grown_to_hold,
     specialised,
 )
+from stencilgen.derivatives.stencils.narrowing import narrowed
 from stencilgen.derivatives.stencils.overwriting import overwritten_loads, stores_never_meet
 from stencilgen.derivatives.stencils.shadows import shadow_names, with_shadows
 from stencilgen.derivatives.stencils.statements import FieldUse, assign, written_out, zero
 from stencilgen.derivatives.stencils.transposition import Adjoints, Listed, Transposer
 from stencilgen.errors import DerivativeError, IllegalStencilError
 from stencilgen.ir import build
-from stencilgen.ir.boxes import Interval
+from stencilgen.ir.boxes import NO_HALO, Interval
+from stencilgen.ir.faults import reports_as_temporaries
 from stencilgen.ir.nearby import is_reach_check
 from stencilgen.ir.nodes import (
     ALL_LEVELS,
@@ -67,21 +70,17 @@ from stencilgen.ir.nodes import (
     Scalar,
     Stencil,
     Stmt,
-    While,
     source_name,
 )
 from stencilgen.ir.traversal import (
     Temporaries,
     blocks_over,
     elements,
-    fields_used,
     has_regions,
     map_accesses,
     map_statements,
-    reads,
     renamed,
     rewrite_everywhere,
-    statements,
     uses,
     written,
 )
@@ -180,12 +179,13 @@ class _AdjointWriter:
 
     def _prepared(self, stencil: Stencil) -> tuple[Stencil, dict[str, str]]:
         """The stencil made flat on the grown domain, and the temporary that stands for each output."""
-        stencil = rewrite_everywhere(stencil, _tidied)
+        stencil = rewrite_everywhere(_with_faults_as_values(stencil, self.outputs), _tidied)
         if self.is_padded:  # where indices are made of zeros, they may stray
             stencil = map_statements(
                 stencil, lambda s: map_accesses(s, lambda a: replace(a, is_inside=False))
             )
-        stencil = self.grown.stencil(split_versions(merge_blocks(relax_order(flatten(stencil)))))
+        stencil = split_versions(merge_blocks(relax_order(remove_dead_code(flatten(stencil)))))
+        stencil = self.grown.stencil(stencil)
         temporaries, copies = Temporaries(stencil.temporaries), {}
         for name, argument in self.arguments.items():
             if name in self.outputs:
@@ -220,7 +220,7 @@ class _AdjointWriter:
             bounds[copy] = name
             if copy in adjoints and adjoints[copy].name in self.temporaries.fields:
                 bounds[adjoints[copy].name] = name
-        return FieldUse(columns, bounds, _deciding(_all(self.bodies)))
+        return FieldUse(columns, bounds)
 
     def _adjoints(self) -> Adjoints:
         """Finds the active names, and gives each active field the one in which its adjoint accumulates."""
@@ -286,6 +286,10 @@ class _AdjointWriter:
         stencil = self._with_entry_values(
             remove_dead_code(_with_scalars_restored(stencil, self.scalars)), memory
         )
+        if self.grown.margins[:K] != NO_HALO:
+            fields = (*self.shadows.values(), *adjoints.fields.values())
+            linear = adjoints.temporaries | {each.name for each in fields}
+            stencil = remove_dead_code(narrowed(stencil, self.grown.box(NO_HALO), linear))
         stencil = _with_zeros(stencil)
         if self.request.domain is None:
             i, j, _ = self.grown.size((*self.fewest_columns, 0))
@@ -395,16 +399,16 @@ def _replay(
     return written_out(body, transposer.memory, substitute)
 
 
-def _deciding(body: Sequence[Instruction]) -> frozenset[str]:
-    """The loads within loops on which the end of a loop depends."""
-    loops = [each for each in body if isinstance(each, Passes)]
-    needs: dict[str, set[str]] = {}
-    stmts = list(statements(written_out(loops, FieldUse({}, {}))))
-    for stmt in stmts:
-        for name in written([stmt]) if not isinstance(stmt, While) else ():
-            needs.setdefault(name, set()).update(fields_used([stmt]))
-    tests = (access.name for stmt in stmts if isinstance(stmt, While) for access in reads(stmt.condition))
-    return frozenset(reachable(needs, tests) & needs.keys())
+def _with_faults_as_values(stencil: Stencil, outputs: Collection[str]) -> Stencil:
+    """Spells out that an unset float is a NaN, and that a loop ends where a fault would decide it.
+
+    Nothing is reported, which is left to the call itself. So the outputs count as temporaries here.
+    """
+    inputs = tuple(each for each in stencil.parameters if each.name not in outputs)
+    inner = (*stencil.temporaries, *(stencil.arguments()[name] for name in sorted(outputs)))
+    guarded = guard(replace(stencil, parameters=inputs, temporaries=inner), outputs).stencil
+    temporaries = (each for each in reports_as_temporaries(guarded).temporaries if each.name not in outputs)
+    return replace(guarded, parameters=stencil.parameters, temporaries=tuple(temporaries))
 
 
 def _with_scalars_as_tables(stencil: Stencil, scalars: Collection[str]) -> Stencil:

@@ -43,12 +43,10 @@ class FieldUse:
 
     `columns` has the region in which each argument may be used, if that is not the whole domain.
     `bounds` names the array whose ends count for a temporary that stands in for it.
-    The loads in `unchecked` decide when a loop ends, so they report a stray index as the stencil does.
     """
 
     columns: Mapping[str, RegionBox]
     bounds: Mapping[str, str]
-    unchecked: frozenset[str] = frozenset()
 
     def _boxes(self, access: Access) -> tuple[RegionBox, ...]:
         if (box := self.columns.get(access.name)) is None:
@@ -67,7 +65,7 @@ class FieldUse:
         formula: Expr = source
         if asks:
             formula = build.strays(self._bounded(source))
-        elif source.may_stray and value.name not in self.unchecked:
+        elif source.may_stray:
             formula = build.select(build.strays(self._bounded(source)), zero(source), source)
         stmt = self._confined(source, assign(value, formula))
         if not isinstance(stmt, Assign):

@@ -99,7 +99,7 @@ class _TangentWriter:
         keep = functools.partial(self._keep, call)
         call = replace(call, args=tuple(keep(value) for value, _ in operands))
         result = keep(call)
-        shares = [rules.tangent_share(call, result, n, tangent, keep) for n, tangent in tangents.items()]
+        shares = [rules.tangent_share(call, result, n, tangent) for n, tangent in tangents.items()]
         tangent = rules.total(shares)
         assert tangent is not None
         return result, keep(tangent)

@@ -4,7 +4,6 @@ A read of a neighbour becomes a read of the adjoint at the opposite offset, so e
 by its own column. Only run-time indices, and a sweep's reads of its own earlier levels, scatter along K.
 """
 
-import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -50,7 +49,8 @@ from stencilgen.ir.nodes import (
     source_name,
     unnamed,
 )
-from stencilgen.ir.traversal import Temporaries, map_subscripts, on_accesses, uses
+from stencilgen.ir.span import Span
+from stencilgen.ir.traversal import Temporaries, map_subscripts, on_accesses, reads, uses
 from stencilgen.ir.types import DType, Op
 
 
@@ -84,6 +84,8 @@ class Adjoints:
     seeds: Collection[str]
     tables: Collection[str]
     listed: list[Listed] = field(default_factory=list)
+    temporaries: set[str] = field(default_factory=set)
+    """Those that hold the adjoints of values."""
 
     def element(self, access: Access) -> Access:
         return replace(access, name=self.fields[access.name].name)
@@ -153,8 +155,13 @@ class Transposer:
         """A value that may be repeated. A multiple stays one, as its neighbours would need a buffer."""
         return value if _is_multiple(value) else self._copy(only_when(when, value))
 
+    def _new(self, dtype: DType, span: Span | None) -> Access:
+        adjoint = self.temporaries.new(unnamed("adjoint"), dtype, span)
+        self.adjoints.temporaries.add(adjoint.name)
+        return adjoint
+
     def _copy(self, value: Expr) -> Access:
-        kept = self.temporaries.new(unnamed("adjoint"), value.dtype, value.span)
+        kept = self._new(value.dtype, value.span)
         self.output.append(assign(kept, value))
         return kept
 
@@ -164,7 +171,12 @@ class Transposer:
 
     def _take(self, value: Access) -> Expr | None:
         """The adjoint of a value whose users have all been transposed, or None if it is zero."""
-        total = rules.total(self.shares.pop(value.name, []))
+        own, others = list[Expr](), list[Expr]()
+        for share in self.shares.pop(value.name, []):
+            (others if any(access.is_sideways for access in reads(share)) else own).append(share)
+        if others and (subtotal := rules.total(own)):  # it may then pass between loops in one buffer
+            own = [self._keep(subtotal)]
+        total = rules.total([*own, *others])
         return None if total is None else self._keep(total)
 
     def _reverse(self, body: Sequence[Instruction]) -> None:
@@ -185,16 +197,15 @@ class Transposer:
                     self._load(each.source, adjoint)
 
     def _define(self, instruction: Evaluate, adjoint: Expr) -> None:
-        formula, keep = instruction.formula, functools.partial(self._keep, when=instruction.when)
+        formula = instruction.formula
         if not isinstance(formula, Call):
             self._give(formula, adjoint)
             return
         for place in rules.differentiable_operands(formula):
             operand = formula.args[place]
             if isinstance(operand, Access) and operand.name in self.adjoints.active:
-                self._give(
-                    operand, keep(rules.adjoint_share(formula, instruction.value, place, adjoint, keep))
-                )
+                share = rules.adjoint_share(formula, instruction.value, place, adjoint)
+                self._give(operand, self._keep(share, instruction.when))
 
     def _store(self, store: Store, keeps: bool = False) -> None:
         """The stored value takes the element's adjoint. The old one has none, unless it `keeps` that."""
@@ -202,7 +213,7 @@ class Transposer:
         if target.name not in self.adjoints.fields:
             return
         element = self.adjoints.element(target)
-        adjoint = self.temporaries.new(unnamed("adjoint"), target.dtype, target.span)
+        adjoint = self._new(target.dtype, target.span)
         self.output += self.memory.load(adjoint, element)
         if not keeps and target.name not in self.adjoints.seeds:
             self.output.append(self.memory.store(element, zero(element)))
@@ -274,7 +285,7 @@ class Transposer:
             self.output.append(assign(adjoint, self._take(variable.inside) or zero(adjoint)))
         sums = {}  # for the values from before the loop, over all passes
         for name, parts in self.shares.items():
-            sums[name] = running = self.temporaries.new(unnamed("adjoint"), parts[0].dtype, loop.span)
+            sums[name] = running = self._new(parts[0].dtype, loop.span)
             outer.append(assign(running, zero(running)))
             self.output.append(assign(running, rules.total([running, *parts]) or running))
         outer.append(While(history.has_passes(), tuple(self.output), span=loop.span))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from stencilgen.compiler.analysis import geometry
 from stencilgen.compiler.analysis.axes import axes_of
-from stencilgen.compiler.analysis.ranges import may_meet
+from stencilgen.compiler.analysis.ranges import edge_axes, may_meet
 from stencilgen.compiler.schedule.kernel import CpuSchedule, Kernel, Loop, Stage, is_thin, loops_of
 from stencilgen.ir.nodes import ALL_LEVELS, Access, Field, I, J, K, Level, Offset, Range
 from stencilgen.ir.traversal import uses, walk
@@ -79,7 +79,7 @@ def find_first_touches(kernel: Kernel, schedule: CpuSchedule) -> dict[LoopKey, l
     for number, sweep in enumerate(kernel.sweeps):
         direction = (int(march == I), int(march == J), sweep.order * refetch)
         for _, stage, loop in loops_of((sweep,)):
-            if loop.boxes or is_thin(stage.interval):
+            if edge_axes(loop.boxes) or is_thin(stage.interval):
                 continue
             for access in _predictable(loop, distant):
                 i, j, k = (n * bool(step) for n, step in zip(access.offset, direction, strict=True))
