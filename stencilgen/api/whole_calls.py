@@ -7,6 +7,7 @@ from types import CellType
 from typing import Any
 
 from stencilgen.compiler import pipeline
+from stencilgen.distributed.segments import GridSegment
 from stencilgen.errors import CaptureError
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.programs.capture.exits import Exits, Maker, once
@@ -40,6 +41,8 @@ class WholeCalls:
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         compiled, values, addresses = self._match(function, args, kwargs)
+        if isinstance(compiled, GridSegment):
+            compiled.insist(values)
         return compiled.run(values, addresses, None)
 
     def plan(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> LaunchPlan:
@@ -78,7 +81,7 @@ def _captured(
         raise CaptureError(f"derivatives need the source of stencilgen: {definition}")
     body = definition.source.tree.body
     start = Start(definition, ("function", "args", "kwargs"), body, is_guarded=False, is_outermost=True)
-    trace = Trace(Guards(cells, _call), is_running=True)  # type: ignore[arg-type]
+    trace = Trace(Guards(cells, _call), is_running=True, takes_grids=True)  # type: ignore[arg-type]
     trace.earlier_indices, exits = indices, _RichExits(trace)
     try:
         captured = capture_statements(start, len(body), trace, exits)
@@ -91,7 +94,8 @@ def _captured(
             f"this statement cannot be differentiated: {problem}", problem.span, hint
         ) from None
     indices |= trace.indices
-    return trace.guards.compile(list(exits.wanted)), _RecyclingSegment(captured, _workspace)
+    kind = GridSegment if captured.distribution else _RecyclingSegment
+    return trace.guards.compile(list(exits.wanted)), kind(captured, _workspace)
 
 
 class _RecyclingSegment(CompiledSegment):

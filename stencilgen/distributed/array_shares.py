@@ -5,7 +5,7 @@ Their stencils read only at their own point, or at run-time indices. Any shift i
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from stencilgen.compiler.analysis.usage import make_run
@@ -13,13 +13,13 @@ from stencilgen.distributed.reads import Reader, is_wide
 from stencilgen.distributed.regions import counting_from_corner
 from stencilgen.errors import ArgumentError
 from stencilgen.ir import build, views
-from stencilgen.ir.nodes import Access, Assign, Expr, I, J, K, Scalar, Stencil
-from stencilgen.ir.program import BufferPart, Collect, Copy, Run, RunOperand, Step, View
+from stencilgen.ir.nodes import Access, Assign, Expr, Field, I, J, K, Scalar, Stencil
+from stencilgen.ir.program import BufferPart, Collect, Copy, Dim, Run, RunOperand, Step, View
 from stencilgen.ir.span import Span
 from stencilgen.ir.traversal import bottom_up, map_statements
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
-from stencilgen.programs.arrays.stencils import ArrayOperation, array_routine
+from stencilgen.programs.arrays.stencils import ArrayOperation, array_routine, on_domain
 from stencilgen.programs.distribution import NOT_STRICT
 
 StepsAndHalos = tuple[list[Step], list[BufferPart]]
@@ -37,13 +37,14 @@ def share_copy(reader: Reader, copy: Copy) -> StepsAndHalos:
 
 def share_operation(reader: Reader, run: Run) -> StepsAndHalos:
     """Runs on the points whose result this rank owns."""
-    (output,) = (each for each in run.operands if each.writes)
+    output, *_ = outputs = [each for each in run.operands if each.writes]
+    reader.check_aligned(on_domain(each, run) for each in outputs)
     on_grid = [each for each in run.operands if each.view.slot in reader.fields]
     if output in on_grid and _is_indexed(output):
         return _scatter(reader, run, output), []
     if len(on_grid) == 1 and _is_indexed(on_grid[0]) and is_wide(on_grid[0].view):
         return _gather(reader, run, on_grid[0], output), []
-    target = _on_domain(output, run)
+    target = on_domain(output, run)
     if output in on_grid and any(dim.axis == K and run.domain[K] > 1 for dim in target.dims[:2]):
         raise ArgumentError(
             f"`{run.routine.stencil.name}` would run across the ranks in turn", hint=_STAYS_LOCAL
@@ -56,14 +57,13 @@ def share_operation(reader: Reader, run: Run) -> StepsAndHalos:
         {},
     )
     for operand in run.operands:
-        if operand is output:
+        if operand.writes:
+            whole = on_domain(operand, run)
             view = (
-                reader.local(views.select(target, [*chosen, *map(range, target.shape[3:])]))
-                if chosen
-                else None
+                reader.local(views.select(whole, [*chosen, *map(range, whole.shape[3:])])) if chosen else None
             )
         else:
-            view, patches, exchanges = reader.read(columns, _on_domain(operand, run))
+            view, patches, exchanges = reader.read(columns, on_domain(operand, run))
             steps += exchanges
             halos += patches
         if view:
@@ -77,14 +77,6 @@ def share_operation(reader: Reader, run: Run) -> StepsAndHalos:
         own = make_run(routine, (i, j, k), arrays, dict(run.scalars) | corner, run.span)
         steps.append(replace(own, slab=run.slab))
     return steps, halos
-
-
-def _on_domain(operand: RunOperand, run: Run) -> View:
-    """An operand's view over I, J and K, and then its data dimensions."""
-    axes, view = operand.field.axes, operand.view
-    order = [axes.index(axis) if axis in axes else None for axis in (I, J, K)]
-    moved = views.rearranged(view, [*order, *range(len(axes), len(view.shape))])
-    return moved._replace(shape=(*run.domain, *view.shape[len(axes) :]))
 
 
 def _on_own_axes(view: View, operand: RunOperand) -> View:
@@ -108,25 +100,50 @@ def _check_points(reader: Reader, run: Run, operand: RunOperand) -> None:
 
 def _confined(reader: Reader, run: Run, operand: RunOperand, chosen: Sequence[range]) -> tuple[Stencil, View]:
     """The stencil and the view for a rank that has only the `chosen` indices. Others are clipped to those."""
-    field, stencil = operand.field, run.routine.stencil
-    ranges = chosen[len(field.axes) :]
+    ranges = chosen[len(operand.field.axes) :]
 
-    def clipped(index: Expr, held: range) -> Expr:
-        low, high = (build.literal(end, DType.INT64) for end in (held[0], held[-1]))
+    def clipped(place: int, index: Expr) -> Expr:
+        low, high = (build.literal(end, DType.INT64) for end in (ranges[place][0], ranges[place][-1]))
         return build.binary(Op.SUB, build.binary(Op.MIN, build.binary(Op.MAX, index, low), high), low)
+
+    stencil = _reindexed(run.routine.stencil, operand.field, tuple(map(len, ranges)), clipped)
+    return stencil, reader.local(views.select(operand.view, chosen))
+
+
+def _reindexed(
+    stencil: Stencil, field: Field, sizes: tuple[int, ...], change: Callable[[int, Expr], Expr]
+) -> Stencil:
+    """The stencil with other sizes for a field's data dimensions. `change` gives the index along each."""
 
     def moved(node: Expr) -> Expr:
         if isinstance(node, Access) and node.name == field.name:
-            return replace(node, index=tuple(map(clipped, node.index, ranges)))
+            return replace(node, index=tuple(itertools.starmap(change, enumerate(node.index))))
         return node
 
-    def confined(stmt: Assign) -> Assign:
+    def rewritten(stmt: Assign) -> Assign:
         return replace(stmt, target=moved(stmt.target), value=bottom_up(moved)(stmt.value))  # type: ignore[arg-type]
 
-    smaller = replace(field, data_dims=tuple(map(len, ranges)))
-    parameters = tuple(smaller if each == field else each for each in stencil.parameters)
-    stencil = replace(map_statements(stencil, confined), parameters=parameters)  # type: ignore[arg-type]
-    return stencil, reader.local(views.select(operand.view, chosen))
+    parameters = tuple(
+        replace(field, data_dims=sizes) if each == field else each for each in stencil.parameters
+    )
+    return replace(map_statements(stencil, rewritten), parameters=parameters)  # type: ignore[arg-type]
+
+
+def _with_unit_steps(run: Run, operand: RunOperand) -> Run:
+    """The call with a field's steps along I and J in its indices, so that its view has every point."""
+    view, first = operand.view, len(operand.field.axes)
+    dims, shape, scales = list(view.dims), list(view.shape), {}
+    for n, (dim, points) in enumerate(zip(view.dims[:K], views.part_of(view).box, strict=False)):
+        if dim.axis is not None and abs(dim.step) > 1:
+            dims[n], shape[dim.axis] = Dim(points[0], 1, dim.axis), points[-1] - points[0] + 1
+            scales[dim.axis - first] = dim.start - points[0], dim.step
+
+    def scaled(place: int, index: Expr) -> Expr:
+        start, step = (build.literal(each, DType.INT64) for each in scales.get(place, (0, 1)))
+        return build.binary(Op.ADD, start, build.binary(Op.MUL, index, step)) if place in scales else index
+
+    stencil = _reindexed(run.routine.stencil, operand.field, tuple(shape[first:]), scaled)
+    return _with(run, stencil, {operand.field.name: View(view.slot, tuple(dims), tuple(shape))})
 
 
 def _with(run: Run, stencil: Stencil, changed: dict[str, View]) -> Run:
@@ -139,9 +156,12 @@ def _with(run: Run, stencil: Stencil, changed: dict[str, View]) -> Run:
 def _scatter(reader: Reader, run: Run, output: RunOperand) -> list[Step]:
     """Every rank writes all the points. Those of other ranks land in its halo, which is then stale anyway."""
     _check_points(reader, run, output)
+    run = _with_unit_steps(run, output)
+    (output,) = (each for each in run.operands if each.writes)
     layout, view = reader.fields[output.view.slot], output.view
     if any(
-        a.parts > 1 and abs(dim.step) > a.halo for a, dim in zip(layout.grid.axes, view.dims, strict=False)
+        axis.parts > 1 and dim.step and not axis.halo
+        for axis, dim in zip(layout.grid.axes, view.dims, strict=False)
     ):
         raise ArgumentError("a write at points needs a halo", hint="Give the grid a wider halo.")
     if not (chosen := layout.selection(reader.rank, view)):

@@ -99,6 +99,12 @@ class Communicator:
         vote.request.Wait()
         return vote.result()
 
+    def sum_over_nodes(self, count: int) -> int:
+        """Adds up a number that the ranks of one machine have in common, such as its free memory."""
+        if not self.comm:
+            return count
+        return sum(dict(self.comm.allgather((self.mpi.Get_processor_name(), count))).values())
+
     def checked_root(self, rank: object) -> int:
         if not isinstance(rank, int | np.integer) or not 0 <= rank < self.size:
             raise ArgumentError(f"`root` must be a rank from 0 to {self.size - 1}, and not {shown(rank)}")

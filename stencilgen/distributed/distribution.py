@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from stencilgen.derivatives.programs.budget import default_bytes
 from stencilgen.distributed.calls import check_on_grid
 from stencilgen.distributed.fields import with_halo
 from stencilgen.distributed.grid_field import GridField
@@ -25,6 +26,7 @@ class GridDistribution:
         self.grid = grid
         self.own: Subdomain = grid._own
         self.device = self.own.device
+        self.checkpoint_bytes = self.own.communicator.sum_over_nodes(default_bytes(self.device))
 
     def with_halo(self, view: View, shape: tuple[int, ...]) -> View:
         return with_halo(view, shape, self.own.grid)

@@ -62,6 +62,17 @@ class Reader:
         chosen = self.selection(target, self.rank)
         return None if chosen is None else self.local(views.select(target, chosen))
 
+    def check_aligned(self, targets: Iterable[View]) -> None:
+        """Refuses a step whose results at one point belong to several ranks."""
+
+        def cuts(view: View) -> Iterator[object]:
+            layout = self.fields.get(view.slot)
+            for axis, dim in zip(layout.grid.axes if layout else (), view.dims, strict=False):
+                yield dim[1:], tuple(axis.interior(part).start - dim.start for part in range(1, axis.parts))
+
+        if len({tuple(cuts(view)) for view in targets}) > 1:
+            raise ArgumentError("on a grid, all outputs of a call must have the same origin along I and J")
+
     def read(self, target: View, source: View) -> Reading:
         """What goes with this rank's part of a target. The source has its axes, and then perhaps more."""
 
@@ -80,9 +91,14 @@ class Reader:
             raise ArgumentError(
                 "all of a grid's field would go to one rank, as to an ordinary array", hint=hint
             )
+        return self.fetch(source, list(map(needed, range(layout.grid.size))))
+
+    def fetch(self, source: View, needed: Sequence[View | None]) -> Reading:
+        """Brings each rank the part of a field's view that it needs, wherever that lies."""
+        layout = self.fields[source.slot]
         # A periodic halo is sent by the rank that holds it, once that has been exchanged.
         walled = replace(layout, grid=layout.grid.with_walls())
-        reading = self._fetch(walled, source.slot, list(map(needed, range(layout.grid.size))))
+        reading = self._send(walled, source.slot, needed)
         return reading._replace(halos=list(_periodic_halos(layout, walled, source)))
 
     def _halos(self, target: View, source: View) -> list[BufferPart] | None:
@@ -108,7 +124,7 @@ class Reader:
             for patch in grid.patches((i, j), (along_i, along_j, *box[2:]))
         ]
 
-    def _fetch(self, layout: FieldLayout, slot: int, needed: Sequence[View | None]) -> Reading:
+    def _send(self, layout: FieldLayout, slot: int, needed: Sequence[View | None]) -> Reading:
         """Sends each rank the elements of the view that it needs, into a temporary without gaps."""
         boxes = [view and views.of_box(slot, views.part_of(view).box) for view in needed]
         sends, receives, copies = [], [], []

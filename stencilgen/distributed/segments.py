@@ -5,7 +5,7 @@ import functools
 import hashlib
 import time
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from stencilgen.compiler.schedule.plan_choices import DEFAULTS, PlanChoices
@@ -14,6 +14,7 @@ from stencilgen.distributed.distribution import GridDistribution
 from stencilgen.distributed.exchanges import ExchangedBody, place_exchanges, rank_program
 from stencilgen.distributed.local_arrays import LocalArray, distrust, lent_flags
 from stencilgen.distributed.shares import Sharer
+from stencilgen.errors import CaptureError
 from stencilgen.ir.launches import slots_used, variables_read, variables_set
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import (
@@ -102,6 +103,19 @@ class GridSegment(CompiledSegment):
         return {slot: values[index]._local_array for slot, index in given if slot in fields}
 
     def objection(self, values: Sequence[Any]) -> str:
+        return self._meet(values, self._own.communicator.offer)
+
+    def insist(self, values: Sequence[Any]) -> None:
+        """In place of `objection`, for a call that Python cannot make instead."""
+        name = "it runs a derivative with the plan"
+        if reason := self._meet(
+            values, lambda plan, flags: self._own.communicator.agree(f"{name} {plan}", flags)
+        ):
+            hint = "Pass numbers that steer it as numbers, and fields whole."
+            raise CaptureError(f"the ranks cannot run this derivative together: {reason}", hint=hint)
+
+    def _meet(self, values: Sequence[Any], vote: Callable[[str, int], int | None]) -> str:
+        """Has the ranks vote on running the plan. Says why they cannot, if so."""
         if not self._is_shared:
             return ""
         local_arrays = self._local_arrays(values).values()
@@ -110,7 +124,7 @@ class GridSegment(CompiledSegment):
         if any(local_array.loans and self._is_aliased(local_array, values) for local_array in local_arrays):
             return "it uses a field both whole and through `local`"
         settings = [local_array.number for local_array in local_arrays], [values[n] for n in self._steering]
-        flags = self._own.communicator.offer(f"{self._digest}{settings}", lent_flags(local_arrays))
+        flags = vote(f"{self._digest[:16]} on {settings}", lent_flags(local_arrays))
         if flags is None:
             return "other ranks have other plans here"
         distrust(local_arrays, flags)

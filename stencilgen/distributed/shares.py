@@ -21,7 +21,7 @@ from stencilgen.distributed.reductions import shared_reduction
 from stencilgen.distributed.regions import counting_from_corner, on_part, region_range
 from stencilgen.errors import ArgumentError
 from stencilgen.ir import build, views
-from stencilgen.ir.boxes import Box, as_box, box_hull, shift, within
+from stencilgen.ir.boxes import Box, as_box, box_hull, hull, shift, within
 from stencilgen.ir.launches import effects, slots_used
 from stencilgen.ir.nodes import Domain, I, J, K
 from stencilgen.ir.program import (
@@ -40,6 +40,8 @@ from stencilgen.ir.traversal import block_uses
 
 Halos = frozenset[BufferPart]
 """Each part's box is a `Patch`."""
+Placed = tuple[View, tuple[int, ...]]
+"""An array, and the index in it of a domain's first point."""
 
 
 class Share(NamedTuple):
@@ -68,6 +70,8 @@ class Sharer:
     """Then a call that writes nothing still has work to do."""
     strict: bool = False
     """Then a sum does not depend on the cuts."""
+    fetches: bool = True
+    """Then a stencil may read beyond the halo, as an adjoint does, which computes its call again."""
 
     @property
     def rank(self) -> int:
@@ -99,74 +103,82 @@ class Sharer:
             raise ArgumentError("values of a grid's field cannot be written to an ordinary array", hint=hint)
         return Share(tuple(own), merged(reads), writes)
 
-    def _needed(self, slot: int, place: RankCoordinates, box: Box, what: str) -> Iterator[BufferPart]:
-        """The patches of halo that a rank needs to read a box of the grid."""
-        for name, axis, part, points in zip("IJ", self.grid.axes, place, box, strict=False):
-            if (reach := axis.reach(part, points)) > axis.halo:
-                raise ArgumentError(
-                    f"{what} reads {reach} points beyond a rank's own along {name}, "
-                    f"and the halo has {axis.halo}",
-                    hint="Give the grid a wider halo. To join opposite edges, make the axis periodic.",
-                )
-        return (BufferPart(slot, patch) for patch in self.grid.patches(place, box))
-
-    def _run(self, run: Run) -> tuple[tuple[Step, ...], list[BufferPart]]:
-        outputs = {_start(each) for each in run.operands if each.writes}
-        if len(outputs) > 1:
-            raise ArgumentError("on a grid, all outputs of a call must have the same origin along I and J")
-        if self.prints and not outputs:
-            outputs = {next(_start(each) for each in run.operands if each.view.slot in self.fields)}
+    def _run(self, run: Run) -> tuple[list[Step], list[BufferPart]]:
+        on_grid = [each for each in run.operands if each.view.slot in self.fields]
+        outputs = [each for each in on_grid if each.writes] or on_grid[: self.prints]
+        self.reader.check_aligned(map(_from_start, outputs))
         if not outputs:
-            return (), []
-        (start,), distance = outputs, region_range(run.routine)
+            return [], []
+        lead, distance = outputs[0], region_range(run.routine)
 
         def columns(n: int, part: int) -> range:
-            return within(shift(self.grid.axes[n].owned(part), -start[n]), 0, run.domain[n])
+            owned = self._grid_of(lead).axes[n].owned(part)
+            return within(shift(owned, -_start(lead)[n]), 0, run.domain[n])
+
+        def columns_of(rank: int) -> list[range]:
+            return [columns(n, part) for n, part in enumerate(self.grid.place(rank))]
 
         def kinds(n: int) -> Iterable[int]:
             found = {}
             for part in range(self.grid.axes[n].parts):
                 if own := columns(n, part):
-                    points = shift(own, start[n])
+                    axes = ((self._grid_of(each).axes[n], _start(each)[n]) for each in on_grid)
+                    situations = tuple(axis.situation(part, shift(own, start)) for axis, start in axes)
                     edges = min(own.start, distance), min(run.domain[n] - own.stop, distance)
-                    found[self.grid.axes[n].situation(part, points), edges] = part
+                    found[situations, edges] = part
             return found.values()
 
-        reads = [
-            part
-            for i, j in itertools.product(kinds(I), kinds(J))
-            for part in self._read(run, (i, j), (columns(I, i), columns(J, j)))
-        ]
-        own = [columns(n, part) for n, part in enumerate(self.grid.place(self.rank))]
-        return self._restricted(run, own) if all(own) else (), reads
+        parts = {(i, j): (columns(I, i), columns(J, j)) for i, j in itertools.product(kinds(I), kinds(J))}
+        for each in parts.values():
+            _check_outputs(run, each)
+        steps, reads, fetched = list[Step](), list[BufferPart](), dict[str, Placed]()
+        for operand in on_grid:
+            if (halos := self._halos(run, operand, parts)) is None:
+                needed = [_needed(run, operand, columns_of(rank)) for rank in range(self.grid.size)]
+                held, halos, exchanges = self.reader.fetch(operand.view, needed)  # type: ignore[assignment]
+                steps += exchanges
+                if held and (wanted := needed[self.rank]):
+                    i, j = (at - dim.start for at, dim in zip(_start(operand), wanted.dims, strict=False))
+                    fetched[operand.field.name] = held, (i, j, *operand.origin[K:])
+            reads += halos or ()
+        own = columns_of(self.rank)
+        return [*steps, *(self._restricted(run, own, fetched) if all(own) else ())], reads
 
-    def _read(self, run: Run, place: RankCoordinates, columns: Sequence[range]) -> Iterator[BufferPart]:
-        routine, domain = _on_columns(run, columns)
-        name, usage = routine.stencil.name, find_usage(routine, domain)
-        for access, is_changed in outputs_in_halo(routine.stencil, domain[:2]):
-            if is_changed:
-                message = f"`{name}` reads its output `{access.name}` across the edge of a rank's subdomain"
-                raise ArgumentError(message, access.span, "Split the stencil in two, or use fewer ranks.")
-        for operand in (each for each in run.operands if each.view.slot in self.fields):
-            field, view, start = operand.field, operand.view, _start(operand)
-            for window in _windows(routine, domain).get(field.name, ()):
-                chosen = list(map(range, view.shape))
-                if K in field.axes and not usage.fields[field.name].is_clamped:
-                    chosen[K] = shift(window[K], operand.origin[K])
-                i, j = (shift(window[n], start[n] + columns[n].start) for n in (I, J))
-                box = (i, j, *views.part_of(views.select(view, chosen)).box[2:])
-                yield from self._needed(view.slot, place, box, f"`{name}`, in `{field.name}`,")
+    def _grid_of(self, operand: RunOperand) -> Decomposition:
+        return self.fields[operand.view.slot].grid
 
-    def _restricted(self, run: Run, columns: Sequence[range]) -> tuple[Step, ...]:
+    def _halos(
+        self, run: Run, operand: RunOperand, parts: Mapping[RankCoordinates, Sequence[range]]
+    ) -> list[BufferPart] | None:
+        """The patches that ranks with these columns read of an operand. None if it must be fetched."""
+        grid, halos = self._grid_of(operand), list[BufferPart]()
+        for place, columns in parts.items():
+            for box in _boxes_read(run, operand, columns):
+                for name, axis, part, points in zip("IJ", grid.axes, place, box, strict=False):
+                    if (reach := axis.reach(part, points)) <= axis.halo:
+                        continue
+                    if self.fetches and not operand.writes:
+                        return None
+                    raise ArgumentError(
+                        f"`{run.routine.stencil.name}`, in `{operand.field.name}`, reads {reach} points "
+                        f"beyond a rank's own along {name}, and the halo has {axis.halo}",
+                        hint="Give the grid a wider halo. To join opposite edges, make the axis periodic.",
+                    )
+                halos += (BufferPart(operand.view.slot, patch) for patch in grid.patches(place, box))
+        return halos
+
+    def _restricted(
+        self, run: Run, columns: Sequence[range], fetched: Mapping[str, Placed]
+    ) -> tuple[Step, ...]:
         routine, domain = _on_columns(run, columns)
         used = {use.access.name for block in routine.stencil.blocks for use in block_uses(block)}
         corner, arrays = (columns[I].start, columns[J].start, 0), {}
         for field, view, origin, *_ in run.operands:
+            view, origin = fetched.get(field.name, (view, origin))
             moved = [at + corner[axis] for axis, at in zip(field.axes, origin, strict=True)]
             if view.slot in self.fields:
-                view, place = self.reader.local(view), self.grid.place(self.rank)
+                view, sizes = self.reader.local(view), self.fields[view.slot].local_shape(self.rank)[:K]
                 moved[:K] = (at + dim.start for at, dim in zip(moved[:K], view.dims, strict=False))
-                sizes = (len(a.interior(n)) + 2 * a.halo for a, n in zip(self.grid.axes, place, strict=True))
                 dims = Dim(0, 1, I), Dim(0, 1, J), *view.dims[2:]
                 view = View(view.slot, dims, (*sizes, *view.shape[2:]))
             if field.name in used or self.prints:
@@ -175,6 +187,40 @@ class Sharer:
         places = {first.name: build.literal(corner[axis], first.dtype) for axis, first in firsts.items()}
         own = make_run(routine, domain, arrays, dict(run.scalars) | places, run.span)
         return (own,) if self.prints or effects(own).writes else ()
+
+
+def _check_outputs(run: Run, columns: Sequence[range]) -> None:
+    routine, domain = _on_columns(run, columns)
+    for access, is_changed in outputs_in_halo(routine.stencil, domain[:2]):
+        if is_changed:
+            name = routine.stencil.name
+            message = f"`{name}` reads its output `{access.name}` across the edge of a rank's subdomain"
+            raise ArgumentError(message, access.span, "Split the stencil in two, or use fewer ranks.")
+
+
+def _boxes_read(run: Run, operand: RunOperand, columns: Sequence[range]) -> Iterator[Box]:
+    """What a call on these columns reads of a field, in that field's points."""
+    routine, domain = _on_columns(run, columns)
+    field, view, start = operand.field, operand.view, _start(operand)
+    for window in _windows(routine, domain).get(field.name, ()):
+        chosen = list(map(range, view.shape))
+        if K in field.axes and not find_usage(routine, domain).fields[field.name].is_clamped:
+            chosen[K] = shift(window[K], operand.origin[K])
+        i, j = (shift(window[n], start[n] + columns[n].start) for n in (I, J))
+        yield i, j, *views.part_of(views.select(view, chosen)).box[2:]
+
+
+def _needed(run: Run, operand: RunOperand, columns: Sequence[range]) -> View | None:
+    """The columns of an operand's view that hold all which a call on these columns reads."""
+    if not (all(columns) and (boxes := list(_boxes_read(run, operand, columns)))):
+        return None
+    (i, j), view = (hull((box[n].start, box[n].stop) for box in boxes) for n in (I, J)), operand.view
+    dims = Dim(i[0], 1, I), Dim(j[0], 1, J), *view.dims[K:]
+    return View(view.slot, dims, (i[1] - i[0], j[1] - j[0], *view.shape[K:]))
+
+
+def _from_start(operand: RunOperand) -> View:
+    return operand.view._replace(dims=views.advanced(operand.view.dims, operand.origin[:K]))
 
 
 def _start(operand: RunOperand) -> tuple[int, int]:

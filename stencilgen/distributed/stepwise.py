@@ -65,12 +65,12 @@ class Subdomain:
             array = storage.zeros(buffer.shape, dtype.numpy, backend=self._backend.name, aligned_index=start)
         return LocalArray(array, layout, buffer)
 
-    def sharer(self, fields: Mapping[int, FieldLayout], first_temporary: int, prints: bool = False) -> Sharer:
+    def sharer(self, fields: Mapping[int, FieldLayout], first_temporary: int) -> Sharer:
         """Finds this rank's share of steps in which these slots hold fields."""
-        return Sharer(self.grid, Reader(self.communicator.rank, fields, first_temporary), prints, self.strict)
+        return Sharer(self.grid, Reader(self.communicator.rank, fields, first_temporary), strict=self.strict)
 
     def _find_share(self, step: Step, layouts: Layouts, prints: bool) -> Share:
-        return self.sharer(dict(layouts), 0, prints).share(step)
+        return replace(self.sharer(dict(layouts), 0), prints=prints, fetches=False).share(step)
 
     @contextlib.contextmanager
     def reading(

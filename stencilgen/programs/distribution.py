@@ -13,6 +13,7 @@ from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import I, J
 from stencilgen.ir.program import ProgramBuffer, Step, View
 from stencilgen.ir.types import DType
+from stencilgen.programs.arrays.expressions import Read
 from stencilgen.runtime.checks.arguments import CheckedCall
 from stencilgen.runtime.checks.interface import Interface
 
@@ -63,6 +64,12 @@ def keeps_columns(view: View) -> bool:
     return (view.dims[I].axis, view.dims[J].axis) == (I, J) and view.size > 0
 
 
+def is_at_points(read: Read) -> bool:
+    """True if the I or the J of a distributed array's element is a run-time index."""
+    first_index = len(read.view.shape) - len(read.index)
+    return any(dim.axis is not None and dim.axis >= first_index for dim in read.view.dims[:2])
+
+
 def roll_pieces(shape: Sequence[int], shifts: Mapping[int, int]) -> Iterator[tuple[Any, Any]]:
     """The keys of the target and of the source for each copy that a roll along these axes consists of."""
 
@@ -81,6 +88,8 @@ class Distribution(Protocol):
     device: Device
     grid: Any
     field_type: type
+    checkpoint_bytes: int
+    """What a derivative's checkpoints may take on all ranks together. It is the same on each."""
 
     def with_halo(self, view: View, shape: tuple[int, ...]) -> View:
         """Widens a view of the interior of an array of this shape by the halo."""

@@ -2,7 +2,7 @@
 
 mpirun -n 4 python -m tests.distributed.random_arrays MODE FIRST_SEED COUNT
 
-The modes are those of numpy_forms.py.
+The modes are those of numpy_forms.py. With `derivatives` after the count, it compares those instead.
 """
 
 import random
@@ -53,6 +53,11 @@ class Writer:
                 f"({x} * {y}.min())",
                 f"(0.3 * np.cumsum({x}, axis=2))",
                 f"{x}.copy()",
+                f"np.flip({x}, {axis})",
+                f"np.pad({x}, 1, '{rng.choice(['constant', 'edge', 'wrap', 'symmetric'])}')[2:, :-2, 1:-1]",
+                f"np.concatenate([{x}, {y}], {axis})[{':, ' * axis}1::2]",
+                f"np.diff({x}, axis={axis}, prepend={thin})",
+                f"({x} * {y}[:, :, trips % {shape[2]}, None])",
             ]
         )
 
@@ -83,7 +88,22 @@ class Writer:
         return "a, b = b, a"
 
 
-def check(seed, backend):
+def check_derivatives(step, grid, values, indices, on_device, where):
+    """The pull-back and the tangent of all that the step returns."""
+
+    def derivatives(make, points):
+        def run(*arrays):
+            return step(*(each.copy() for each in arrays), *points, 2)
+
+        results, pull_back = stencilgen.vjp(run, *map(make, values))
+        tangents = stencilgen.jvp(run, list(map(make, values)), list(map(make, values[::-1])))[1]
+        return *pull_back(tuple(np.cos(each) for each in results)), *tangents
+
+    for got, wanted in zip(derivatives(grid.scatter, on_device), derivatives(np.copy, indices), strict=True):
+        np.testing.assert_allclose(gathered(got), wanted, 1e-9, 1e-11, err_msg=where)
+
+
+def check(seed, backend, with_derivatives):
     rng, ranks = random.Random(seed), Grid((64, 64), 0).size
     parts = rng.choice([(n, ranks // n) for n in range(1, ranks + 1) if ranks % n == 0])
     shape = *(2 * n + rng.randint(3, 9) for n in parts), 3
@@ -96,6 +116,11 @@ def check(seed, backend):
     indices = np.random.default_rng(seed).integers(0, 99, (2, 5))
     on_device = [stencilgen.storage.from_array(each, int, backend=backend) for each in indices]
     with imported(source) as module:
+        if with_derivatives:
+            check_derivatives(
+                module.step, grid, values, tuple(indices), on_device, f"{seed}, {grid}\n{source}"
+            )
+            return True
         program = stencilgen.program(module.step)
         for way in (module.step, program):
             fields, arrays = list(map(grid.scatter, values)), list(values.copy())
@@ -109,10 +134,11 @@ def check(seed, backend):
         return "python " not in program.report()
 
 
-def main(mode, first, count):
+def main(mode, first, count, kind=None):
     with interpreting(mode == "interpreted"):
         backend = "dace:cpu" if mode == "interpreted" else mode
-        captured = sum(check(seed, backend) for seed in range(int(first), int(first) + int(count)))
+        seeds = range(int(first), int(first) + int(count))
+        captured = sum(check(seed, backend, kind == "derivatives") for seed in seeds)
     print(f"{count} agree, {captured} captured whole")
 
 

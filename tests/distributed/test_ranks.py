@@ -156,3 +156,13 @@ def test_numpys_operations_agree_with_whole_arrays(arguments):
 def test_random_array_programs_agree_with_whole_arrays(ranks, mode, count):
     output = succeed(ranks, "-m", "tests.distributed.random_arrays", mode, 0, count)
     assert f"{count} agree, {count} captured whole" in output
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [(2, "interpreted"), pytest.param((2, "dace:gpu", "sources_and_receivers"), marks=pytest.mark.gpu)],
+    ids=["interpreted", "gpu"],
+)
+def test_derivatives_agree_with_those_on_whole_arrays(arguments):
+    ranks, *rest = arguments
+    assert "all agree" in succeed(ranks, "-m", "tests.distributed.gradients", *rest)

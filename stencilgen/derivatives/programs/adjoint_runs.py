@@ -64,6 +64,8 @@ class RunTransposer:
         }
 
         def fits(names: Collection[str], group: Sequence[str]) -> bool:
+            if any(self.writer.allocator.is_field(each.view.slot) for each in self.run.operands):
+                return not names  # at one point, two shadows may belong to two ranks
             own, others = ([part for name in some for part in parts.get(name, ())] for some in (names, group))
             return not any_overlap(self.writer.allocator.buffers, own, others)
 
@@ -169,7 +171,9 @@ class RunTransposer:
             *(strides.get(axis) or outermost for axis in field.axes),
             *(outermost + 1 for _ in field.data_dims),
         ]
-        self.writer.clear(view := allocator.dense(field.name, field.dtype, (*shape, *field.data_dims), order))
+        is_field = any(each.writes and allocator.has_columns(each.view) for each in self.run.operands)
+        view = allocator.dense(field.name, field.dtype, (*shape, *field.data_dims), order, is_field)
+        self.writer.clear(view)
         return view
 
 

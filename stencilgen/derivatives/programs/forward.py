@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from stencilgen.compiler.analysis.usage import make_run
 from stencilgen.derivatives import rules
-from stencilgen.derivatives.programs import library_rules
-from stencilgen.derivatives.programs.reductions import count_ties, masked
+from stencilgen.derivatives.programs import library_rules, points
+from stencilgen.derivatives.programs.reductions import at_extremes, count_ties, masked
 from stencilgen.derivatives.programs.renaming import renamed
 from stencilgen.derivatives.programs.ruled_calls import RuledCall
 from stencilgen.derivatives.programs.shadows import Shadows, refusal
@@ -17,6 +17,7 @@ from stencilgen.derivatives.stencils.tangent import tangent_of
 from stencilgen.ir.nodes import Call, Expr
 from stencilgen.ir.program import (
     Branch,
+    Collect,
     Compute,
     Copy,
     LibraryCall,
@@ -49,6 +50,12 @@ def _linearise(step: Step, shadows: Shadows, writer: StepWriter) -> None:
     match step:
         case Branch() | Repeat():
             writer.emit(map_bodies(step, functools.partial(with_tangents, shadows=shadows)))
+        case Run() if points.is_scatter(step, writer.allocator) or points.is_gather(step, writer.allocator):
+            writer.emit(step)
+            points.write_tangent(step, shadows, writer)
+        case Collect(target, View() as source) if step.op is not Op.ADD and shadows.has(source):
+            shares = at_extremes(step, source, shadows.view(source), writer)
+            writer.emit(step, replace(step, target=shadows.view(target), source=shares, op=Op.ADD))
         case Run():
             writer.emit(_tangent_run(step, shadows))
         case Swap():

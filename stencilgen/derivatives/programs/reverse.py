@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 from stencilgen.compiler.analysis.buffer_overlap import overlap
 from stencilgen.derivatives import rules
-from stencilgen.derivatives.programs import library_rules
+from stencilgen.derivatives.programs import library_rules, points
 from stencilgen.derivatives.programs.adjoint_runs import RunTransposer
 from stencilgen.derivatives.programs.budget import Budget
 from stencilgen.derivatives.programs.checkpoints import Checkpoints, WorkingCopy, parts_to_keep
-from stencilgen.derivatives.programs.reductions import count_ties, masked
+from stencilgen.derivatives.programs.reductions import at_extremes, count_ties, masked
 from stencilgen.derivatives.programs.renaming import renamed
 from stencilgen.derivatives.programs.ruled_calls import RuledCall, all_steps
 from stencilgen.derivatives.programs.shadows import Shadows, refusal
@@ -31,6 +31,7 @@ from stencilgen.ir.nodes import Call, Literal, Scalar
 from stencilgen.ir.program import (
     Atom,
     Branch,
+    Collect,
     Compute,
     Copy,
     LibraryCall,
@@ -132,6 +133,15 @@ class _Reverser:
         saved_view = functools.partial(self._saved_view, saves=saves)
         saved_atom = functools.cache(functools.partial(self._saved_atom, saves=saves))
         match step:
+            case Run() if points.is_scatter(step, writer.allocator):
+                points.write_scatter_adjoint(step, self.shadows, writer, saved_view, saved_atom)
+            case Collect(target, View() as source):
+                changes = self.shadows.view(target)
+                if self.shadows.has(source):
+                    is_sum = step.op is Op.ADD
+                    shares = changes if is_sum else at_extremes(step, saved_view(source), changes, writer)
+                    writer.add(self.shadows.view(source), shares)
+                writer.clear(_without_repeats(changes))
             case Run():
                 RunTransposer(step, self.shadows, writer, saved_view, saved_atom).write()
             case Copy():

@@ -31,6 +31,7 @@ from stencilgen.ir.printer import format_stencil
 from stencilgen.ir.program import (
     Atom,
     Branch,
+    Collect,
     Compute,
     Copy,
     Leave,
@@ -44,6 +45,7 @@ from stencilgen.ir.program import (
 from stencilgen.ir.span import Span
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.capture.terms import Term
+from stencilgen.programs.distribution import keeps_columns
 
 Formula = Callable[..., Term]
 
@@ -53,24 +55,32 @@ class Allocator:
     """Gives out the slots and the variables of a program. `buffers` grows as it does."""
 
     buffers: Sequence[ProgramBuffer]
-    add_buffer: Callable[[str, DType, tuple[int, ...], tuple[int, ...]], int]
+    add_buffer: Callable[[str, DType, tuple[int, ...], tuple[int, ...], bool], int]
     variable: Callable[[str, DType], Scalar]
     device: Callable[[], Device]
+    is_field: Callable[[int], bool]
+    """Whether a slot holds a grid's field."""
+
+    def has_columns(self, view: View) -> bool:
+        """Whether a new array that goes with a view must be a grid's field."""
+        return self.is_field(view.slot) and keeps_columns(view)
 
     def whole(self, slot: int) -> View:
         return views.whole(slot, self.buffers[slot].shape)
 
-    def dense(self, name: str, dtype: DType, shape: tuple[int, ...], strides: Sequence[int]) -> View:
+    def dense(
+        self, name: str, dtype: DType, shape: tuple[int, ...], strides: Sequence[int], is_field: bool = False
+    ) -> View:
         """A new array without gaps, whose axes are in the order of these strides."""
         order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
-        return self.whole(self.add_buffer(name, dtype, shape, views.dense_strides(shape, order)))
+        return self.whole(self.add_buffer(name, dtype, shape, views.dense_strides(shape, order), is_field))
 
     def like(self, view: View, name: str) -> View:
         """A new array with the type, the shape and the order of a view. `name` has a place for its name."""
         buffer = self.buffers[view.slot]
         # An axis that the view adds goes outermost.
         strides = [stride or buffer.bytes for stride in views.strides_of(view, buffer)]
-        return self.dense(name.format(buffer.name), buffer.dtype, view.shape, strides)
+        return self.dense(name.format(buffer.name), buffer.dtype, view.shape, strides, self.has_columns(view))
 
 
 @dataclass
@@ -160,6 +170,14 @@ class StepWriter:
         self.emit(Reduce(result, op, source, span=self.span))
         return result
 
+    def collect(self, op: Op, field: View, axes: Sequence[int]) -> View:
+        """Reduces a grid's field along I, J or both, into a new ordinary array."""
+        shape = tuple(1 if axis in axes else size for axis, size in enumerate(field.shape))
+        dtype = self.dtype_of(field)
+        result = self.allocator.dense("collected", dtype, shape, range(len(shape), 0, -1))
+        self.emit(Collect(views.broadcast(result, field.shape), field, op=op, dtype=dtype, span=self.span))
+        return result
+
     def store(
         self, name: str, target: View, formula: Formula, *operands: View | Atom, adds: bool = False
     ) -> None:
@@ -189,6 +207,10 @@ class StepWriter:
         assert isinstance(source, View)
         if all(size == 1 or axis in repeats for axis, size in enumerate(target.shape)):
             self.add(views.rearranged(target, ()), self.reduce(Op.ADD, source))
+            return
+        if repeats[0] <= J and self.allocator.has_columns(source) and min(source.shape[:2]) > 1:
+            sums = self.collect(Op.ADD, source, [axis for axis in repeats if axis <= J])
+            self.add(target._replace(shape=sums.shape), sums)
             return
         axis = repeats[0]
         others = [other for other in range(len(target.shape)) if other != axis]
@@ -247,7 +269,7 @@ def _pointwise(
         result = formula(*map(Term, operands)).astype(dtype)
         return (Term(Access(RESULT, dtype)) + result if adds else result).expr
 
-    return elementwise(name, inputs, value, dtype)
+    return replace(elementwise(name, inputs, value, dtype), is_array_operation=True)
 
 
 @functools.cache
@@ -256,4 +278,4 @@ def _column_sum(dtype: DType) -> Routine:
     add = Assign(total, build.binary(Op.ADD, total, Access("terms", dtype)))
     parameters = Field("terms", dtype), Field(RESULT, dtype, (I, J))
     stencil = Stencil("add_up", parameters, (), (Block(Order.FORWARD, ALL_LEVELS, (add,)),))
-    return Routine(format_stencil(stencil), False, stencil)
+    return Routine(format_stencil(stencil), False, stencil, is_array_operation=True)

@@ -13,7 +13,7 @@ from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import View
 from stencilgen.ir.span import Span
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture import arrays, heap, scalars
+from stencilgen.programs.capture import arrays, grids, heap, scalars
 from stencilgen.programs.capture.trace import Origin, Trace
 from stencilgen.programs.capture.values import Array, Flavour, Value
 
@@ -29,12 +29,22 @@ class Slope(NamedTuple):
 def allocator_of(trace: Trace, calls_library: bool = False) -> Allocator:
     """Gives out the trace's slots. A library that is called again needs its arrays laid out as before."""
 
-    def add_buffer(like: str, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    def add_buffer(
+        like: str, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], is_field: bool
+    ) -> int:
         keeps_layout = calls_library or any(each.keeps_layout for each in trace.origins)
         origin = Origin(trace.device or Device.CPU, is_named=True, keeps_layout=keeps_layout)
-        return trace.add_buffer(like, dtype, shape, strides, origin).view.slot
+        array = trace.add_buffer(like, dtype, shape, strides, origin)
+        if is_field:
+            grids.make_field(trace, array)
+        return array.view.slot
 
-    return Allocator(trace.buffers, add_buffer, trace.variable, lambda: trace.device or Device.CPU)
+    def holds_field(slot: int) -> bool:
+        return trace.origins[slot].local_buffer is not None
+
+    return Allocator(
+        trace.buffers, add_buffer, trace.variable, lambda: trace.device or Device.CPU, holds_field
+    )
 
 
 def leaf_of(trace: Trace, value: Value) -> Leaf | None:

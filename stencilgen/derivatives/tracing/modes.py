@@ -131,7 +131,8 @@ def _places(trace: Trace, argnums: Any, count: int) -> list[int]:
 
 def _budget(trace: Trace, memory: Value) -> Budget:
     if (size := heap.plain(trace, memory)) is None:
-        size = default_bytes(trace.device or Device.CPU)
+        grid = trace.distribution
+        size = grid.checkpoint_bytes if grid else default_bytes(trace.device or Device.CPU)
     if isinstance(size, bool) or not isinstance(size, numbers.Real) or not 0 <= float(size) < 2**63:
         raise ArgumentError(f"`memory` must be a number of bytes, not {shown(size)}", trace.span)
     budget = Budget(int(float(size)))

@@ -45,6 +45,7 @@ class BackwardSweep:
         )
         self.is_single, self.span, self.device = is_single, call.lines.definition(), call.trace.device
         self.buffers, self.waits = tuple(call.trace.buffers), call.trace.waits
+        self.distribution, self.fields = call.trace.distribution, call.trace.local_buffers().keys()
 
         everything = [*self.clearing, *self.body]
         needed, changed = inputs_of(everything, self.buffers), Data(self.buffers)
@@ -64,6 +65,9 @@ class BackwardSweep:
         """Emits the steps, in new slots and variables. A residual that they would change is copied."""
         trace = site.frame.trace
         trace.device, trace.waits = trace.device or self.device, trace.waits or self.waits
+        if self.distribution and trace.distribution not in (None, self.distribution):
+            raise DerivativeError("this pull-back belongs to another grid", trace.span)
+        trace.distribution = trace.distribution or self.distribution
         calls_library = any(isinstance(step, LibraryCall) for step in all_steps(self.body))
         writer = StepWriter(allocator_of(trace, calls_library), trace.span or self.span)
         given = {slot: trace.view(array) for slot, array in zip(self.slots, arrays, strict=True)}
@@ -75,7 +79,8 @@ class BackwardSweep:
         slots = {slot: view.slot for slot, view in given.items() if slot not in self.changed}
         for slot in sorted(each for each in holders if isinstance(each, int) and each not in slots):
             buffer = self.buffers[slot]
-            slots[slot] = writer.allocator.dense(buffer.name, buffer.dtype, buffer.shape, buffer.strides).slot
+            like = buffer.name, buffer.dtype, buffer.shape, buffer.strides
+            slots[slot] = writer.allocator.dense(*like, is_field=slot in self.fields).slot
             if slot in given:
                 writer.copy(writer.allocator.whole(slots[slot]), given[slot])
         own = sorted((each for each in holders if isinstance(each, Scalar)), key=lambda each: each.name)

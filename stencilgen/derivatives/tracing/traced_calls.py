@@ -16,9 +16,10 @@ from stencilgen.derivatives.programs.ruled_calls import all_steps, expanded
 from stencilgen.derivatives.programs.shadows import Shadows
 from stencilgen.derivatives.programs.slicing import Data
 from stencilgen.derivatives.programs.writing import StepWriter
+from stencilgen.derivatives.tracing.grids import PaddedFields
 from stencilgen.derivatives.tracing.leaves import Slope, allocator_of, leaf_of, slopes_of
 from stencilgen.derivatives.tracing.structures import Structure, Structures, is_float
-from stencilgen.errors import ArgumentError, ArgumentTypeError, DerivativeError
+from stencilgen.errors import ArgumentError, ArgumentTypeError
 from stencilgen.ir import views
 from stencilgen.ir.launches import variables_set
 from stencilgen.ir.modes import Device
@@ -98,7 +99,16 @@ class TracedCall:
             sinks = [leaf_of(trace, value) for value in results]
 
         self.program = self._program(tuple(resolved(body)), (returned, *results))
-        self.body = preparation.simplified(preparation.fused(self.program), self.allocator)
+        self._padded: PaddedFields | None = None
+        if trace.distribution:  # a fused call might write points of several ranks
+            self._padded = PaddedFields(
+                trace.distribution, self.allocator, self.program.body, sources + sinks
+            )
+            sources, sinks = (list(map(self._padded.leaf, leaves)) for leaves in (sources, sinks))
+            prepared = self._padded.prepared(self.program.body, sinks)
+        else:
+            prepared = preparation.fused(self.program)
+        self.body = preparation.simplified(prepared, self.allocator)
         floats = ([leaf for leaf in leaves if leaf is not None] for leaves in (sources, sinks))
         self.shadows = Shadows(self.body, next(floats), next(floats), self.allocator)
         self.sources: list[Slope | None] = slopes_of(trace, varied, sources, self.shadows)
@@ -111,7 +121,7 @@ class TracedCall:
         """Hands derived steps to the capture. Ruled calls stay whole while another derivative follows."""
         if not self.trace.derivatives:
             body = with_column_sums(expanded(body), self.shadows.allocator)
-        self.trace.emit(*body)
+        self.trace.emit(*(self._padded.restored(body) if self._padded else body))
 
     def visible(self) -> Data:
         """The arrays that others may change once the call has returned."""
@@ -121,6 +131,7 @@ class TracedCall:
         seen += (
             slot for slot, each in enumerate(self.trace.origins) if each.is_interleaved or each.complex_slots
         )
+        seen += self._padded.slots if self._padded else ()
         data.add(data.whole(other) for slot in seen for other in circles.get(slot, [slot]))
         return data
 
@@ -146,9 +157,6 @@ class TracedCall:
             trace.reads_elements, trace.span = read_elements, self._span
             trace.derivatives.pop()
             self.structures.restore()
-        if trace.distribution:
-            hint = "Gather the fields, and differentiate the run on whole arrays."
-            raise DerivativeError("a run on a grid's fields has no derivative", self.lines.definition(), hint)
         return body, returned
 
     def _check_arguments(self, flat: list[tuple[Structure, list[Value]]], chosen: Sequence[int]) -> None:

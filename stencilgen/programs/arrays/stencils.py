@@ -34,7 +34,7 @@ from stencilgen.ir.nodes import (
     Stencil,
 )
 from stencilgen.ir.printer import format_stencil
-from stencilgen.ir.program import Atom, Compute, Dim, Repeat, Routine, Run, Step, View
+from stencilgen.ir.program import Atom, Compute, Dim, Repeat, Routine, Run, RunOperand, Step, View
 from stencilgen.ir.span import Span
 from stencilgen.ir.traversal import Rewrite, bottom_up
 from stencilgen.ir.types import DType, Op
@@ -194,3 +194,29 @@ def array_routine(stencil: Stencil) -> Routine:
     values = (stmt.value for block in stencil.blocks for stmt in block.body if isinstance(stmt, Assign))
     is_strict = any(isinstance(value, Call) for value in values)
     return Routine(format_stencil(stencil), is_strict, stencil, vector_math=True, is_array_operation=True)
+
+
+def on_domain(operand: RunOperand, run: Run) -> View:
+    """An operand's view over I, J and K, and then its data dimensions."""
+    axes, view = operand.field.axes, operand.view
+    order = [axes.index(axis) if axis in axes else None for axis in (I, J, K)]
+    moved = views.rearranged(view, [*order, *range(len(axes), len(view.shape))])
+    return moved._replace(shape=(*run.domain, *view.shape[len(axes) :]))
+
+
+def assignment_of(run: Run) -> tuple[Read, Expr] | None:
+    """The target and the value as array expressions over the domain, if a call is one such assignment."""
+    stencil = run.routine.stencil
+    body = [stmt for block in stencil.blocks for stmt in block.body]
+    if not run.routine.is_array_operation or len(body) != 1 or not isinstance(body[0], Assign):
+        return None
+    places, atoms = {each.field.name: on_domain(each, run) for each in run.operands}, dict(run.scalars)
+
+    def unnamed(node: Expr) -> Expr:
+        if isinstance(node, Access):
+            return Read("", node.dtype, index=node.index, is_inside=node.is_inside, view=places[node.name])
+        return given(atoms[node.name]) if isinstance(node, Scalar) else node
+
+    target, value = map(bottom_up(unnamed), (body[0].target, body[0].value))
+    assert isinstance(target, Read)
+    return target, value

@@ -14,7 +14,7 @@ from stencilgen.programs.arrays.expressions import Read
 from stencilgen.programs.capture import heap, reading
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, Method, NotStatic, Object, Value, left_to_raise
-from stencilgen.programs.distribution import keeps_columns
+from stencilgen.programs.distribution import is_at_points, keeps_columns
 
 ATTRIBUTES = {"shape", "ndim", "size", "dtype", "T", *distribution.METHODS}
 """Those that a field shares with an array."""
@@ -75,18 +75,12 @@ def _fields_read(trace: Trace, value: Expr) -> list[Read]:
 
 def gives_field(trace: Trace, value: Expr) -> bool:
     """Whether the array that holds an expression is a field."""
-    return any(keeps_columns(read.view) and not _is_at_points(read) for read in _fields_read(trace, value))
+    return any(keeps_columns(read.view) and not is_at_points(read) for read in _fields_read(trace, value))
 
 
 def reads_points(trace: Trace, value: Expr) -> bool:
     """Whether an expression reads a field at run-time indices along I or J. That is a step of its own."""
-    return any(map(_is_at_points, _fields_read(trace, value)))
-
-
-def _is_at_points(read: Read) -> bool:
-    """Whether the I or the J of a field's element is a run-time index."""
-    first_index = len(read.view.shape) - len(read.index)
-    return any(dim.axis is not None and dim.axis >= first_index for dim in read.view.dims[:2])
+    return any(map(is_at_points, _fields_read(trace, value)))
 
 
 def make_field(trace: Trace, array: Array) -> None:
