@@ -139,7 +139,15 @@ class Program(ProgramHandle, Generic[Returned]):
 
     def _whole_segment(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CompiledSegment:
         latest = None if args or kwargs or self._needs_no_arguments() else self._latest_segment()
-        return latest or _compile_segment(self._capture(args, kwargs, is_running=False)[0], Workspace())
+        return latest or self._new_segment(args, kwargs)
+
+    def _new_segment(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CompiledSegment:
+        """The whole of a call that is not made."""
+        captured, values = self._capture(args, kwargs, is_running=False)
+        segment = _compile_segment(captured, Workspace())
+        if not isinstance(values, int):  # which is a guard that has failed at once
+            segment.remember(values)
+        return segment
 
     def tune(self, /, *args: Any, budget_s: float = DEFAULT_BUDGET, seed: int = 0, **kwargs: Any) -> Tuning:
         """Searches for a faster plan and faster kernels, and keeps them. No array or attribute is changed.
@@ -205,7 +213,7 @@ class Program(ProgramHandle, Generic[Returned]):
     def to_sdfg(self, /, *args: Any, **kwargs: Any) -> "SDFG":
         """The plan as one unexpanded graph, in `Mode.ORCHESTRATED`. Its caller may read even scratch."""
         parameters = plain_signature(self._function).parameters
-        plan = self._whole_segment(args, kwargs).make_plan(writes_scratch=True)
+        plan = self._whole_segment(args, kwargs).make_open_plan()
         for step in steps(plan.program.body):
             if isinstance(step, Callback):
                 raise CaptureError(f"a graph cannot hold the callback `{step.name}`", step.span)
@@ -224,13 +232,7 @@ class Program(ProgramHandle, Generic[Returned]):
     def _segments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[CompiledSegment]:
         """What is captured for these arguments, or else what each statement ran last."""
         segments = [] if args or kwargs else [site.latest for site in self._functions.sites() if site.latest]
-        if segments:
-            return segments
-        captured, values = self._capture(args, kwargs, is_running=False)
-        segment = _compile_segment(captured, Workspace())
-        if not isinstance(values, int):  # which is a guard that has failed at once
-            segment.remember(values)
-        return [segment]
+        return segments or [self._new_segment(args, kwargs)]
 
     def _repr_svg_(self) -> str | None:
         """Jupyter shows the launch graph or its slowest kernels, if they can be known without arguments."""

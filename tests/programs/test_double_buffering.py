@@ -138,3 +138,14 @@ def test_the_forecast_knows_the_rounds_from_the_trips():
     text = str(stencilgen.program(from_a_copy).explain(FIELD, 400))
     assert "guess" not in text
     assert "loops to be 200 at" in " ".join(text.split())
+
+
+def test_each_trip_of_a_round_has_its_own_reduction(interpreted):
+    def measure(u):
+        total = 0.0
+        for _ in range(20):
+            u[1:-1, 1:-1] = mean(u)
+            total = 0.5 * total + u[1:-1, 1:-1].max()
+        return total
+
+    agree(measure, FIELD)

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from tests.random_programs import case as stencil_case
-from tests.random_programs import numpy_case, stepping_case
+from tests.random_programs import level_case, numpy_case, stepping_case
 from tests.random_programs.check import check
 from tests.random_programs.derivatives import check_derivatives
 from tests.random_programs.reduce import reduce
@@ -30,6 +30,7 @@ _GENERATORS = {
     "stencils": stencil_case.generate,
     "numpy": numpy_case.generate,
     "stepping": stepping_case.generate,
+    "levels": level_case.generate,
 }
 
 

@@ -17,8 +17,9 @@ def generate(seed):
     shape = (rng.randint(17, 22), rng.randint(17, 22), *rng.choice(((), (), (3,))))
     arrays = [f"self.{name} = world.array('{name}', {shape}, float)" for name in "uvw"]
     arrays += [f"self.alias = self.u{rng.choice(('', '[::-1]'))}"] * (rng.random() < 0.1)
+    arrays.insert(0, "self.size = 0.0")
     names = rng.sample(["self.u", "self.v", "self.w", "a", "b"], rng.randint(1, 3))
-    names += ["self.alias"] * (len(arrays) > 3)
+    names += ["self.alias"] * (len(arrays) > 4)
     body = ["a = self.w * 0.5", "b = np.zeros_like(self.w)", *_block(rng, names, rng.randint(0, 3), 0, False)]
     body += [*_loop(rng, names, 0), *_block(rng, names, rng.randint(0, 2), 1, False)]
     body.append(f"return {rng.choice(('None', 'a', 'b[2].copy()', 'a, b'))}")
@@ -37,6 +38,7 @@ def _block(rng, names, count, depth, is_in_loop):
         _copy: 4,
         _edge: 3,
         _check: 1,
+        _measure: 2,
     }
     lines = []
     for _ in range(count):
@@ -113,6 +115,10 @@ def _edge(rng, names):
         f"{name}[5, 5] += 1",
     )
     return [rng.choice(edges)]
+
+
+def _measure(rng, names):
+    return [f"self.size = 0.5 * self.size + {rng.choice(names)}[1:-1].max()"]
 
 
 def _check(rng, names):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.random_programs import numpy_case, stepping_case
+from tests.random_programs import level_case, numpy_case, stepping_case
 from tests.random_programs.__main__ import fallback_reasons
 from tests.random_programs.case import generate
 from tests.random_programs.check import check
@@ -54,10 +54,11 @@ def test_plain_numpy_matches_its_undecorated_self(seeds, is_interpreted):
     assert 2 * len(captured_whole) >= len(seeds)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_a_time_loop_matches_its_undecorated_self(seed):
-    outcome = check(stepping_case.generate(seed), "dace:cpu", is_interpreted=True)
-    replay = f"python -m tests.random_programs --kind stepping --replay {seed}"
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(("kind", "cases"), [("stepping", stepping_case), ("levels", level_case)])
+def test_a_loop_matches_its_undecorated_self(kind, cases, seed):
+    outcome = check(cases.generate(seed), "dace:cpu", is_interpreted=True)
+    replay = f"python -m tests.random_programs --kind {kind} --replay {seed}"
     assert outcome.status == "passed", f"{outcome.message}\n{replay}"
 
 

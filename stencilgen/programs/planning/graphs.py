@@ -47,17 +47,20 @@ def make_plan(program: ProgramIR, arrange: Arrange = tuple) -> LaunchPlan:
 
 
 def _cut(buffers: Sequence[ProgramBuffer], straight: Sequence[Step], arrange: Arrange) -> Iterator[Step]:
-    """Makes graphs, with arithmetic before them if it can be. One ends where a step needs its number."""
+    """Makes graphs, with arithmetic before them if it can be. One ends where a step needs its number,
+    or sets one that is still in use.
+    """
     work: list[Step] = []
     later: list[Step] = []
     used: set[Scalar] = set()
     pending: set[Scalar] = set()
     for step in straight:
         reads, sets = variables_read(step), variables_set(step)
-        if isinstance(step, Compute) and not (reads & pending or sets & (used | pending)):
+        must_wait = reads & pending or sets & (used | pending)
+        if isinstance(step, Compute) and not must_wait:
             yield step
             continue
-        if not isinstance(step, Compute) and reads & pending:
+        if not isinstance(step, Compute) and must_wait:
             yield make_graph(buffers, arrange(work))
             yield from later
             work, later, used, pending = [], [], set(), set()

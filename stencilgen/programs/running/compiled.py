@@ -16,11 +16,13 @@ from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import ProgramIR, Role
+from stencilgen.ir.types import DType
 from stencilgen.programs.capture.buffers import overlaps
 from stencilgen.programs.capture.pauses import Resumption
 from stencilgen.programs.capture.segments import Captured
 from stencilgen.programs.planning.leftovers import find_leftovers, find_uses
 from stencilgen.programs.planning.pipeline import plan_program
+from stencilgen.programs.planning.sweeps import inputs_for_sweeps, with_constants
 from stencilgen.programs.running.endings import PlanEnding
 from stencilgen.programs.running.signals import Deferral
 from stencilgen.programs.running.watching import StateAt, Watch
@@ -42,12 +44,23 @@ class Handover(NamedTuple):
     ending: PlanEnding
 
 
+class _Built(NamedTuple):
+    """By their places in the guards' values, it has the plan's `inputs`, and the `constants` built in."""
+
+    plan: LaunchPlan
+    executable: Executable
+    inputs: list[int]
+    constants: dict[int, int]
+
+
 class CompiledSegment:
     """The plan of a captured segment. Its methods take the `values` that the guards have read."""
 
     def __init__(self, captured: Captured, workspace: Workspace) -> None:
         self.captured, self._workspace = captured, workspace
-        self._built: tuple[LaunchPlan, Executable, list[int]] | None = None
+        self._built: _Built | None = None
+        self._constants: dict[Scalar, int] | None = None
+        """The inputs that are built into the plan, for as long as they keep the first call's values."""
         self._latest: tuple[dict[int, weakref.ref[Any]], dict[Scalar, Any]] | None = None
         buffers = captured.program.buffers
         self.given = [buffers[slot] for slot in captured.arrays]
@@ -66,7 +79,7 @@ class CompiledSegment:
 
     @property
     def plan(self) -> LaunchPlan:
-        return (self._built or self._build())[0]
+        return (self._built or self._build()).plan
 
     def forget(self) -> None:
         self._built = None
@@ -74,7 +87,7 @@ class CompiledSegment:
     @property
     def program(self) -> ProgramIR:
         """The IR that this process runs. On a grid, that is its share."""
-        return self.captured.program
+        return with_constants(self.captured.program, self._constants or {})
 
     @functools.cached_property
     def _uses(self) -> list[BufferUse]:
@@ -84,12 +97,14 @@ class CompiledSegment:
     def _choices(self) -> PlanChoices:
         return plan_choices(self.program)
 
-    def make_plan(self, writes_scratch: bool = False) -> LaunchPlan:
-        program = self.program
-        if writes_scratch:
-            buffers = (replace(b, role=Role.GIVEN) if b.role is Role.SCRATCH else b for b in program.buffers)
-            program = replace(program, buffers=tuple(buffers))
-        return plan_program(program, self._choices())
+    def make_plan(self) -> LaunchPlan:
+        return plan_program(self.program, self._choices())
+
+    def make_open_plan(self) -> LaunchPlan:
+        """The plan for a graph, which takes every input and writes its scratch."""
+        program = self.captured.program
+        buffers = (replace(b, role=Role.GIVEN) if b.role is Role.SCRATCH else b for b in program.buffers)
+        return plan_program(replace(program, buffers=tuple(buffers)), plan_choices(program))
 
     def objection(self, values: Sequence[Any]) -> str:
         """Why this call must be left to Python, if it must."""
@@ -109,20 +124,26 @@ class CompiledSegment:
     def _finished(self, values: Sequence[Any], finish: Finish) -> None:
         """Is called after the plan, and before Python sees what it has done."""
 
-    def _build(self) -> tuple[LaunchPlan, Executable, list[int]]:
-        """Plans and builds. The list says where each of the plan's inputs is in the guards' values."""
-        program, plan = self.captured.program, self.make_plan()
-        places = dict(zip(program.inputs, self.captured.inputs, strict=True))
+    def _build(self) -> _Built:
+        """Plans and builds."""
+        places = dict(zip(self.captured.program.inputs, self.captured.inputs, strict=True))
+        constants = {places[variable]: value for variable, value in (self._constants or {}).items()}
+        plan = self.make_plan()
         executable = make_executable(plan, self._workspace, self.captured.waits)
-        self._built = built = plan, executable, [places[variable] for variable in plan.program.inputs]
+        self._built = built = _Built(
+            plan, executable, [places[each] for each in plan.program.inputs], constants
+        )
         return built
 
     def remember(self, values: Sequence[Any]) -> None:
-        """Notes a call's data to tune on, without keeping its arrays alive."""
+        """Notes a call's data to plan for and to tune on, without keeping its arrays alive."""
         captured = self.captured
         arrays = {slot: weakref.ref(values[index]) for slot, index in captured.arrays.items()}
         numbers = [values[index] for index in captured.inputs]
         self._latest = arrays, dict(zip(captured.program.inputs, numbers, strict=True))
+        if self._constants is None:
+            integers = {each: int(n) for each, n in self._latest[1].items() if each.dtype is DType.INT64}
+            self._constants = inputs_for_sweeps(self.program, integers)
 
     @property
     def has_lost_data(self) -> bool:
@@ -159,7 +180,10 @@ class CompiledSegment:
     def run(self, values: Sequence[Any], given: tuple[int, ...], signals: Deferral | None) -> Any:
         """Runs the plan, and writes its effects back to Python. Returns its result, or a `Handover`."""
         captured, watch = self.captured, None
-        _, executable, inputs = self._built or self._build()
+        _, executable, inputs, constants = self._built or self._build()
+        if constants and any(values[place] != value for place, value in constants.items()):
+            self._constants = {}
+            _, executable, inputs, _ = self._build()
         if unspecified.records and any(map(unspecified.is_recorded, arrays := self._arrays(values))):
             unspecified.claim(captured.program.name, zip(arrays, self._uses, strict=True))
         addresses = dict(zip(self.captured.arrays, given, strict=True))

@@ -20,7 +20,7 @@ from stencilgen.programs.planning.double_buffering.copies_back import alternate,
 from stencilgen.programs.planning.double_buffering.idle_swaps import without_idle_swaps
 from stencilgen.programs.planning.double_buffering.rotation import find_rotation
 from stencilgen.programs.planning.double_buffering.rounds import count_in_rounds
-from stencilgen.programs.planning.double_buffering.slots import Slots, shows_arrays
+from stencilgen.programs.planning.slots import Slots, shows_arrays
 
 _MOST_STEPS = 100
 """In a trip, for each copy that a longer round saves."""

@@ -13,7 +13,7 @@ from stencilgen.ir.nodes import ALL_LEVELS, Access, Assign, K
 from stencilgen.ir.program import BufferPart, Copy, Run, Step, View
 from stencilgen.ir.renaming import Placement
 from stencilgen.ir.span import Span
-from stencilgen.programs.planning.double_buffering.slots import (
+from stencilgen.programs.planning.slots import (
     Places,
     Slots,
     before_ways_out,

@@ -19,7 +19,7 @@ from stencilgen.ir.program import (
     cycles,
 )
 from stencilgen.ir.renaming import Placement
-from stencilgen.programs.planning.double_buffering.slots import (
+from stencilgen.programs.planning.slots import (
     Places,
     Slots,
     before_ways_out,

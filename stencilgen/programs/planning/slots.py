@@ -1,8 +1,7 @@
-"""Which of a program's buffers may be renamed, and where Python may look at them."""
+"""What the passes that rewrite loops know of a program's buffers, and where Python may look at them."""
 
 import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from stencilgen.compiler.codegen.names import Names
 from stencilgen.ir import views
@@ -15,6 +14,7 @@ from stencilgen.ir.program import (
     Check,
     Leave,
     LibraryCall,
+    ProgramBuffer,
     ProgramIR,
     Repeat,
     Role,
@@ -25,6 +25,7 @@ from stencilgen.ir.program import (
     swapped_slots,
 )
 from stencilgen.ir.renaming import Placement, renamed
+from stencilgen.ir.types import DType
 
 Places = list[list[Step]]
 """For each place in a body, the steps that have come to stand there."""
@@ -38,10 +39,16 @@ class Slots:
         self.names = Names(_names_in(program))
         sharers = collections.Counter(buffer.memory for buffer in program.buffers)
         shared = {slot for slot, buffer in enumerate(program.buffers) if sharers[buffer.memory] > 1}
-        self.fixed = shared | swapped_slots(program.body).keys()
+        circles = swapped_slots(program.body)
+        self.fixed = shared | circles.keys()
         """Those whose memory goes by other slots too."""
         self.scratch = {slot for slot, buffer in enumerate(program.buffers) if buffer.role is Role.SCRATCH}
-        self._uses = collections.Counter(slot for step in steps(program.body) for slot in slots_used(step))
+        given = {
+            slot for slot, buffer in enumerate(program.buffers) if buffer.role is Role.GIVEN
+        } | self.scratch
+        self.callers = given.union(*(circles.get(slot, ()) for slot in given))
+        """Those that may hold an array of the caller's."""
+        self.uses = collections.Counter(slot for step in steps(program.body) for slot in slots_used(step))
 
     def box(self, slot: int) -> Box:
         return tuple(map(range, self.buffers[slot].shape))
@@ -54,14 +61,17 @@ class Slots:
 
     def add_like(self, slot: int, suffix: str) -> int:
         """A new local array. It has the same strides, so that one kernel serves both, but for wide gaps."""
-        like, new = self.buffers[slot], len(self.buffers)
+        like = self.buffers[slot]
         strides = like.strides
         if min(strides, default=1) <= 0 or like.bytes > 2 * volume(self.box(slot)) * like.dtype.size:
             order = sorted(range(len(strides)), key=lambda axis: -abs(like.strides[axis]))
             strides = views.dense_strides(like.shape, order)
-        name = self.names.fresh(f"{like.name}_{suffix}")
-        self.buffers.append(replace(like, name=name, strides=strides, role=Role.LOCAL, memory=new, offset=0))
-        return new
+        return self.add(f"{like.name}_{suffix}", like.dtype, like.shape, strides)
+
+    def add(self, like: str, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+        slot = len(self.buffers)
+        self.buffers.append(ProgramBuffer(self.names.fresh(like), dtype, shape, strides, Role.LOCAL, slot))
+        return slot
 
     def lives(self, body: Sequence[Step]) -> dict[int, range]:
         """The places at which each temporary is in use. It is local to these steps, which first fill it."""
@@ -73,7 +83,7 @@ class Slots:
             slot: range(own[0], own[-1] + 1)
             for slot, own in places.items()
             if self.buffers[slot].role is Role.LOCAL and slot not in self.fixed
-            if len(own) == self._uses[slot] and self._is_filled_first(slot, (body[place] for place in own))
+            if len(own) == self.uses[slot] and self._is_filled_first(slot, (body[place] for place in own))
         }
 
     def _is_filled_first(self, slot: int, users: Iterable[Step]) -> bool:
