@@ -68,7 +68,7 @@ class _Sweeper:
         self.slots, self._is_share = Slots(program), program.is_share
         self._reads = _reads(program.body) + collections.Counter(program.outputs)
         self.counted: set[Scalar] = set()
-        """The trips and the counters of the loops that have become sweeps."""
+        """The trips and the counters of the sweeps that go along a whole axis."""
 
     def body(self, body: Sequence[Step], before: Counters) -> tuple[Step, ...]:
         """`before` has the integers that are known when the steps start."""
@@ -98,8 +98,12 @@ class _Sweeper:
             raise NoSweep
         counters = at_start_of_trip(loop.body, known)
         read_elsewhere = set(self._reads - _reads([loop]))
-        swept = SweepWriter(loop, (*plane, trips.first), dict(counters), read_elsewhere, self.slots).steps()
-        self.counted |= variables_read(loop) | {variable for variable, each in counters.items() if each.step}
+        writer = SweepWriter(loop, (*plane, trips.first), dict(counters), read_elsewhere, self.slots)
+        swept = writer.steps()
+        if writer.spans_an_axis:
+            self.counted |= variables_read(loop) | {
+                variable for variable, each in counters.items() if each.step
+            }
         return swept
 
 

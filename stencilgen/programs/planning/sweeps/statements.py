@@ -56,6 +56,7 @@ from stencilgen.programs.planning.sweeps.counters import (
     follow,
 )
 
+_MOST_LEFT_OUT = 10
 _Place = View | Scalar
 """What holds a value: a view over the sweep's domain, or one of the program's variables."""
 
@@ -94,6 +95,8 @@ class SweepWriter:
         self._order: Order | None = None
         """The first index that counts decides it, so that levels rise with that array's elements."""
         self._trip = Access("trip", DType.INT64)
+        self.spans_an_axis = False
+        """Whether the loop goes along nearly all of some array's axis, so that its trips are likely a size."""
 
     def steps(self) -> list[Step]:
         """The sweep, among the steps that take the loop's variables into it and out of it."""
@@ -284,6 +287,7 @@ class SweepWriter:
         last = counter.at(self._domain[K] - 1)
         if not (0 <= counter.first < size and 0 <= last < size):
             raise NoSweep  # only a branch keeps it inside
+        self.spans_an_axis |= abs(last - counter.first) > max(size - _MOST_LEFT_OUT, size // 2)
         if counter.step and self._order is None:
             self._order = Order.FORWARD if counter.step > 0 else Order.BACKWARD
         return Counter(last, -counter.step) if self._order is Order.BACKWARD else counter
