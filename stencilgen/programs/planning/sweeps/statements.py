@@ -96,7 +96,7 @@ class SweepWriter:
         """The first index that counts decides it, so that levels rise with that array's elements."""
         self._trip = Access("trip", DType.INT64)
         self.spans_an_axis = False
-        """Whether the loop goes along nearly all of some array's axis, so that its trips are likely a size."""
+        """Whether the loop goes along nearly all of some array's axis. Then its trips are likely a size."""
 
     def steps(self) -> list[Step]:
         """The sweep, among the steps that take the loop's variables into it and out of it."""
