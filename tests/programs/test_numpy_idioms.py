@@ -636,7 +636,7 @@ def test_a_helper_with_a_callback_gets_plans_if_they_pay(interpreted):
     def run(u):
         return step(u)
 
-    for size, has_plan in ((3, False), (30_000, True)):
+    for size, has_plan in ((3, False), (90_000, True)):
         assert ("compiled" in agree(run, noise(np, size), captured=False).report()) == has_plan
 
 
@@ -647,3 +647,30 @@ def test_a_long_loop_over_a_list_is_not_unrolled(interpreted):
 
     program = agree(run, noise(np, 4), [(n, 7.0) for n in range(300)], captured=False)
     assert "too long to unroll" in program.report()
+
+
+@pytest.mark.parametrize("limit", [1e9, 40.0])
+def test_a_loop_carries_dicts_and_lists_that_each_trip_makes(limit, interpreted):
+    def step(state):
+        u, v = state["fields"]
+        return {"fields": [v + 1, (u + v) % 7], "time": state["time"] + 0.5}
+
+    def run(state, limit):
+        for _ in range(300):
+            state = step(state)
+            state["again"] = state["fields"]
+            if state["time"] > limit:
+                break
+        state["again"][0] = round(state["fields"][1].sum() / 7, 2)
+        return state
+
+    assert has(agree(run, {"fields": [noise(np, 4), noise(np, 4, seed=1)], "time": 0.0}, limit), Repeat)
+
+
+def test_integers_divided_by_settings(interpreted):
+    def run(k, size):
+        return k % size, k // size, k // -3, k % 0, np.outer(k, k[:2])
+
+    program, k = agree(run, noise(np, 9, dtype=np.int8), 4), noise(np, 9, dtype=np.int8)
+    for size in (5, -6, 300):
+        assert_alike(outcome(program, (k, size)), outcome(run, (k, size)), 0)

@@ -15,7 +15,7 @@ TRIPS = 40
 
 
 def state():
-    return np.arange(60_000.0).reshape(200, 300) % 7
+    return np.arange(120_000.0).reshape(200, 600) % 7
 
 
 def stays_a_loop(program):

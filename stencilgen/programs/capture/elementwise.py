@@ -12,11 +12,13 @@ from stencilgen.ir import views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
-from stencilgen.programs.capture import arrays, heap, layouts, reading, scalars
+from stencilgen.programs.capture import arrays, heap, index_ranges, layouts, reading, scalars
 from stencilgen.programs.capture.operations import UFUNCS, Formula, formula_of, loop_types, same
 from stencilgen.programs.capture.terms import Term, call, select
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, Flavour, Mixed, Number, Object, Unsupported, Value
+
+_DIVISIONS = {np.remainder: Op.MOD, np.floor_divide: Op.FLOOR_DIV}
 
 
 def operate(trace: Trace, function: Any, operands: Sequence[Value]) -> Value:
@@ -39,7 +41,25 @@ def operate(trace: Trace, function: Any, operands: Sequence[Value]) -> Value:
         formula = Formula("power", _constant_power, (exponent,))
         if exponent == 0.5 and function is operator.pow and trace.device is not Device.GPU:
             formula = Formula("power", call, (Op.SQRT,))  # as NumPy does
+    if ufunc in _DIVISIONS and dtype.is_int and _is_fixed_divisor(trace, operands[1]):
+        scalars.converted(trace, operands[1], dtype)  # which must fit
+        formula = Formula(
+            formula.name, _by_constant, (_DIVISIONS[ufunc], int(heap.plain(trace, operands[1])))
+        )
+        operands = operands[:1]
     return evaluate(trace, formula, operands, [dtype] * len(operands), result)
+
+
+def _is_fixed_divisor(trace: Trace, divisor: Value) -> bool:
+    """Whether an integer goes into its kernel, where the compiler multiplies in place of dividing."""
+    is_setting = (
+        isinstance(divisor, Object) and trace.has_python and not index_ranges.is_changing(trace, divisor)
+    )
+    return is_setting or type(divisor) is int
+
+
+def _by_constant(op: Op, divisor: int, dividend: Term) -> Term:
+    return call(op, dividend, divisor)
 
 
 def _constant_power(exponent: float, base: Term) -> Term:

@@ -113,6 +113,8 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
         return python_functions.on_constants(function, trace, *arguments, **keywords)
     if function in _NUMPY_TYPES and not keywords and len(arguments) == 1 and _has_dimensions(arguments[0]):
         return creation.as_array(trace, Device.CPU, arguments[0], function)
+    if function is round and len(arguments) == 2 and not keywords and _is_numpys_float(arguments[0]):
+        return formulas.METHODS["round"](trace, *arguments)
     if function in _OF_NUMBERS and not keywords:
         return scalars.apply(trace, function, [elementwise.number_if_element(trace, a) for a in arguments])
     if getattr(np, name, None) is function and isinstance(function, np.ufunc):
@@ -126,6 +128,10 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
 
 def _has_dimensions(value: Value) -> bool:
     return isinstance(value, Array) and bool(value.view.shape)
+
+
+def _is_numpys_float(value: Value) -> bool:
+    return isinstance(value, Number) and value.dtype.is_float and value.flavours == {Flavour.NUMPY}
 
 
 def _lists_as_arrays(trace: Trace, operands: list[Value]) -> list[Value]:

@@ -34,11 +34,13 @@ from stencilgen.programs.capture.positions import (
     RestOfIterator,
     RestOfRange,
 )
+from stencilgen.programs.capture.rebinding import Rebinding
 from stencilgen.programs.capture.trace import Placeholder, Trace
 from stencilgen.programs.capture.values import (
     LOST,
     NO_CALL,
     ArrayIterator,
+    FasterInPython,
     Flavour,
     Kind,
     Location,
@@ -141,6 +143,7 @@ class LoopCapture:
         self.breaks: list[tuple[Placeholder, Store]] = []
         self.growing: list[NewContainer] = []
         """The lists that must be opened if it is to stay a loop."""
+        self.rebinding = Rebinding(self.trace.store)
         self.is_short = False
         """If so, it has no pause, and stays a loop only if that loses nothing."""
         self.can_break = isinstance(stmt, ast.While) or has_break(stmt)
@@ -273,10 +276,15 @@ class LoopCapture:
 
     def leave(self) -> None:
         """Ends the current path with a `break`. `_meet` adds the steps that join it to the others."""
-        self.frame.forget(self.after)
+        self._settle(self.after)
         arrival = Placeholder()
         self.breaks.append((arrival, self.trace.store))
         self.trace.emit(arrival, Leave(span=self.trace.span))
+
+    def _settle(self, live: set[str]) -> None:
+        """Drops from the state what would needlessly differ between trips."""
+        self.frame.forget(live)
+        self.trace.store = self.rebinding.applied(self.trace.store)
 
     def _meet(self, first_new: int) -> None:
         met = joins.join(self.trace, [store for _, store in self.breaks], first_new, mixes_types=True)
@@ -469,7 +477,7 @@ class LoopCapture:
     ) -> Outcome:
         """Captures a trip, and again with whatever it changed as unknown, until nothing more changes."""
         trace, span, earlier_breaks = self.trace, self.trace.span, self.breaks
-        self.frame.forget(self.live)
+        self._settle(self.live)
         stores, mark, first_new = [trace.store], trace.guards.mark(), len(trace.buffers)
         # A trip is likely to make another call the latest of an `exec_info`. Expecting so saves a round.
         if timed := {place: NO_CALL for place in trace.store if place.kind is Kind.TIMED_CALL}:
@@ -491,7 +499,7 @@ class LoopCapture:
                 raise NotStatic("it returns from a loop")
             carry: list[Step] | None = []
             if outcome is Outcome.NEXT:
-                self.frame.forget(self.live)
+                self._settle(self.live)
                 carry = joins.steps_to(trace, head, trace.store, first_new)
             if carry is not None:
                 break
@@ -522,7 +530,7 @@ class LoopCapture:
         count = sum(calls[each.exit].is_ours for each in _on_every_trip(body))
         device = self.trace.device or Device.CPU
         if count and count * python_cost.CALLBACK > python_cost.seconds_in_numpy(body, device):
-            raise Unsupported("a trip does too little work on arrays to pay for its calls of Python")
+            raise FasterInPython("a trip does too little work on arrays to pay for its calls of Python")
 
     def _has_lost_number(self, head: Store) -> bool:
         """Whether only a trip sets some live number, which Python may read if it takes over."""

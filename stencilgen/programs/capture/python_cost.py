@@ -8,12 +8,13 @@ from stencilgen.ir.launches import effects
 from stencilgen.ir.modes import Device
 from stencilgen.ir.program import Callback, Copy, LibraryCall, Reduce, Run, Step, steps
 
-PLAN_START = 30e-6
-"""Seconds that it takes to start a plan, and to write its results back."""
+PLAN_START = 50e-6
+"""Seconds that it takes to start a small plan, to run it, and to write its results back."""
 CALLBACK = 8e-6
 """Seconds that a running plan takes to call Python."""
 _A_CALL = {Device.CPU: 1e-6, Device.GPU: 10e-6}
-_AN_ELEMENT = 0.3e-9
+_A_LONE_ELEMENT = 0.1e-6
+_AN_ELEMENT = 0.15e-9
 
 
 def seconds_in_numpy(body: Iterable[Step], device: Device) -> float:
@@ -23,6 +24,17 @@ def seconds_in_numpy(body: Iterable[Step], device: Device) -> float:
         if isinstance(step, Run) and not step.routine.is_array_operation:
             return math.inf
         if isinstance(step, Run | Copy | Reduce | LibraryCall | Callback):
-            reads, writes, _ = effects(step)
-            total += _A_CALL[device] + _AN_ELEMENT * sum(volume(part.box) for part in (*reads, *writes))
+            total += _seconds_for(step, device)
     return total
+
+
+def _seconds_for(step: Step, device: Device) -> float:
+    reads, writes, _ = effects(step)
+    if isinstance(step, Run):  # a run-time index reaches a whole axis, and yet takes only one element of it
+        points, operands = math.prod(step.domain), len(step.operands)
+    else:
+        sizes = [volume(part.box) for part in (*reads, *writes)]
+        points, operands = max(sizes, default=1), len(sizes)
+    if points == 1 and device is Device.CPU:
+        return _A_LONE_ELEMENT
+    return _A_CALL[device] + _AN_ELEMENT * points * operands

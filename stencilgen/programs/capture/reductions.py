@@ -8,6 +8,7 @@ from stencilgen.ir import build, views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Call, Expr, K
 from stencilgen.ir.program import Collect, Dim
+from stencilgen.ir.traversal import reads
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Read, Shape
@@ -17,6 +18,7 @@ from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, Number, Unsupported, Value
 
 NAMES = {Op.ADD: "sum", Op.MUL: "prod", Op.MIN: "min", Op.MAX: "max"}
+_INTEGERS = {each.size: each for each in DType if each.is_int}
 _FEW_ELEMENTS = 4096
 """Stay in the nearest cache, so fusing their producer with the reduction would gain nothing."""
 _GPU_THREADS, _WARP = 2**16, 32
@@ -70,6 +72,9 @@ def _is_in_memory(trace: Trace, array: Array) -> bool:
 
 def total(trace: Trace, op: Op, source: Reduced, dtype: DType) -> Number:
     """Reduces an expression to a number. One sweep leaves partial results for the plan machine."""
+    if source.value.dtype is DType.BOOL and source.device is Device.CPU:  # lanes as wide as what is compared
+        widest = max((each.dtype.size for each in reads(source.value)), default=1)
+        source = source.with_value(build.cast(source.value, _INTEGERS[widest]))
     wide = accumulator(op, source.value.dtype)
     long = [axis for axis in source.order if source.shape[axis] > 1]
     if op is not Op.MUL and grids.gives_field(trace, source.value):
@@ -135,7 +140,7 @@ def _pieces(trace: Trace, source: Reduced, axis: int) -> int:
         is_innermost = axis == [n for n in source.order if source.shape[n] > 1][-1]
         wanted = max(_GPU_THREADS // columns, _WARP if is_innermost else 1)
         pieces = min(wanted, length // 8)
-    elif len(others) > 1 or length * columns <= 8 * _FEW_ELEMENTS:
+    elif len(others) > 1 or length * columns <= _FEW_ELEMENTS * (1 if columns < 16 else 8):
         return 1
     else:
         pieces = min(_CPU_LANES if columns < 16 else _CPU_ROWS, length // 16)

@@ -34,6 +34,7 @@ from stencilgen.programs.capture.statements import Statements
 from stencilgen.programs.capture.trace import IndexValues, Placeholder, Trace
 from stencilgen.programs.capture.values import (
     LOST,
+    FasterInPython,
     Location,
     NotTransferable,
     Transient,
@@ -138,7 +139,11 @@ def capture(
             is_transient |= isinstance(problem, Transient)
             if not count:
                 is_incidental = isinstance(problem, NotTransferable) and not trace.steps
-                return Segment(0, trace.guards.compile([]), None, obstacle, is_transient, is_incidental)
+                is_slow_loop = isinstance(problem, FasterInPython) and isinstance(
+                    start.body[0], ast.For | ast.While
+                )
+                count = 1 if is_slow_loop else 0  # which Python then runs whole, without asking for plans
+                return Segment(count, trace.guards.compile([]), None, obstacle, is_transient, is_incidental)
 
 
 def capture_statements(start: Start, count: int, trace: Trace, exits: Exits) -> Captured:

@@ -319,6 +319,12 @@ def _outer_by(trace: Trace, function: Any, a: Value, b: Value, /) -> Value:
     return elementwise.operate(trace, function, [arrays.index(trace, a, (..., *[None] * other))[0], b])
 
 
+def _outer(trace: Trace, a: Value, b: Value) -> Value:
+    if any(len(arrays.required(each).view.shape) != 1 for each in (a, b)):
+        raise Unsupported("`outer` is fused only for vectors")
+    return _outer_by(trace, np.multiply, a, b)
+
+
 _REDUCED_BY: dict[Any, str] = {np.add: "sum", np.multiply: "prod", np.minimum: "min", np.maximum: "max"}
 _REDUCED_BY |= {np.logical_and: "all", np.logical_or: "any"}
 UFUNC_METHODS: dict[str, Handler] = {"reduce": _reduce_by, "accumulate": _accumulate_by, "outer": _outer_by}
@@ -348,6 +354,7 @@ FUNCTIONS: dict[Any, Handler] = {
     np.ptp: _peak_to_peak,
     np.count_nonzero: _count_nonzero,
     np.inner: dot,
+    np.outer: _outer,
     np.vdot: _vdot,
     np.linalg.norm: _norm,
 }

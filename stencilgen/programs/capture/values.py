@@ -45,6 +45,10 @@ class NotTransferable(Unsupported):
     """An obstacle at the end of a segment: Python needs a value that only Python can make."""
 
 
+class FasterInPython(Unsupported):
+    """An obstacle that is a loop, for none of whose statements a plan would pay."""
+
+
 class NotStatic(Unsupported):
     """An obstacle that unrolling a loop may remove: the statement depends on its trip or its branch."""
 

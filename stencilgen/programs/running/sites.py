@@ -156,7 +156,7 @@ class SegmentSite:
         compiled = None
         if segment.captured and self._is_worth_compiling(segment.captured):
             compiled = self.context.compile_segment(segment.captured, self.context.workspace)
-        if segment.obstacle and not segment.count and not segment.is_incidental:
+        if segment.obstacle and not segment.captured and not segment.is_incidental:
             self.obstacles[segment.obstacle] = None
         if segment.is_transient and self._retries:
             self._retries -= 1
@@ -173,7 +173,7 @@ class SegmentSite:
             return False
         if not captured.distribution and self._is_faster_alone(captured):
             return False
-        if captured.stencils or not captured.needs_kernels:
+        if captured.stencils or not (captured.needs_kernels or self.start.is_outermost):
             return True
         return self._is_faster_than_numpy(captured)
 
