@@ -1,7 +1,7 @@
 """Turns a program's Python into IR, by evaluating its syntax tree on tracers (values.py).
 
 segments.py     the entry: captures as many statements as it can
-statements.py   with loops.py, expressions.py and calls.py, walks the tree. joins.py and rebinding.py merge paths
+statements.py   with loops.py, expressions.py and calls.py, walks the tree. joins.py merges paths
 regions.py      with blocks.py and raising.py, says what may happen within `try` and `with`
 stencils.py     with scalars.py, arrays.py and elementwise.py, adds steps to the trace (trace.py)
 indexing.py     with subscripts.py, index_ranges.py and selections.py, takes NumPy's keys and masks

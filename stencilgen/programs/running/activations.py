@@ -107,6 +107,10 @@ class Activation:
                 return outcome
             self.take_over(outcome, 0)
 
+    def is_plain(self, number: int) -> bool:
+        """Whether all the statements within this one are left to Python."""
+        return number + 1 in self._plain and not self.is_seeking
+
     def _attempt(self, number: int, site: SegmentSite) -> bool | Handover:
         """Runs the site's segment for this call, which it captures and builds if need be. Answers as `needs`.
 

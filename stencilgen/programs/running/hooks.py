@@ -62,7 +62,7 @@ def with_hooks(definition: FunctionSource, code: CodeType) -> Hooked:
             for old, new in zip(blocks_of(original), blocks_of(stmt), strict=True):
                 new[:] = hooked(old, new, is_inside)
             _add_seeking(stmt, own, ends)
-            hook.body, ends[own] = [stmt], len(starts)
+            hook.body, ends[own] = [_unless_plain(original, stmt, own)], len(starts)
             result.append(hook)
         return result
 
@@ -99,6 +99,18 @@ def _parsed(text: str, like: ast.AST) -> Any:
 def _unless(test: str, instead: str, usual: ast.expr) -> ast.IfExp:
     choice: ast.IfExp = _parsed(f"{instead} if {test} else 0", usual).value
     choice.orelse = usual
+    return choice
+
+
+def _unless_plain(original: ast.stmt, hooked: ast.stmt, number: int) -> ast.stmt:
+    """Lets a loop in which no plan would pay run as it was written, without the cost of the hooks."""
+    cannot_repeat = (*SCOPES, ast.Global, ast.Nonlocal)
+    if not isinstance(original, ast.For | ast.While) or any(
+        isinstance(n, cannot_repeat) for n in ast.walk(original)
+    ):
+        return hooked
+    choice: ast.If = _parsed(f"if frame.is_plain({number}): pass", original)
+    choice.body, choice.orelse = [copy.deepcopy(original)], [hooked]
     return choice
 
 
