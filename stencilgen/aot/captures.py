@@ -21,9 +21,11 @@ from stencilgen.compiler.frontend.source import plain_signature
 from stencilgen.errors import ArgumentTypeError, CaptureError
 from stencilgen.ir.launches import variables_read
 from stencilgen.ir.program import steps, swapped_slots
-from stencilgen.programs.capture import grids, heap, scalars
+from stencilgen.programs.capture import heap
 from stencilgen.programs.capture.exits import Exit, Exits, FinishedCall, Maker
 from stencilgen.programs.capture.guards import Guards
+from stencilgen.programs.capture.ndarrays import grids
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.segments import Captured, Start, capture_statements
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (

@@ -20,8 +20,10 @@ from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import Branch, Compute, Step
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture import python_functions, regions, scalars
+from stencilgen.programs.capture import regions
 from stencilgen.programs.capture.guards import Fact
+from stencilgen.programs.capture.handlers import python_functions
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.trace import Failure, Trace
 from stencilgen.programs.capture.values import Object, Unsupported, Value
 

@@ -8,8 +8,9 @@ from typing import Any
 from stencilgen.aot.captures import Exported
 from stencilgen.aot.manifest import Setting
 from stencilgen.aot.settings import FUNCTION, ITEMS, SAME_AS, STENCIL, UNSET, text_of
-from stencilgen.programs.capture import heap, scalars
+from stencilgen.programs.capture import heap
 from stencilgen.programs.capture.guards import Fact, path
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.values import Object
 
 AccessPath = tuple[Any, ...]

@@ -30,7 +30,8 @@ from stencilgen.ir.nodes import Literal
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import steps, swapped_slots
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture import heap, scalars
+from stencilgen.programs.capture import heap
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.values import Array, Flavour, Number, Object, Value
 from stencilgen.programs.planning.pipeline import plan_program
 from stencilgen.runtime.plans.instructions import Registers, slot_register

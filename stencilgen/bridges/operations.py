@@ -11,8 +11,9 @@ from stencilgen.bridges import captured
 from stencilgen.building.stencils import StencilHandle, unwrap_stencil
 from stencilgen.errors import ArgumentError, ArgumentTypeError, shown
 from stencilgen.info import AccessKind
-from stencilgen.programs.capture import heap, scalars
+from stencilgen.programs.capture import heap
 from stencilgen.programs.capture.intrinsics import CallSite, intercept
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.values import Array, Value
 
 

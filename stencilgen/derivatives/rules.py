@@ -11,7 +11,7 @@ from stencilgen.ir import build
 from stencilgen.ir.nodes import Call, Expr, Literal
 from stencilgen.ir.traversal import walk
 from stencilgen.ir.types import Op
-from stencilgen.programs.capture.terms import Term, call, select
+from stencilgen.programs.capture.numbers.terms import Term, call, select
 
 Rule = Callable[..., Term]
 """Takes `d`, `y` and the operands."""

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture.operations import UFUNCS, formula_of, loop_types
+from stencilgen.programs.capture.numbers.operations import UFUNCS, formula_of, loop_types
 from stencilgen.programs.capture.values import Unsupported
 from tests.programs.comparing import agree
 

@@ -16,7 +16,7 @@ from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import BufferPart, ProgramBuffer, Step, Swap, View, cycles
 from stencilgen.ir.types import Op
-from stencilgen.programs.capture.terms import Term, call
+from stencilgen.programs.capture.numbers.terms import Term, call
 
 
 class WorkingCopy(NamedTuple):

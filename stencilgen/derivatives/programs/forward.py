@@ -31,7 +31,7 @@ from stencilgen.ir.program import (
     map_bodies,
 )
 from stencilgen.ir.types import Op
-from stencilgen.programs.capture.terms import Term
+from stencilgen.programs.capture.numbers.terms import Term
 
 
 def with_tangents(body: Iterable[Step], shadows: Shadows) -> list[Step]:

@@ -19,7 +19,7 @@ from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Given, Read
 from stencilgen.programs.arrays.stencils import ArrayOperation, assignment_of
-from stencilgen.programs.capture.terms import Term, select
+from stencilgen.programs.capture.numbers.terms import Term, select
 from stencilgen.programs.distribution import is_at_points
 
 

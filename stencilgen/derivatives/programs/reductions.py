@@ -10,7 +10,7 @@ from stencilgen.ir.launches import effects
 from stencilgen.ir.nodes import I, J
 from stencilgen.ir.program import Atom, Collect, Reduce, Role, Run, Step, View, map_bodies
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture.terms import Term, select
+from stencilgen.programs.capture.numbers.terms import Term, select
 
 _FEWEST_COLUMNS = 4096
 """Give every thread a share of a sweep."""

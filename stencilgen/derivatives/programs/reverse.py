@@ -44,7 +44,7 @@ from stencilgen.ir.program import (
     steps,
 )
 from stencilgen.ir.types import Op
-from stencilgen.programs.capture.terms import Term
+from stencilgen.programs.capture.numbers.terms import Term
 
 
 class Sweeps(NamedTuple):

@@ -20,7 +20,7 @@ from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Subscript
 from stencilgen.programs.arrays.stencils import ArrayOperation
-from stencilgen.programs.capture.terms import Term, select
+from stencilgen.programs.capture.numbers.terms import Term, select
 
 
 @functools.lru_cache(maxsize=4096)

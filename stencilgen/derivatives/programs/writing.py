@@ -44,7 +44,7 @@ from stencilgen.ir.program import (
 )
 from stencilgen.ir.span import Span
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture.terms import Term
+from stencilgen.programs.capture.numbers.terms import Term
 from stencilgen.programs.distribution import keeps_columns
 
 Formula = Callable[..., Term]

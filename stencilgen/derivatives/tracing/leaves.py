@@ -13,7 +13,9 @@ from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import View
 from stencilgen.ir.span import Span
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture import arrays, grids, heap, scalars
+from stencilgen.programs.capture import heap
+from stencilgen.programs.capture.ndarrays import arrays, grids
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.trace import Origin, Trace
 from stencilgen.programs.capture.values import Array, Flavour, Value
 

@@ -15,8 +15,9 @@ from stencilgen.ir import views
 from stencilgen.ir.launches import slots_used, variables_read, variables_set
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import Callback, LibraryCall, Step
-from stencilgen.programs.capture import heap, scalars
+from stencilgen.programs.capture import heap
 from stencilgen.programs.capture.intrinsics import CallSite
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.trace import Trace, version_of
 from stencilgen.programs.capture.values import Array, Flavour, Object, Value
 

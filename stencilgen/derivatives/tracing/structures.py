@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stencilgen.programs.capture import heap, members, scalars
+from stencilgen.programs.capture import heap, members
 from stencilgen.programs.capture.attributes import Invoke
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, Instance, Kind, Location, NewContainer, Object, Value
 

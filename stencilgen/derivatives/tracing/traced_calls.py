@@ -25,9 +25,11 @@ from stencilgen.ir.launches import variables_set
 from stencilgen.ir.modes import Device
 from stencilgen.ir.program import Branch, ProgramIR, Repeat, Role, Step, View, swapped_slots
 from stencilgen.ir.span import Span
-from stencilgen.programs.capture import arrays, heap, scalars
+from stencilgen.programs.capture import heap
 from stencilgen.programs.capture.buffers import settle
 from stencilgen.programs.capture.intrinsics import CallSite
+from stencilgen.programs.capture.ndarrays import arrays
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.source import FunctionSource, definition_of
 from stencilgen.programs.capture.trace import Placeholder, Trace
 from stencilgen.programs.capture.values import Array, Closure, Kind, Location, NewContainer, Object, Value

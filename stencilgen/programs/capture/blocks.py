@@ -3,8 +3,9 @@
 import ast
 from collections.abc import Callable, Sequence
 
-from stencilgen.programs.capture import heap, members, python_functions, regions
+from stencilgen.programs.capture import heap, members, regions
 from stencilgen.programs.capture.expressions import Expressions
+from stencilgen.programs.capture.handlers import python_functions
 from stencilgen.programs.capture.regions import BlockEnd, Cleanup, Handlers, Kinds
 from stencilgen.programs.capture.values import AnyException, Suppressor, Unsupported, Value
 from stencilgen.programs.capture.variables import in_scope

@@ -9,7 +9,7 @@ from typing import Any
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.program import ProgramBuffer, ProgramIR, Role, Step, swapped_slots
-from stencilgen.programs.capture.arrays import order_of
+from stencilgen.programs.capture.ndarrays.arrays import order_of
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Unsupported
 from stencilgen.programs.planning.leftovers import needed_scratch

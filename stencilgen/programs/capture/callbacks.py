@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.program import Callback
-from stencilgen.programs.capture import arrays, grids, heap, reading, regions, scalars
+from stencilgen.programs.capture import heap, regions
 from stencilgen.programs.capture.frames import Frame
+from stencilgen.programs.capture.ndarrays import arrays, grids, reading
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.positions import DeclaredCall
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, Complex, Object, Unsupported, Value

@@ -8,20 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from stencilgen.building.stencils import StencilHandle
-from stencilgen.programs.capture import (
-    attributes,
-    callbacks,
-    grids,
-    heap,
-    instances,
-    library,
-    library_calls,
-    members,
-    quiet_calls,
-    random_numbers,
-)
+from stencilgen.programs.capture import attributes, callbacks, heap, instances, members
 from stencilgen.programs.capture.frames import Frame
+from stencilgen.programs.capture.handlers import library, library_calls, quiet_calls, random_numbers
 from stencilgen.programs.capture.intrinsics import CallSite, interceptor_of
+from stencilgen.programs.capture.ndarrays import grids
 from stencilgen.programs.capture.source import FunctionSource, definition_of, is_library_code, is_relay
 from stencilgen.programs.capture.stencils import call_stencil
 from stencilgen.programs.capture.values import (

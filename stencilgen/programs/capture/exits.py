@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, Protocol
 from stencilgen.errors import CaptureError
 from stencilgen.ir.nodes import Literal, Scalar
 from stencilgen.ir.program import Atom
-from stencilgen.programs.capture import complexes, heap, scalars, timing
+from stencilgen.programs.capture import heap, timing
 from stencilgen.programs.capture.buffers import is_scratch, unmark_scratch
 from stencilgen.programs.capture.guards import path
+from stencilgen.programs.capture.ndarrays import complexes
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.trace import Failure, Trace, is_current
 from stencilgen.programs.capture.values import (
     LOST,

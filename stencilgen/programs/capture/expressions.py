@@ -12,23 +12,12 @@ from stencilgen.compiler.frontend.operators import PYTHON_OPERATORS
 from stencilgen.ir.nodes import Call
 from stencilgen.ir.program import Atom, Branch, Compute, Step
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture import (
-    arrays,
-    attributes,
-    complex_arithmetic,
-    complexes,
-    elementwise,
-    heap,
-    index_ranges,
-    indexing,
-    joins,
-    library,
-    members,
-    output,
-    python_functions,
-    scalars,
-)
+from stencilgen.programs.capture import attributes, heap, joins, members, output
 from stencilgen.programs.capture.frames import Frame
+from stencilgen.programs.capture.handlers import complex_arithmetic, library, python_functions
+from stencilgen.programs.capture.keys import indexing
+from stencilgen.programs.capture.ndarrays import arrays, complexes, elementwise, index_ranges
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.source import inner_definition
 from stencilgen.programs.capture.values import (
     TRACERS,

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 from stencilgen.ir.nodes import Literal, Scalar
 from stencilgen.ir.program import Atom, Compute, Step, Swap
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture import aliases, arrays, complexes, heap, scalars
+from stencilgen.programs.capture import heap
+from stencilgen.programs.capture.ndarrays import arrays, complexes
+from stencilgen.programs.capture.numbers import aliases, scalars
 from stencilgen.programs.capture.trace import Trace, is_current, version_of
 from stencilgen.programs.capture.values import (
     LOST,

@@ -14,18 +14,12 @@ from stencilgen.ir.nodes import Literal, Scalar
 from stencilgen.ir.program import Atom, Branch, Callback, Compute, Leave, Pause, Repeat, Run, Step, steps
 from stencilgen.ir.span import Span
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture import (
-    array_iterators,
-    heap,
-    joins,
-    output,
-    python_cost,
-    python_functions,
-    regions,
-    scalars,
-)
+from stencilgen.programs.capture import heap, joins, output, python_cost, regions
 from stencilgen.programs.capture.expressions import Expressions
+from stencilgen.programs.capture.handlers import python_functions
+from stencilgen.programs.capture.keys import array_iterators
 from stencilgen.programs.capture.linear import FEW_TRIPS, LoopCounter
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.positions import (
     LaterItems,
     Position,

@@ -1,16 +1,9 @@
 """Gets and sets the attributes of any tracer, by handing it to the module that knows its kind."""
 
-from stencilgen.programs.capture import (
-    arrays,
-    attributes,
-    complexes,
-    grids,
-    instances,
-    library,
-    random_numbers,
-    type_tests,
-)
+from stencilgen.programs.capture import attributes, instances
 from stencilgen.programs.capture.attributes import Invoke
+from stencilgen.programs.capture.handlers import library, random_numbers, type_tests
+from stencilgen.programs.capture.ndarrays import arrays, complexes, grids
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, BoundFunction, Instance, Method, Object, Raised, Value
 

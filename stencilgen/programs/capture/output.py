@@ -10,7 +10,9 @@ from typing import Any
 
 from stencilgen.ir import views
 from stencilgen.ir.program import Callback
-from stencilgen.programs.capture import aliases, heap, reading, regions, scalars
+from stencilgen.programs.capture import heap, regions
+from stencilgen.programs.capture.ndarrays import reading
+from stencilgen.programs.capture.numbers import aliases, scalars
 from stencilgen.programs.capture.positions import DeclaredCall, PythonCall
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (

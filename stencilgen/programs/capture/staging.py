@@ -16,7 +16,9 @@ from stencilgen.ir.boxes import covers
 from stencilgen.ir.program import Run
 from stencilgen.ir.types import Op
 from stencilgen.programs.arrays import expressions
-from stencilgen.programs.capture import arrays, heap, index_ranges, reading, scalars
+from stencilgen.programs.capture import heap
+from stencilgen.programs.capture.ndarrays import arrays, index_ranges, reading
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, NotStatic, Number, Object, Value
 from stencilgen.runtime.checks.arguments import CheckedCall

@@ -8,26 +8,13 @@ from stencilgen.compiler.frontend.operators import PYTHON_OPERATORS
 from stencilgen.ir.nodes import Literal
 from stencilgen.ir.program import Atom, Branch, Step
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture import (
-    aliases,
-    blocks,
-    calls,
-    complex_arithmetic,
-    complexes,
-    elementwise,
-    heap,
-    instances,
-    joins,
-    members,
-    python_functions,
-    raising,
-    regions,
-    scalars,
-    selections,
-)
+from stencilgen.programs.capture import blocks, calls, heap, instances, joins, members, raising, regions
 from stencilgen.programs.capture.expressions import Expressions
 from stencilgen.programs.capture.frames import Frame
+from stencilgen.programs.capture.handlers import complex_arithmetic, python_functions
 from stencilgen.programs.capture.loops import LoopCapture, Outcome, Resumed
+from stencilgen.programs.capture.ndarrays import complexes, elementwise, selections
+from stencilgen.programs.capture.numbers import aliases, scalars
 from stencilgen.programs.capture.regions import BlockEnd, Cleanup, Handlers, Kinds
 from stencilgen.programs.capture.values import (
     LOST,

@@ -15,7 +15,9 @@ from stencilgen.ir import views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Field, Scalar
 from stencilgen.ir.program import Routine, Run, RunOperand
-from stencilgen.programs.capture import arrays, grids, heap, regions, scalars
+from stencilgen.programs.capture import heap, regions
+from stencilgen.programs.capture.ndarrays import arrays, grids
+from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.staging import MovingOrigin, Staging
 from stencilgen.programs.capture.timing import TimedCall, note_call
 from stencilgen.programs.capture.trace import Trace

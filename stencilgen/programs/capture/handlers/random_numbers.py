@@ -1,0 +1,68 @@
+"""Captures draws from NumPy's random generators. The plan calls the generator, so the stream is the same."""
+
+from typing import Any
+
+import numpy as np
+
+from stencilgen.ir.modes import Device
+from stencilgen.ir.types import DType
+from stencilgen.programs.capture import heap, output, regions
+from stencilgen.programs.capture.ndarrays import arrays
+from stencilgen.programs.capture.numbers import scalars
+from stencilgen.programs.capture.trace import Trace
+from stencilgen.programs.capture.values import Number, Object, Unsupported, Value
+
+_DRAWS = """
+    random random_sample rand randn standard_normal normal uniform integers randint choice
+    exponential standard_exponential lognormal gamma poisson binomial
+"""
+_MAKERS = {"Generator": "default_rng", "RandomState": "RandomState"}
+"""By their names, so that only a model that uses `numpy.random` imports it."""
+
+
+def is_draw(generator: object, name: str) -> bool:
+    """Whether this is one of the methods that are captured."""
+    kind = type(generator)
+    is_generator = kind.__name__ in _MAKERS and kind is getattr(np.random, kind.__name__)
+    return is_generator and name in _DRAWS.split() and hasattr(generator, name)
+
+
+def draw(
+    trace: Trace, generator: Value, name: str, arguments: list[Value], keywords: dict[str, Value]
+) -> Value:
+    """`generator.name(*arguments, **keywords)`. A trial with another generator tells the result's shape."""
+    if not output.can_call_back(trace):
+        raise Unsupported(f"it calls `{name}`, and no plan for a bundle, a grid or a derivative can")
+    regions.require_unnoticed(trace, (Exception,), f"`{name}`")
+    make_generator = getattr(np.random, _MAKERS[type(generator.value).__name__])
+    method = getattr(make_generator(0), name)
+    given = [_operand(trace, each) for each in arguments]
+    named = {key: _operand(trace, each) for key, each in keywords.items()}
+    trial = heap.constant_call(
+        method, *map(_sample, given), **{key: _sample(each) for key, each in named.items()}
+    )
+
+    shape, dtype = np.shape(trial), DType.of(np.asarray(trial).dtype)
+    is_number = type(trial) in scalars.CASTS
+    if dtype is None or not (is_number or 0 < len(shape) <= heap.MOST_DIMENSIONS):
+        raise Unsupported(f"`{name}` gives what a program cannot hold")
+    target = arrays.allocate(trace, name, dtype, shape or (1,), range(len(shape) or 1), Device.CPU)
+    arrays.writable(trace, target)
+    call = _fill, (target, generator, name, *given), tuple(named.items())
+    output.call_back(trace, name, call, written=[target])
+    return scalars.apply(trace, type(trial), [arrays.get_item(trace, target, 0)]) if is_number else target
+
+
+def _operand(trace: Trace, value: Value) -> Value:
+    """What the plan passes for an argument. Only a float may change, since an integer may be a size."""
+    if scalars.is_number(value) and scalars.kind_of(value)[0].is_float:
+        return value
+    return heap.flat(trace, value)
+
+
+def _sample(value: Value) -> Any:
+    return 1.0 if isinstance(value, Number) else value.value if isinstance(value, Object) else value
+
+
+def _fill(target: Any, generator: Any, name: str, /, *arguments: Any, **keywords: Any) -> None:
+    target[...] = getattr(generator, name)(*arguments, **keywords)

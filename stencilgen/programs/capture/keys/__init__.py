@@ -1,0 +1,1 @@
+"""Captures indexing. indexing.py is the entry, and subscripts.py has NumPy's rules for keys."""
