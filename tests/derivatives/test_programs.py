@@ -91,6 +91,13 @@ def nested(a, b):
     return a
 
 
+def updates(a, b):
+    for _ in range(3):
+        a[1:-1, 1:-1] = 0.2 * neighbours(a) * b[1:-1, 1:-1] + a[1:-1, 1:-1] ** 2 / 4.0
+        b[1:, :-1] += 0.1 * b[:-1, 1:] * a[1:, 1:]
+    return a * b
+
+
 def along_axes(a, b):
     a -= a.mean(axis=0, keepdims=True) * b.max(axis=1)[:, None]
     return np.cumsum(a, axis=1) * np.roll(b, 2, 0) + a.reshape(4, 6).T
@@ -127,7 +134,7 @@ def matrices(a, b):
 
 
 ARRAY_CODES = [in_place, broadcasts, strided, extremes, branches, converging, nested]
-ARRAY_CODES += [along_axes, gathers, scatters, series, spectra, matrices]
+ARRAY_CODES += [updates, along_axes, gathers, scatters, series, spectra, matrices]
 
 
 @pytest.mark.parametrize("function", ARRAY_CODES)
@@ -331,7 +338,9 @@ def test_a_linear_loop_keeps_no_checkpoint(host):
             u[1:-1, 1:-1] = 0.25 * neighbours(u)
         return u.sum()
 
-    assert "checkpoint" not in str(grad(diffuse, memory=0).plan(host.random(6, 5)))
+    plan = str(grad(diffuse, memory=0).plan(host.random(16, 15)))
+    assert "checkpoint" not in plan
+    assert "d_u[1:15, 1:14] = 0.0" not in plan
 
 
 @pytest.mark.parametrize("seed", [0, 1, 3])
@@ -364,3 +373,21 @@ def test_the_terms_of_a_large_sum_are_not_stored():
     assert "sum(sums[0:64, 0:64, 0:1])" in str(both.plan(x))
     _, product = stencilgen.jvp(stencilgen.grad(sums_of_cubes), (x,), (np.ones_like(x),))
     np.testing.assert_allclose(product, 18 * (x + 1), rtol=1e-13)
+
+
+def test_the_terms_of_a_plane_s_sums_are_not_stored():
+    """Those of a scalar's adjoint too. `rest` is updated only for its sum when a trip is run again."""
+
+    def descend(rest):
+        for _ in range(2):
+            rest -= 1e-6 * (rest * rest).sum() * rest
+        return rest.sum()
+
+    x = np.random.default_rng(0).random((400, 333))
+    square = (x * x).sum()
+    first = 1 - 1e-6 * square
+    second = 1 - 1e-6 * square * first**2
+    slope = -1e-6 * second - 1e-6 * first * (first**2 - 2e-6 * square * first)
+    expected = first * second + x.sum() * slope * 2 * x
+    np.testing.assert_allclose((gradient := grad(descend))(x.copy()), expected, rtol=1e-11)
+    assert str(gradient.plan(x)).count("[0:1, 0:333, 0:1])") >= 2

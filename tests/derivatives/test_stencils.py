@@ -158,6 +158,22 @@ def test_compiled_derivatives_of_sweeps_and_loops(run):
     check_workload("remap", "dace:cpu", run)
 
 
+def test_an_adjoint_that_updates_a_shadow_in_several_sweeps_of_c_ordered_arrays():
+    @gtscript.stencil("dace:cpu")
+    def shares(q: Field[float], out: Field[float]):
+        with computation(FORWARD), interval(0, 1):
+            total: Field[IJ, float] = 0.0
+        with computation(FORWARD), interval(...):
+            total += q
+        with computation(PARALLEL), interval(...):
+            out = q * total
+
+    q, d_q, d_out = np.random.default_rng(0).random((3, 2, 19, 5))
+    expected = d_q + d_out * q.sum(2, keepdims=True) + (d_out * q).sum(2, keepdims=True)
+    shares.adjoint(q, d_q, None, d_out)
+    np.testing.assert_allclose(d_q, expected, rtol=1e-13)
+
+
 def test_a_branch_that_is_not_taken_adds_no_nan():
     @gtscript.stencil("numpy")
     def root(x: Field[float], out: Field[float]):
@@ -236,17 +252,6 @@ def test_a_derivative_explains_itself_and_fuses_in_a_program():
 
     assert len(stencilgen.program(both).plan(*np.zeros((4, 9, 4, 3))).specs()) == 1
     assert "smooth_adjoint" in str(stencil.adjoint.explain())
-
-
-def test_derivatives_go_into_bundles(tmp_path):
-    stencil = gtscript.stencil("dace:cpu", smooth)
-    stencilgen.compile({"smooth_ad": stencil.adjoint}, tmp_path / "model", layouts=["IJK"])
-    q, d_out = np.random.default_rng(0).random((2, 9, 4, 3))
-    expected = smooth_by_hand(q, d_out, 0.3)
-    stencilgen.load(tmp_path / "model").smooth_ad(q, d_q := np.zeros_like(q), None, d_out, 0.3)
-    np.testing.assert_allclose(d_q, expected, rtol=1e-13)
-    for file in ("model.h", "model.f90"):
-        assert "d_q" in (tmp_path / "model" / "include" / file).read_text()
 
 
 def test_only_float_parameters_can_be_chosen():

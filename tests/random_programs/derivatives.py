@@ -14,7 +14,7 @@ from tests.random_programs.interpreted import interpreting
 from tests.random_programs.world import World
 from tests.random_stencils.check import Outcome
 
-_AMOUNT, _TRIPS, _STEP = 0.5, 2, 1e-6
+_AMOUNT, _TRIPS, _STEP = 0.5, 3, 1e-6
 
 
 class _Run:
@@ -33,7 +33,9 @@ class _Run:
         world.unload()
 
     def values(self, amount):
-        return [*self.model.step(amount, _TRIPS), *[getattr(self.model, name) for name in self.names]]
+        returned = self.model.step(amount, _TRIPS)
+        results = returned if isinstance(returned, tuple | list) else [returned]
+        return [*results, *[getattr(self.model, name) for name in self.names]]
 
     def cost(self, arrays, amount):
         total, values = 0.0, self.values(amount)
@@ -49,7 +51,7 @@ def _is_inexact(value):
 
 
 def check_derivatives(case, backend, is_interpreted=False):
-    """For the kind `numpy`. A case with single precision has only its dot products compared."""
+    """For the kinds `numpy` and `stepping`. A case with single precision has only its dot products compared."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         (path := Path(folder, f"case_{case.seed}.py")).write_text(case.source)
         calls_of.cache_clear()

@@ -13,14 +13,15 @@ from stencilgen.ir.boxes import NO_HALO, Halo, Interval, Window, covered, merged
 from stencilgen.ir.nodes import Assign, Domain, Field, If, K, Order, Stencil, Stmt
 from stencilgen.ir.program import Atom, BufferPart, Routine, Run, RunOperand, View
 from stencilgen.ir.span import Span
-from stencilgen.ir.traversal import expressions, has_regions, uses, written
+from stencilgen.ir.traversal import expressions, has_regions, peel_regions, uses, written
 
 
 @dataclass(frozen=True)
 class FieldUsage:
     """What a call does to one field. `exposed` bounds the reads of values that it has not written itself.
 
-    The levels in `filled` are sure to be written, in every column. It is read `reach` beyond a tile.
+    The levels in `filled` are sure to be written, in every column, and so are the `patches` that regions
+    assign. It is read `reach` beyond a tile.
     """
 
     touched: Window
@@ -30,6 +31,7 @@ class FieldUsage:
     reach: Halo
     is_clamped: bool
     is_vertical: bool
+    patches: tuple[Window, ...]
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ def find_usage(routine: Routine, domain: Domain) -> Usage:
     reaches = find_extents(stencil, None).needs
     everything, outside, work = Footprint(), Footprint(), 0
     filled: dict[str, list[Interval]] = {name: [] for name in arguments}
+    patches: dict[str, list[Window]] = {name: [] for name in arguments}
     for block, placed_body in zip(stencil.blocks, extents.blocks, strict=True):
         levels = block.interval.clip(0, domain[K], domain[K])
         if levels[0] >= levels[1]:
@@ -60,6 +63,7 @@ def find_usage(routine: Routine, domain: Domain) -> Usage:
         work += (levels[1] - levels[0]) * (len(block.body) + body_cost(block.body))
         ever, so_far = _surely_written(block.body), set[str]()
         for placed in placed_body:
+            boxes, inner = peel_regions(placed.stmt)
             for use, halo in placed_uses([placed]):
                 access, name = use.access, use.access.name
                 if access.level is not None:
@@ -72,6 +76,10 @@ def find_usage(routine: Routine, domain: Domain) -> Usage:
                 is_own = name in so_far if access.offset[K] == 0 else looks_back and name in ever
                 known = [*filled[name], levels] if is_own else filled[name]
                 is_known = covered(window[K], known) if K in arguments[name].axes else bool(known)
+                if access.is_plain and window in patches[name]:
+                    continue
+                if use.is_write and boxes and access.is_plain and isinstance(inner, Assign):
+                    patches[name].append(window)
                 if not use.is_write and (access.level is not None or access.is_sideways or not is_known):
                     outside.add(name, False, window)
             so_far |= _surely_written([placed.stmt])
@@ -87,6 +95,7 @@ def find_usage(routine: Routine, domain: Domain) -> Usage:
             reaches.get(name, NO_HALO),
             name in everything.clamped and K in arguments[name].axes,
             name in vertical,
+            tuple(patches[name]),
         )
         for name in arguments
         if (touched := everything.touched(name))
@@ -150,11 +159,12 @@ def _operand(
         return views.part_of(views.select(view, ranges(window, is_clamped)))
 
     touched = ranges(usage.touched, usage.is_clamped)
+    planes = (((0, domain[0]), (0, domain[1]), levels) for levels in usage.filled)
     return RunOperand(
         field,
         views.select(view, touched),
         tuple(at - indices.start for at, indices in zip(origin, touched, strict=False)),
         usage.exposed and part(usage.exposed),
         usage.written and part(usage.written),
-        tuple(part(((0, domain[0]), (0, domain[1]), levels), False) for levels in usage.filled),
+        tuple(part(window, False) for window in (*planes, *usage.patches)),
     )

@@ -3,7 +3,7 @@
 x = q[0, 0, 1] - q[0, 0, -1]  ->  q#1 = q; x = q#1[0, 0, 1] - q#1[0, 0, -1]
 
 In a sweep over C-ordered arrays a vector's lanes are columns, so every read of an argument gathers its lanes
-one by one. A copy gathers them once.
+one by one. A copy gathers them once. An output that several blocks update is likewise stored only once.
 """
 
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from stencilgen.compiler.analysis.ranges import never_after, shifted
 from stencilgen.ir.boxes import covered, hull
+from stencilgen.ir.faults import is_report
 from stencilgen.ir.nodes import (
     ALL_LEVELS,
     Access,
@@ -30,9 +31,12 @@ from stencilgen.ir.nodes import (
 from stencilgen.ir.traversal import (
     Temporaries,
     expressions,
+    fields_used,
     has_regions,
     map_expressions,
+    map_statements,
     on_accesses,
+    renamed,
     uses,
     written,
 )
@@ -72,7 +76,35 @@ def stage_inputs(stencil: Stencil) -> Stencil:
     blocks: list[Block] = []
     for number, block in enumerate(stencil.blocks):
         blocks += [*copies.get(number, ()), _reading(block, number, staged)]
-    return replace(stencil, blocks=tuple(blocks), temporaries=temporaries.declared())
+    stencil = replace(stencil, blocks=tuple(blocks), temporaries=temporaries.declared())
+    for field in stencil.arguments().values():
+        if field.name in outputs and field.axes == (I, J, K) and not is_report(field.name):
+            stencil = _with_staged_output(stencil, field)
+    return stencil
+
+
+def _with_staged_output(stencil: Stencil, field: Field) -> Stencil:
+    """q = q + a; ...; q = q + b  ->  q#1 = q; q#1 = q#1 + a; ...; q#1 = q#1 + b; q = q#1"""
+    found = [
+        (number, use)
+        for number, block in enumerate(stencil.blocks)
+        for use in uses(block.body)
+        if use.access.name == field.name
+    ]
+    numbers = [number for number, _ in found]
+    is_whole = all(_lies_in(ALL_LEVELS, stencil.blocks[number].interval, stencil) for number in numbers)
+    passes = {(number, use.is_write) for number, use in found}
+    if len(passes) <= 2 or not is_whole or not all(use.access.is_plain for _, use in found):
+        return stencil
+    temporaries, first, last = Temporaries(stencil.temporaries), numbers[0], numbers[-1]
+    copy, own = temporaries.new(field.name, field.dtype, field.span), found[0][1].access
+    blocks = map_statements(stencil, lambda stmt: renamed(stmt, {field.name: copy.name})).blocks
+    start = next(stmt for stmt in stencil.blocks[first].body if field.name in fields_used([stmt]))
+    is_set_first = isinstance(start, Assign) and found[0][1].is_write
+    loading = [] if is_set_first else [_copy(field, copy, ALL_LEVELS)]
+    storing = Block(Order.PARALLEL, ALL_LEVELS, (Assign(own, copy, span=own.span),), span=own.span)
+    blocks = (*blocks[:first], *loading, *blocks[first : last + 1], storing, *blocks[last + 1 :])
+    return replace(stencil, blocks=blocks, temporaries=temporaries.declared())
 
 
 def _reads_in_domain(stencil: Stencil) -> Iterator[_Read]:

@@ -11,10 +11,11 @@ from stencilgen.derivatives.programs import tables
 from stencilgen.derivatives.programs.shadows import Shadows
 from stencilgen.derivatives.programs.writing import StepWriter, with_stencil
 from stencilgen.derivatives.stencils.adjoint import Adjoint, Request, adjoint_of, passes_between_columns
+from stencilgen.derivatives.stencils.transposition import Listed
 from stencilgen.errors import BuildError
 from stencilgen.ir import views
 from stencilgen.ir.boxes import covered, outside
-from stencilgen.ir.nodes import Domain, Field, I, J, K
+from stencilgen.ir.nodes import Domain, Field, I, J, K, Offset
 from stencilgen.ir.program import Atom, Routine, Run, RunOperand, View
 from stencilgen.ir.traversal import fields_used, needed_scalars
 from stencilgen.ir.types import Op
@@ -108,13 +109,17 @@ class RunTransposer:
                 arrays[shadow.name] = self._shares_of_field(operand, origin_of(operand), shadow, domain)
             else:
                 arrays[shadow.name] = self.shadows.view(operand.view), origin_of(operand)
+        fields = dict.fromkeys(field for read in adjoint.listed for field in read.fields)
+        lists = {field.name: self._zeros(field, domain) for field in fields}
+        arrays |= {name: (view, (0, 0, 0)) for name, view in lists.items()}
+        alike: dict[tuple[str, Offset], list[Listed]] = {}
         for read in adjoint.listed:
-            lists = {each.name: self._zeros(each, domain) for each in read.fields}
-            arrays |= {name: (view, (0, 0, 0)) for name, view in lists.items()}
-            table = self.operands[read.table]
+            alike.setdefault((read.table, read.offset), []).append(read)
+        for (name, _), reads in alike.items():
+            table = self.operands[name]
             target = tables.Table(self.shadows.view(table.view), table.field.axes, origin_of(table))
             scatter = functools.partial(
-                tables.add_shares, read, lists, self._saved_scalar, target, self.writer
+                tables.add_shares, reads, lists, self._saved_scalar, target, self.writer
             )
             self.afterwards.append(scatter)
         self._call(routine, domain, arrays, origin_of)

@@ -1,6 +1,6 @@
 """Runs a loop's trips from the last to the first, with room for only so many copies of its state.
 
-While the loop first runs, half of the room takes evenly spaced states. When that is full, every other one is
+While the loop first runs, most of the room takes evenly spaced states. When that is full, every other one is
 dropped, so the number of trips need not be known. The trips after each are then reversed with all the room
 that is free, by the binomial schedule of Griewank and Walther's Revolve.
 """
@@ -52,7 +52,7 @@ class Checkpoints:
         allocator = writer.allocator
         self.keeps_all = most_trips is not None and most_trips <= capacity
         self.capacity = max(most_trips or 0, 1) if self.keeps_all else capacity
-        self.spaced = capacity // 4 * 2
+        self.spaced = capacity * 5 // 12 * 2
         """The most that the first run keeps, unless it keeps all. With 0, that is only the first state."""
         places = range(self.capacity)
         self.arrays = {

@@ -6,6 +6,7 @@ the trip's state comes from a checkpoint, and the trip is swept forward and back
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from stencilgen.derivatives.programs.ruled_calls import RuledCall, all_steps
 from stencilgen.derivatives.programs.shadows import Shadows, refusal
 from stencilgen.derivatives.programs.slicing import Data, sliced
 from stencilgen.derivatives.programs.trips import without_leaving
+from stencilgen.derivatives.programs.updates import find_passing, joined_adjoint
 from stencilgen.derivatives.programs.writing import StepWriter
 from stencilgen.errors import DerivativeError
 from stencilgen.ir import views
@@ -58,7 +60,8 @@ def reverse(body: Sequence[Step], shadows: Shadows, changed_later: Data, budget:
     The checkpoints of all loops together take at most the `budget`.
     """
     loops = sum(isinstance(step, Repeat) and shadows.are_changed_by(step) for step in steps(body))
-    forward, backward = _Reverser(shadows, budget.share(loops), changed_later, None).sweeps(body)
+    reverser = _Reverser(shadows, find_passing(body, shadows), budget.share(loops), changed_later, None)
+    forward, backward = reverser.sweeps(body)
     # A loop's first checkpoint may take variables that only its trips set.
     writer, looped = StepWriter(shadows.allocator), Data(changed_later.buffers)
     looped.add_changes(step for step in steps(body) if isinstance(step, Repeat))
@@ -75,6 +78,7 @@ class _Reverser:
     """
 
     shadows: Shadows
+    passing: set[int]
     budget: Budget
     changed: Data
     needed: Data | None
@@ -84,7 +88,11 @@ class _Reverser:
     def sweeps(self, body: Sequence[Step]) -> Sweeps:
         parts = [self._step(step) for step in reversed(body)]
         forward = (step for part in reversed(parts) for step in part.forward)
-        return Sweeps(tuple(forward), tuple(step for part in parts for step in part.backward))
+        adjoints: list[Sequence[Step]] = [part.backward for part in parts]
+        for place, (copy, run) in enumerate(itertools.pairwise(reversed(body))):
+            if joined := joined_adjoint(run, copy, adjoints[place + 1], self.passing, self.shadows):
+                adjoints[place : place + 2] = (), joined
+        return Sweeps(tuple(forward), tuple(itertools.chain(*adjoints)))
 
     def _writer(self, step: Step) -> StepWriter:
         return StepWriter(self.shadows.allocator, step.span)
@@ -233,7 +241,7 @@ class _Reverser:
         buffers, before = self.changed.buffers, self._writer(loop)
         trip = without_leaving(loop.body, before)
         needed = Data(buffers)
-        turn = _Reverser(self.shadows, self.budget, Data(buffers), needed).sweeps(trip)
+        turn = _Reverser(self.shadows, self.passing, self.budget, Data(buffers), needed).sweeps(trip)
         while True:
             advance = sliced(trip, earlier := needed.copy())
             if not needed.join(earlier):

@@ -55,6 +55,7 @@ class Shadows:
         starts, ends = (
             [h for leaf in leaves if (h := holder_of(leaf)) is not None] for leaves in (sources, sinks)
         )
+        self.ends = {*starts, *ends}
         self.varied = varied_by(flows, starts)
         self._refuse_aliases(body, ends)
         active = self.varied & reachable(flows, ends)

@@ -1,15 +1,31 @@
 """Program slicing: which steps, and which earlier values, some later values depend on."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from stencilgen.compiler.analysis.buffer_overlap import overlap
+from stencilgen.compiler.analysis.usage import find_usage, make_run
 from stencilgen.derivatives.programs.ruled_calls import all_steps
+from stencilgen.derivatives.programs.writing import with_stencil
 from stencilgen.errors import DerivativeError
-from stencilgen.ir.boxes import Box, box_hull, covers, outside
+from stencilgen.ir import views
+from stencilgen.ir.boxes import NO_HALO, Box, box_hull, covers, outside
 from stencilgen.ir.launches import effects, variables_read, variables_set
-from stencilgen.ir.nodes import Scalar
-from stencilgen.ir.program import Branch, BufferPart, Callback, Leave, ProgramBuffer, Repeat, Step, Swap
+from stencilgen.ir.nodes import ALL_LEVELS, Assign, Block, I, J, K, Order, Scalar
+from stencilgen.ir.program import (
+    Branch,
+    BufferPart,
+    Callback,
+    Leave,
+    ProgramBuffer,
+    Repeat,
+    Routine,
+    Run,
+    Step,
+    Swap,
+)
+from stencilgen.ir.traversal import Temporaries, map_statements, renamed
 from stencilgen.programs.planning.liveness import differing_parts, step_back_over
 
 _MOST_BOXES = 16
@@ -111,6 +127,7 @@ class _Slicer:
                 "If that does no harm, say so with `stencilgen.differentiable`. Or call it outside the loop.",
             )
         else:
+            step = _without_unneeded(step, needed) if isinstance(step, Run) and not self.keeps_all else step
             needed.remove(effects(step).fills)
             needed.variables -= variables_set(step)
         needed.add(effects(step).reads, variables_read(step))
@@ -122,6 +139,36 @@ class _Slicer:
             body = self.body(loop.body, before := needed.copy(), after)
             if not needed.join(before):
                 return replace(loop, body=body)
+
+
+def _without_unneeded(run: Run, needed: Data) -> Run:
+    """A call that keeps to itself the outputs that are not needed, so that their old values need no copy."""
+    usage, routine = find_usage(run.routine, run.domain).fields, run.routine
+    for operand in (each for each in run.operands if each.writes):
+        used, field = usage[operand.field.name], operand.field
+        is_pointwise = used.reach == NO_HALO and not used.is_vertical and field.axes == (I, J, K)
+        is_whole = used.touched == tuple((0, size) for size in run.domain) and not field.data_dims
+        if is_pointwise and is_whole and not needed.meets([views.part_of(operand.view)]):
+            routine = _with_output_as_temporary(routine, field.name, operand.reads is not None)
+    if routine is run.routine:
+        return run
+    kept = (each for each in run.operands if each.field.name in routine.stencil.arguments())
+    arrays = {each.field.name: (each.view, each.origin) for each in kept}
+    return make_run(routine, run.domain, arrays, dict(run.scalars), run.span)
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_output_as_temporary(routine: Routine, name: str, is_read: bool) -> Routine:
+    """r = r - a; s = r * r  ->  r#1 = r; r#1 = r#1 - a; s = r#1 * r#1"""
+    stencil, temporaries = routine.stencil, Temporaries(routine.stencil.temporaries)
+    copy = temporaries.new(name, stencil.arguments()[name].dtype, stencil.span)
+    stencil = map_statements(stencil, lambda stmt: renamed(stmt, {name: copy.name}))
+    if is_read:
+        start = Block(Order.PARALLEL, ALL_LEVELS, (Assign(copy, replace(copy, name=name)),))
+        stencil = replace(stencil, blocks=(start, *stencil.blocks))
+    else:
+        stencil = replace(stencil, parameters=tuple(p for p in stencil.parameters if p.name != name))
+    return with_stencil(routine, replace(stencil, temporaries=temporaries.declared()))
 
 
 def _changes(step: Step, data: Data) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from stencilgen.derivatives.programs.writing import StepWriter, with_stencil
+from stencilgen.derivatives.programs.writing import Allocator, StepWriter, with_stencil
 from stencilgen.derivatives.stencils.transposition import Listed
 from stencilgen.ir import build, views
 from stencilgen.ir.modes import Device
@@ -42,21 +42,20 @@ class Table(NamedTuple):
 
 
 def add_shares(
-    listed: Listed,
+    reads: Sequence[Listed],
     arrays: Mapping[str, View],
     atom_of: Callable[[str], Atom],
     table: Table,
     writer: StepWriter,
 ) -> None:
-    """Adds one read's shares to the shadow of its table. `arrays` has the listed fields."""
-    points = list(map(range, arrays[listed.shares.name].shape))
+    """Adds the shares of reads at one offset to their table's shadow. `arrays` has the listed fields."""
+    points = list(map(range, arrays[reads[0].shares.name].shape))
     places: list[Subscript] = []
     for axis, at, size in zip(table.axes, table.origin, table.view.shape, strict=False):
-        first = at + listed.offset[axis]
+        first = at + reads[0].offset[axis]
         points[axis] = points[axis][max(-first, 0) : max(size - first, 0)]
         places.append(Dim(first + points[axis].start, 1, axis))
-    shares = views.select(arrays[listed.shares.name], points)
-    if not shares.size:
+    if not all(points):
         return
 
     def leaf(node: Expr) -> Expr:
@@ -69,9 +68,13 @@ def add_shares(
             return expressions.read(views.select(arrays[each.name], points), DType.INT64)
         return build.cast(bottom_up(leaf)(each), DType.INT64)
 
-    subscripts = [*places, *map(index, listed.indices)]
-    if not _rolled_back(shares, table.view, subscripts, writer):
-        _scatter(shares, table.view, subscripts, writer)
+    scattered = []
+    for read in reads:
+        shares = views.select(arrays[read.shares.name], points)
+        subscripts = [*places, *map(index, read.indices)]
+        if not _rolled_back(shares, table.view, subscripts, writer):
+            scattered.append((shares, subscripts))
+    _scatter(scattered, table.view, writer)
 
 
 def _rolled_back(shares: View, table: View, subscripts: Sequence[Subscript], writer: StepWriter) -> bool:
@@ -118,26 +121,35 @@ def _as_roll(subscript: Subscript, size: int) -> tuple[int, Expr] | None:
     return None
 
 
-def _scatter(shares: View, table: View, subscripts: Sequence[Subscript], writer: StepWriter) -> None:
-    dtype, shape, device = writer.dtype_of(table), shares.shape, writer.allocator.device()
-    target = expressions.reindexed(expressions.read(table, dtype), shape, subscripts)
-    value: Expr = expressions.read(shares, dtype)
-    if device is Device.CPU:  # the points that may meet become one axis, which runs in order
-        assert isinstance(target, expressions.Read)
-        strides = views.strides_of(shares, writer.allocator.buffers[shares.slot])
-        apart = [
-            axis for axis in range(3) if shape[axis] > 1 and axis in {dim.axis for dim in target.view.dims}
-        ]
-        meeting = sorted(set(range(3)) - set(apart), key=lambda axis: -strides[axis])
-        sizes = tuple(shape[axis] for axis in meeting)
-        flat = expressions.reshaping(sizes, (math.prod(sizes),))
-        moves = dict(zip(meeting, flat, strict=True)) | {a: Dim(0, 1, n) for n, a in enumerate(apart, 1)}
-        shape = (math.prod(sizes), *(shape[axis] for axis in apart))
-        target, value = (
-            expressions.reindexed(each, shape, [moves[n] for n in range(3)]) for each in (target, value)
-        )
-    operation = ArrayOperation("add_at", shape, writer.span, writer.allocator.variable)
-    writer.emit(*operation.scatter(target, Op.ADD, value, 0, device))
+def _scatter(reads: Sequence[tuple[View, Sequence[Subscript]]], table: View, writer: StepWriter) -> None:
+    """Adds shares at their subscripts. A CPU does so in one pass for those that use the table alike."""
+    dtype, allocator = writer.dtype_of(table), writer.allocator
+    alike: dict[View, list[tuple[Expr, Expr]]] = {}
+    for shares, subscripts in reads:
+        target = expressions.reindexed(expressions.read(table, dtype), shares.shape, subscripts)
+        value = expressions.read(shares, dtype)
+        if allocator.device() is Device.GPU:
+            operation = ArrayOperation("add_at", shares.shape, writer.span, allocator.variable)
+            writer.emit(*operation.scatter(target, Op.ADD, value, 0, Device.GPU))
+        else:
+            assert isinstance(target, expressions.Read)
+            alike.setdefault(target.view, []).append((target, value))
+    for view, sums in alike.items():
+        shape, moves = _in_one_row(reads[0][0], view, allocator)
+        move = functools.partial(expressions.reindexed, shape=shape, subscripts=moves)
+        operation = ArrayOperation("add_at", shape, writer.span, allocator.variable)
+        writer.emit(*operation.add_in_order([(move(target), move(value)) for target, value in sums], 0))
+
+
+def _in_one_row(shares: View, target: View, allocator: Allocator) -> tuple[tuple[int, ...], list[Subscript]]:
+    """A shape whose first axis has all the points that may meet, and where each point is in `shares`."""
+    shape, strides = shares.shape, views.strides_of(shares, allocator.buffers[shares.slot])
+    apart = [axis for axis in range(3) if shape[axis] > 1 and axis in {dim.axis for dim in target.dims}]
+    meeting = sorted(set(range(3)) - set(apart), key=lambda axis: -strides[axis])
+    sizes = tuple(shape[axis] for axis in meeting)
+    flat = expressions.reshaping(sizes, (math.prod(sizes),))
+    moves = dict(zip(meeting, flat, strict=True)) | {a: Dim(0, 1, n) for n, a in enumerate(apart, 1)}
+    return (math.prod(sizes), *(shape[axis] for axis in apart)), [moves[n] for n in range(3)]
 
 
 def _rewritten(routine: Routine, change: Callable[[Expr], Expr]) -> Routine:

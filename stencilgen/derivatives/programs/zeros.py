@@ -14,8 +14,9 @@ from stencilgen.derivatives.programs.slicing import Data
 from stencilgen.derivatives.programs.writing import with_stencil
 from stencilgen.derivatives.stencils.statements import assign, zero
 from stencilgen.ir import views
+from stencilgen.ir.boxes import NO_HALO, Interval
 from stencilgen.ir.launches import effects, slots_used
-from stencilgen.ir.nodes import FIRST_LEVEL, Access, Block, Bound, K, Literal, Order, Range
+from stencilgen.ir.nodes import FIRST_LEVEL, Access, Block, Bound, K, Literal, Order, Range, Region, Stmt
 from stencilgen.ir.program import Branch, Copy, Leave, ProgramBuffer, Repeat, Routine, Run, Step, Swap, steps
 
 
@@ -75,17 +76,16 @@ class _Folder:
         return loop
 
     def _run(self, run: Run, nonzero: Data) -> Run:
-        """The call, which itself clears those of its outputs that are zero and fill its columns."""
-        usage, columns = find_usage(run.routine, run.domain), tuple((0, size) for size in run.domain[:K])
-        routine = run.routine
+        """The call, which itself clears those of its outputs that are zero and lie within its domain."""
+        usage, routine = find_usage(run.routine, run.domain), run.routine
         for operand in run.operands:
             if not (operand.writes and operand.reads) or operand.view.slot not in self.cleared:
                 continue
             used = usage.fields[operand.field.name]
-            (low, high), depth = used.touched[K], run.domain[K]
-            is_plain = used.touched[:K] == columns and low >= 0 and high <= depth and not used.is_clamped
+            ends = [(low, high - size) for (low, high), size in zip(used.touched, run.domain, strict=True)]
+            is_plain = all(low >= 0 >= high for low, high in ends) and not used.is_clamped
             if is_plain and not operand.field.data_dims and not nonzero.meets([views.part_of(operand.view)]):
-                routine = _clearing(routine, operand.field.name, Range(Bound(low), Bound(high - depth, True)))
+                routine = _clearing(routine, operand.field.name, tuple(ends))
         if routine is run.routine:
             return run
         arrays = {each.field.name: (each.view, each.origin) for each in run.operands}
@@ -93,13 +93,15 @@ class _Folder:
 
 
 @functools.lru_cache(maxsize=4096)
-def _clearing(routine: Routine, name: str, levels: Range) -> Routine:
+def _clearing(routine: Routine, name: str, margins: tuple[Interval, ...]) -> Routine:
+    """The routine, which first clears a field on its domain with these margins."""
     stencil = routine.stencil
     field = stencil.arguments()[name]
-    clear = assign(target := Access(name, field.dtype), zero(target))
+    i, j, k = (Range(Bound(low), Bound(high, from_end=True)) for low, high in margins)
+    clear: Stmt = assign(target := Access(name, field.dtype), zero(target))
+    if margins[:K] != NO_HALO:
+        clear = Region((i, j), (clear,))
     block = (
-        Block(Order.PARALLEL, levels, (clear,))
-        if K in field.axes
-        else Block(Order.FORWARD, FIRST_LEVEL, (clear,))
+        Block(Order.PARALLEL, k, (clear,)) if K in field.axes else Block(Order.FORWARD, FIRST_LEVEL, (clear,))
     )
     return with_stencil(routine, replace(stencil, blocks=(block, *stencil.blocks)))

@@ -275,7 +275,7 @@ class _AdjointWriter:
                 if name in self.request.results:
                     returning += self._copying(name, shadow, own, memory)
 
-        lists = [each for listed in adjoints.listed for each in listed.fields]
+        lists = dict.fromkeys(each for listed in adjoints.listed for each in listed.fields)
         stencil = replace(
             self.stencil,
             name=f"{self.source.name}_adjoint",

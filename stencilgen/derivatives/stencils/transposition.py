@@ -107,6 +107,8 @@ class Transposer:
         self.terms: dict[int, Expr] = {}
         """By the `id` of a store that only adds to an element, what it adds."""
         self.formulas: dict[str, Expr] = {}
+        self.indices: dict[tuple[Expr, Access | None], Field] = {}
+        """The indices that are listed. Reads share one, unless it is zero where its read strays."""
         self.loop_depth = 0
 
     def counted(self, instruction: Instruction) -> Iterable[Stmt] | None:
@@ -255,7 +257,10 @@ class Transposer:
         indices: list[Field | Expr] = []
         for n, index in enumerate(source.index):
             formula = None if source.may_stray else self._closed(index)
-            indices.append(formula or listed(f"{stem}_index{n}", build.cast(index, DType.INT64)))
+            key = index, source if source.may_stray else None
+            if not formula and key not in self.indices:
+                self.indices[key] = listed(f"{stem}_index{n}", build.cast(index, DType.INT64))
+            indices.append(formula or self.indices[key])
         self.adjoints.listed.append(Listed(source.name, source.offset, listed(stem, adjoint), tuple(indices)))
 
     def _closed(self, expr: Expr) -> Expr | None:

@@ -95,6 +95,11 @@ class ArrayOperation:
         assert op in (None, Op.ADD)
         return self.assign(target, Call(Op.ATOMIC_ADD, (target, value), target.dtype) if op else value)
 
+    def add_in_order(self, sums: Sequence[tuple[Expr, Expr]], axis: int) -> list[Step]:
+        """On a CPU, adds each value to its target in one pass along `axis`. The targets are of one view."""
+        body = [_Statement(target, build.binary(Op.ADD, target, value)) for target, value in sums]
+        return self._steps(body, axis)
+
     def _steps(self, body: Sequence[_Statement], in_order: int | None) -> list[Step]:
         placed, cut = _placement(self.shape, in_order, self.uncut)
         i, j, k = (1 if axis is None else self.shape[axis] for axis in placed)

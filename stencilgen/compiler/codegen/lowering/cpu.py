@@ -13,6 +13,7 @@ from stencilgen.compiler.codegen.loop_ir import (
     ZERO,
     BodyBuilder,
     Compound,
+    Constant,
     Convert,
     Declare,
     Define,
@@ -95,6 +96,7 @@ class _CpuLowering:
         }
         self.fetches = find_first_touches(kernel, schedule) if schedule.prefetch and schedule.width else {}
         self.is_long = is_long(kernel)
+        self.has_one_row = binding.domain[schedule.march] == "1" and schedule.vector_bytes != ONE_LANE
 
     def procedure(self) -> Procedure:
         out = self.out
@@ -152,7 +154,10 @@ class _CpuLowering:
         shares_rows = schedule.width or schedule.band
         shape = (rows if shares_rows else rows > 0, columns, levels)
         multiple = LANE_MULTIPLE if schedule.vector == schedule.cross else 1
-        limits = (schedule.band or rows, schedule.width or columns, multiple, schedule.levels or levels)
+        width: LoopExpr | int = schedule.width or columns
+        if schedule.width and self.has_one_row and not schedule.levels:  # which all the workers then share
+            width = bounds.least(Constant(schedule.width), intrinsic("share_of", columns, share[1]))
+        limits = (schedule.band or rows, width, multiple, schedule.levels or levels)
         out.add(Declare(_TILES, intrinsic("Tiles", *shape, *limits, *share)))
         with out.inside(WhileLoop(Intrinsic("next", (), _TILES))):
             for axis, role in ((schedule.march, "march"), (schedule.cross, "cross"), (K, "k")):

@@ -9,6 +9,9 @@ struct Window {
   int64_t i0, i1, j0, j1, k0, k1;
 };
 
+// The most of `count` points that one worker gets.
+inline int64_t share_of(int64_t count, int64_t workers) { return (count + workers - 1) / workers; }
+
 // One worker's share of the tiles. The rows of all tiles are dealt out evenly, so a share may begin and
 // end in the middle of a tile. `march` is the axis along which rows follow each other, `cross` the other.
 struct Tiles {
