@@ -266,7 +266,7 @@ def test_a_loop_over_elements_stays_a_loop():
 
     (compiled := stencilgen.program(step))(a := np.zeros((40, 40)), np.ones((40, 40)))
     assert (np.arange(1, 41) == a.T).all()
-    assert str(compiled.plan()).count("repeat 40 times") == 2
+    assert str(compiled.plan()).count("repeat 40 times") == 1  # the inner one is a sweep
 
 
 def test_nested_early_returns_do_not_double_the_capture(tmp_path):

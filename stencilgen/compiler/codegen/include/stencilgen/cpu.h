@@ -4,6 +4,8 @@
 
 namespace sg {
 
+SG_INLINE bool is_likely(bool test) { return __builtin_expect(test, 1); }
+
 // The points i0 <= i < i1, and so on, of the domain.
 struct Window {
   int64_t i0, i1, j0, j1, k0, k1;

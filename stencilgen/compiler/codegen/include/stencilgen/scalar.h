@@ -142,7 +142,6 @@ template <class T> SG_INLINE T min(T a, T b) { return ordered(b) < ordered(a) ||
 template <class T> SG_INLINE T max(T a, T b) { return ordered(b) > ordered(a) || b != b ? b : a; }
 
 // For bounds and indices.
-SG_INLINE bool is_likely(bool test) { return __builtin_expect(test, 1); }
 template <class T> SG_INLINE T lesser(T a, T b) { return b < a ? b : a; }
 template <class T> SG_INLINE T greater(T a, T b) { return b > a ? b : a; }
 SG_INLINE int64_t clamp(int64_t x, int64_t low, int64_t high) { return x < low ? low : x > high ? high : x; }
