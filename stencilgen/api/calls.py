@@ -60,6 +60,21 @@ def is_on_grid(stencil: DefinedStencil, arguments: Mapping[str, Any]) -> bool:
     return any(isinstance(arguments.get(name), DistributedArray) for name in stencil.interface.fields)
 
 
+def tune_on_grid(
+    stencil: DefinedStencil, arguments: dict[str, Any], origin: Any, domain: Any, deadline: float, seed: int
+) -> Tuning:
+    """Has each rank tune its own share of a call."""
+    from stencilgen.distributed.calls import call_on_grid
+
+    results = [Tuning(stencil.name)]
+
+    def tune(own: DefinedStencil, call: CheckedCall, placement: Placement) -> None:
+        results.append(tune_call(own, call, placement, deadline, seed))
+
+    call_on_grid(stencil, stencil.with_defaults(arguments), origin, domain, True, tune)
+    return results[-1]
+
+
 def tune_call(
     stencil: DefinedStencil,
     call: CheckedCall,

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from stencilgen.api.calls import check_and_run, is_on_grid, tune_call
+from stencilgen.api.calls import check_and_run, is_on_grid, tune_call, tune_on_grid
 from stencilgen.api.exec_info import end_call, end_run, start_call, start_run
 from stencilgen.api.orchestration import Orchestrable
 from stencilgen.building import graphs
@@ -199,7 +199,7 @@ class StencilObject(_CallableStencil):
         deadline = deadline_after(budget_s, seed)
         stencil.add_positional(args, arguments)
         if is_on_grid(stencil, arguments):
-            return Tuning(stencil.name)
+            return tune_on_grid(stencil, arguments, origin, domain, deadline, seed)
         call = stencil.check(arguments, origin, domain, reorder=True, validate=True)
         return tune_call(stencil, call, None, deadline, seed)
 
@@ -282,7 +282,7 @@ class FrozenStencil(_CallableStencil):
         stencil = self._defined
         deadline = deadline_after(budget_s, seed)
         if is_on_grid(stencil, arguments):
-            return Tuning(stencil.name)
+            return tune_on_grid(stencil, arguments, self._origins, self._domain, deadline, seed)
         call = stencil.check(arguments, self._origins, self._domain, reorder=True, validate=False)
         return tune_call(stencil, call, self._placement, deadline, seed)
 

@@ -80,11 +80,20 @@ def find(folder: Path, key: Callable[[], RecordKey], kind: type[Stored]) -> Stor
     return found if isinstance(found, kind) else None
 
 
-def save(folder: Path, key: RecordKey, choices: Choices | PlanChoices, name: str, speedup: float) -> None:
-    """Stores a record. One that cannot be written still serves this process."""
+def save(
+    folder: Path, key: RecordKey, choices: Choices | PlanChoices, name: str, speedup: float
+) -> dict[str, Any]:
+    """Stores a record, and returns it. One that cannot be written still serves this process."""
     usual, own = dataclasses.asdict(type(choices)()), dataclasses.asdict(choices)
     record = {"version": FORMAT_VERSION, "name": name, **key._asdict(), "speedup": round(speedup, 3)}
     record["choices"] = {field: value for field, value in own.items() if value != usual[field]}
+    adopt(folder, record)
+    return record
+
+
+def adopt(folder: Path, record: dict[str, Any]) -> None:
+    """Stores a record that `save` has made, here or in another process."""
+    key, choices = _parse(record)
     try:
         _write(folder / key.file, record, is_private=True)
     except BuildError as problem:

@@ -6,5 +6,6 @@
 | A rank's share of a step            | `shares.py`, and from there `reads.py`                |
 | One call or operation, with no plan | `fields.py`, `arithmetic.py`, `stepwise.py`           |
 | A program                           | `segments.py`, `exchanges.py`                         |
+| Tuning                              | `rehearsals.py`                                       |
 | A save                              | `saves.py`                                            |
 """

@@ -2,7 +2,7 @@
 
 import functools
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from stencilgen.compiler.analysis.known_values import known_value
 from stencilgen.compiler.analysis.usage import make_run
 from stencilgen.distributed.decomposition import Decomposition
 from stencilgen.distributed.fields import DistributedField, local_arrays_of
+from stencilgen.distributed.rehearsals import share_records
 from stencilgen.errors import ArgumentError, ArgumentTypeError
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
@@ -74,9 +75,14 @@ def check_on_grid(
 
 
 def call_on_grid(
-    stencil: DefinedStencil, arguments: Mapping[str, Any], origin: Any, domain: Any, validate: bool
+    stencil: DefinedStencil,
+    arguments: Mapping[str, Any],
+    origin: Any,
+    domain: Any,
+    validate: bool,
+    tune: Callable[[DefinedStencil, CheckedCall, Placement], None] | None = None,
 ) -> CheckedCall:
-    """Checks a call on the whole grid, and runs this rank's share of it."""
+    """Checks a call on the whole grid. Runs this rank's share of it, or else gives that to `tune`."""
     interface, device = stencil.interface, stencil.backend.device
     fields = {
         name: each for name in interface.fields if isinstance(each := arguments[name], DistributedField)
@@ -101,7 +107,7 @@ def call_on_grid(
         return call
 
     def run(own: Run) -> None:
-        if unspecified.records:
+        if unspecified.records and not tune:
             unspecified.claim_run(own, arrays)
         located = {
             field.name: Located(field, sliced(arrays[view.slot], view), at)
@@ -117,13 +123,20 @@ def call_on_grid(
         numbers = {name: known_value(atom) for name, atom in own.scalars} | dict(call.scalars)
         scalars = {name: numbers[name] for name in runner.interface.scalars}
         given = {name: each.array for name, each in located.items()} | scalars
-        runner.repeat(CheckedCall(located, scalars, own.domain), given)
+        if tune:
+            placement = Placement(dict(origins), own.domain)
+            tune(_own_stencil(stencil, own.routine), CheckedCall(located, scalars, own.domain), placement)
+        else:
+            runner.repeat(CheckedCall(located, scalars, own.domain), given)
 
     placed = tuple((name, view, call.fields[name].origin) for name, view in whole.items())
     places = zlib.crc32(repr([each for each in placed if each[0] in fields]).encode())
-    action = f"it calls {stencil.name} on {call.domain} [{stencil.routine.key[:8]}, {places:08x}]"
+    verb = "tunes" if tune else "calls"
+    action = f"it {verb} {stencil.name} on {call.domain} [{stencil.routine.key[:8]}, {places:08x}]"
     step = _whole_run(stencil.routine, call.domain, placed)
     grid._own.do(action, step, dict(enumerate(local_arrays)), run, bool(stencil.prints))
+    if tune:
+        share_records(grid._own.communicator)
     if device is Device.GPU:
         with cuda.reported(f"running `{stencil.name}`"):
             cuda.make_owners_wait(unwrap(arguments[name]) for name in interface.fields if name not in fields)
@@ -145,5 +158,10 @@ def _runner(
     domain: Domain,
     corner: tuple[int, int],
 ) -> Runner:
+    return _own_stencil(stencil, routine).runner(Placement(dict(origins), domain), corner)
+
+
+def _own_stencil(stencil: DefinedStencil, routine: Routine) -> DefinedStencil:
+    """The stencil as it is on a rank's columns, where that is `routine`."""
     factory = runners.runner_factory(Interface(routine.stencil), stencil.backend, stencil.options)
-    return replace(stencil, factory=factory).runner(Placement(dict(origins), domain), corner)
+    return replace(stencil, factory=factory)

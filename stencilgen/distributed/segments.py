@@ -5,14 +5,15 @@ import functools
 import hashlib
 import time
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from stencilgen.compiler.schedule.plan_choices import DEFAULTS, PlanChoices
+from stencilgen.building.executables import make_executable
 from stencilgen.distributed.communicator import Communicator
 from stencilgen.distributed.distribution import GridDistribution
 from stencilgen.distributed.exchanges import ExchangedBody, place_exchanges, rank_program
 from stencilgen.distributed.local_arrays import LocalArray, distrust, lent_flags
+from stencilgen.distributed.rehearsals import RecordingLink, share_records
 from stencilgen.distributed.shares import Sharer
 from stencilgen.errors import CaptureError
 from stencilgen.ir.launches import slots_used, variables_read, variables_set
@@ -35,9 +36,10 @@ from stencilgen.programs.running import watching
 from stencilgen.programs.running.compiled import CompiledSegment
 from stencilgen.programs.running.signals import Deferral
 from stencilgen.programs.running.watching import StateAt, Watch
+from stencilgen.runtime.arrays.copies import copies_of
 from stencilgen.runtime.arrays.memory import address, byte_span
 from stencilgen.runtime.plans.cpu_plan import Workspace
-from stencilgen.runtime.plans.executable import Finish
+from stencilgen.runtime.plans.executable import Finish, Link
 from stencilgen.runtime.recording import now
 
 _NEWS = 1
@@ -87,11 +89,29 @@ class GridSegment(CompiledSegment):
         field = self._distribution.new_field(self.captured.program.buffers[slot])
         return field, field._local_array.array
 
-    def _choices(self) -> PlanChoices:
-        return DEFAULTS
+    def trial_data(self) -> tuple[dict[int, Any], dict[Scalar, Any], Callable[[], Link | None]] | None:
+        """All ranks ask together, and run the plan once on copies, to record its messages."""
+        if not (data := self.data()):
+            return None
+        (given, inputs), captured = data, self.captured
+        values = {captured.arrays[slot]: array for slot, array in given.items()}
+        values |= zip(captured.inputs, inputs.values(), strict=True)
+        listed = [values.get(place) for place in range(max(values, default=-1) + 1)]
+        if self._meet(listed, self._agree):
+            return None
+        arrays = dict(zip(captured.arrays, self._arrays(listed), strict=True))
+        link = RecordingLink(self._own.link, self._own.device)
+        with self._own.communicator.together():
+            self._refresh(self._local_arrays(listed))
+            executable = make_executable(plan := self.make_plan(), Workspace(), True)
+            copies = copies_of(arrays, self._own.device) | {n: self._allocate(n)[1] for n in self._results}
+            addresses = {slot: address(array) for slot, array in copies.items()}
+            executable.run(addresses, [inputs[variable] for variable in plan.program.inputs], link)
+        return arrays, inputs, link.replay
 
-    def data(self) -> None:
-        """Gives nothing to tune on, since ranks would have to time their candidates together."""
+    def end_tuning(self) -> None:
+        if self._is_shared:
+            share_records(self._own.communicator)
 
     def _arrays(self, values: Sequence[Any]) -> list[Any]:
         fields, given = self.captured.local_buffers, self.captured.arrays.items()
@@ -107,12 +127,12 @@ class GridSegment(CompiledSegment):
 
     def insist(self, values: Sequence[Any]) -> None:
         """In place of `objection`, for a call that Python cannot make instead."""
-        name = "it runs a derivative with the plan"
-        if reason := self._meet(
-            values, lambda plan, flags: self._own.communicator.agree(f"{name} {plan}", flags)
-        ):
+        if reason := self._meet(values, self._agree):
             hint = "Pass numbers that steer it as numbers, and fields whole."
             raise CaptureError(f"the ranks cannot run this derivative together: {reason}", hint=hint)
+
+    def _agree(self, plan: str, flags: int) -> int:
+        return self._own.communicator.agree(f"it runs the plan {plan}", flags)
 
     def _meet(self, values: Sequence[Any], vote: Callable[[str, int], int | None]) -> str:
         """Has the ranks vote on running the plan. Says why they cannot, if so."""
@@ -153,11 +173,16 @@ class GridSegment(CompiledSegment):
             return super().run(values, given, signals)
         with self._own.communicator.together():
             local_arrays = self._local_arrays(values)
-            needed = frozenset(part for part in self._placed.before if part.slot in local_arrays)
-            self._own.refresh(local_arrays, needed)
+            self._refresh(local_arrays)
             for slot in self._placed.changed & local_arrays.keys():
                 local_arrays[slot].fresh = frozenset()
             return super().run(values, given, signals)
+
+    def _refresh(self, local_arrays: Mapping[int, LocalArray]) -> None:
+        """Exchanges the halos that the plan starts with."""
+        self._own.refresh(
+            local_arrays, frozenset(part for part in self._placed.before if part.slot in local_arrays)
+        )
 
     def _finished(self, values: Sequence[Any], finish: Finish) -> None:
         if self._is_shared and not finish.status:

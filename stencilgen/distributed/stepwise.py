@@ -15,9 +15,10 @@ from stencilgen.distributed.links import MpiLink
 from stencilgen.distributed.local_arrays import LocalArray, distrust, lent_flags
 from stencilgen.distributed.reads import Reader, Reading
 from stencilgen.distributed.shares import Halos, Share, Sharer, merged
-from stencilgen.ir.program import BufferPart, Copy, Exchange, ProgramBuffer, Role, Step, View
+from stencilgen.ir.program import BufferPart, Copy, Exchange, ProgramBuffer, Role, Step, View, Wait
 from stencilgen.ir.types import DType
 from stencilgen.programs.planning.messages import Mailboxes, Messages
+from stencilgen.runtime import recording
 from stencilgen.runtime.arrays.buffers import allocate_buffer, array_at, sliced
 from stencilgen.runtime.arrays.memory import address, allocate
 from stencilgen.runtime.backends import Backend
@@ -161,8 +162,10 @@ class Subdomain:
         for copy in (*messages.packing, *messages.copies):
             _run_copy(arrays, copy)
         if post := messages.post:
-            self.link.post(post, address(arrays[post.outbox]), address(arrays[post.inbox]))
-            self.link.wait()
+            with recording.messages(post, self.device):
+                self.link.post(post, address(arrays[post.outbox]), address(arrays[post.inbox]))
+            with recording.messages(Wait(), self.device):
+                self.link.wait()
         for copy in messages.unpacking:
             _run_copy(arrays, copy)
 

@@ -24,3 +24,5 @@ class KernelProfile:
     bandwidth_share: float | None
     place: Span | None
     is_in_program: bool
+    is_between_ranks: bool = False
+    """It is no kernel, but messages, or the wait for them."""

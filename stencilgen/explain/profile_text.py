@@ -25,6 +25,9 @@ class _Limit(enum.Enum):
     )
     ARITHMETIC = "are busy with arithmetic. `explain()` names the lines that hold most of it."
     LAUNCH = "are so short that starting them counts. Give a call more points, or fuse calls in a program."
+    RANKS = (
+        "wait for other ranks. Give each rank more points, cores of its own, and as much work as the others."
+    )
     OTHER = (
         "are far from the limits of memory and of plain arithmetic. On a compiled backend, try `tune()`, "
         "and see `explain()` for their costliest lines."
@@ -67,6 +70,8 @@ def _times(kernels: Sequence[KernelProfile], total: float) -> tuple[str, ...]:
 
 
 def _limit(kernel: KernelProfile, machine: Machine | None) -> _Limit | None:
+    if kernel.is_between_ranks:
+        return _Limit.RANKS
     if machine is None:
         return None
     if kernel.seconds / kernel.calls < _SHORT_CALL:

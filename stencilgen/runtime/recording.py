@@ -14,7 +14,8 @@ from typing import NamedTuple
 from stencilgen.ir.launches import Copies, Launch
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Domain
-from stencilgen.ir.program import ProgramIR, Reduce
+from stencilgen.ir.program import Combine, Post, ProgramIR, Reduce, Wait
+from stencilgen.ir.span import Span
 from stencilgen.runtime import cuda
 from stencilgen.runtime.checks.interface import Interface
 
@@ -45,7 +46,16 @@ class PlanJob:
     tiled_with: tuple[Launch, ...] = ()
 
 
-RecordedJob = StencilJob | PlanJob
+class MessageJob(NamedTuple):
+    """Something that a rank does with others: it starts messages, waits for them, or shares a reduction."""
+
+    name: str
+    bytes: int
+    device: Device
+    span: Span
+
+
+RecordedJob = StencilJob | PlanJob | MessageJob
 
 
 class Recorder:
@@ -75,11 +85,30 @@ def record(job: RecordedJob, start: float, end: float) -> None:
 
 
 def stencil_job(interface: Interface, domain: Domain, device: Device) -> StencilJob:
-    """The job of the call that is under way. Its line is the innermost outside stencilgen."""
+    """The job of the call that is under way."""
+    span = calling_line()
+    return StencilJob(interface, domain, device, span.file, span.line)
+
+
+def calling_line() -> Span:
+    """The innermost line outside stencilgen that is under way."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
-    return StencilJob(interface, domain, device, frame.f_code.co_filename, frame.f_lineno)
+    return Span(frame.f_code.co_filename, frame.f_lineno, 0, 0)
+
+
+def messages(step: Post | Wait | Combine, device: Device) -> contextlib.AbstractContextManager[None]:
+    """Records the host's time for a step with other ranks, if a profile is open."""
+    if not active:
+        return contextlib.nullcontext()
+    if isinstance(step, Post):
+        name, size = "start messages", sum(message.bytes for message in (*step.sends, *step.receives))
+    elif isinstance(step, Combine):
+        name, size = "reduce over ranks", step.result.dtype.size
+    else:
+        name, size = "wait for messages", 0
+    return timed(MessageJob(name, size, device, step.span or calling_line()), Device.CPU)
 
 
 @contextlib.contextmanager

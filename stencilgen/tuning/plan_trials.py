@@ -20,18 +20,22 @@ from stencilgen.runtime.arrays.buffers import allocate_buffer
 from stencilgen.runtime.arrays.copies import copies_of
 from stencilgen.runtime.arrays.memory import address
 from stencilgen.runtime.plans.cpu_plan import Workspace
-from stencilgen.runtime.plans.executable import Executable
+from stencilgen.runtime.plans.executable import Executable, Link
 from stencilgen.tuning.trials import Candidate, Trials
 
 Variation = tuple[LaunchPlan, Callable[[KernelSpec], Choices]]
 
 
 class PlanCall(NamedTuple):
-    """A plan, with the array in each slot that is not local, and the value of each input."""
+    """A plan, with the array in each slot that is not local, and the value of each input.
+
+    For a rank's share of a plan, `link` gives what stands for the other ranks in one run.
+    """
 
     plan: LaunchPlan
     arrays: Mapping[int, Any]
     inputs: Mapping[Scalar, Any]
+    link: Callable[[], Link | None] = lambda: None
 
 
 def make_job(plan: LaunchPlan, given: Mapping[int, Any], inputs: Mapping[Scalar, Any]) -> PlanCall:
@@ -54,7 +58,7 @@ def plan_trials(job: PlanCall, vary: Callable[[Any], Variation], seed: int) -> T
         inputs = [job.inputs[variable] for variable in plan.program.inputs]
 
         def run(executable: Executable) -> list[object]:
-            finish = executable.run(addresses, inputs)
+            finish = executable.run(addresses, inputs, job.link())
             return [finish.status, *finish.outputs]
 
         building = start_executable(plan, workspace, False, choose)
@@ -116,6 +120,7 @@ def kernel_jobs(job: PlanCall) -> dict[KernelSpec, tuple[int, PlanCall]]:
     finish = make_executable(LaunchPlan(survey), Workspace(), True).run(
         {slot: address(array) for slot, array in arrays.items()},
         [job.inputs.get(variable, 0) for variable in survey.inputs],
+        job.link(),
     )
     values: dict[Scalar, Any] = dict(zip(variables, finish.outputs, strict=True))
     whole = tuple(replace(b, role=Role.GIVEN) if b.role is Role.SCRATCH else b for b in buffers)

@@ -21,6 +21,7 @@ from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import ProgramIR, Run, steps
 from stencilgen.programs.planning.pipeline import plan_program, ready_to_fuse
+from stencilgen.runtime.plans.executable import Link
 from stencilgen.tuning.hardware import find_hardware
 from stencilgen.tuning.kernels import kernel_search
 from stencilgen.tuning.plan_trials import PlanCall, Variation, kernel_jobs, make_job, plan_trials
@@ -42,6 +43,7 @@ def tune_plan(
     program: ProgramIR,
     given: Mapping[int, Any],
     inputs: Mapping[Scalar, Any],
+    link: Callable[[], Link | None],
     deadline: float,
     seed: int = 0,
     only_once: bool = False,
@@ -53,7 +55,7 @@ def tune_plan(
             return Tuning(program.name)
         hardware = find_hardware(program.device, {})
         started = time.monotonic()
-        job = make_job(plan_program(program, planner.DEFAULTS), given, inputs)
+        job = make_job(plan_program(program, planner.DEFAULTS), given, inputs)._replace(link=link)
         until = started + (deadline - started) * _PLAN_SHARE
         search = _plan_search(program, job, hardware, seed)
         results = [run_search(search, program.name, planner.DEFAULTS, folder, plan_key(program), until)]

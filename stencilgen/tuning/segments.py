@@ -18,14 +18,16 @@ def tune_segments(
     """Tunes each in turn, for a share of the time that is left, by the points that its calls cover."""
     from stencilgen.tuning.plans import tune_plan
 
-    jobs = [(segment.captured.program, data) for segment in segments if (data := segment.data())]
-    sizes = [_points(program) for program, _ in jobs]
+    jobs = [(segment, data) for segment in segments if (data := segment.trial_data())]
+    sizes = [max(_points(segment.program), 1) for segment, _ in jobs]
     results: list[Tuning] = []
-    for number, (program, data) in enumerate(jobs):
+    for number, (segment, data) in enumerate(jobs):
         now = time.monotonic()
         if now < deadline or not results:
             share = sizes[number] / sum(sizes[number:])
-            results.append(tune_plan(program, *data, now + (deadline - now) * share, seed, only_once))
+            results.append(tune_plan(segment.program, *data, now + (deadline - now) * share, seed, only_once))
+    for segment, _ in jobs:
+        segment.end_tuning()
     return combined(name, results)
 
 
@@ -35,7 +37,8 @@ def _points(program: ProgramIR) -> int:
 
 def tune_automatically(segment: CompiledSegment, values: Sequence[Any]) -> None:
     """Tunes a segment that is about to be built, if the environment asks for that."""
-    if budget := automatic_budget():
+    # A rank builds its plans unknown to the others, which would have to take part.
+    if (budget := automatic_budget()) and not segment.captured.distribution:
         segment.remember(values)
         tune_segments("", [segment], deadline_after(budget), only_once=True)
 

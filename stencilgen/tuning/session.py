@@ -22,6 +22,7 @@ LOCK = threading.RLock()
 _RESERVE = 0.03
 """The share of a budget that is kept for storing the result."""
 _searched: set[tuple[Path, records.RecordKey]] = set()
+_saved: dict[tuple[Path, records.RecordKey], dict[str, Any]] = {}
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,12 @@ def was_tuned(folder: Path, key: records.RecordKey, kind: type[Any]) -> bool:
     return (folder, key) in _searched or records.find(folder, lambda: key, kind) is not None
 
 
+def take_new_records() -> dict[tuple[Path, records.RecordKey], dict[str, Any]]:
+    """The records that this process has saved since it was last asked."""
+    with LOCK:
+        return {place: _saved.pop(place) for place in list(_saved)}
+
+
 def run_search(
     search: BeamSearch[Any, Any],
     name: str,
@@ -111,7 +118,7 @@ def run_search(
         if earlier and state == default and (old or 0) < 1:
             state, speedup = earlier, 1 / (old or 1)
         elif is_complete or state != default:
-            records.save(folder, key, state, name, speedup)
+            _saved[folder, key] = records.save(folder, key, state, name, speedup)
     return Tuning(name, search.seconds / speedup, speedup, differences(state, default), len(search.measured))
 
 

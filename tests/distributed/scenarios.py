@@ -3,6 +3,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import os
 import signal
 import sys
@@ -15,9 +16,12 @@ from mpi4py import MPI
 
 import stencilgen
 from stencilgen import Grid, boundaries, gtscript
+from stencilgen.building import records
 from stencilgen.distributed.links import MpiLink
 from stencilgen.errors import ArgumentError, CheckError, RankError
 from stencilgen.gtscript import Field
+from stencilgen.tuning import plans
+from stencilgen.tuning.search import BeamSearch
 from tests.distributed.oracle import field_of, require_equal, wrap
 from tests.distributed.random_steps import blend, built, cross, skewed
 from tests.distributed.sums import SUMS_SHAPE, check_strict_sums
@@ -453,6 +457,46 @@ def unspecified_scratch_is_refused():
     step()
     print("two steps are done", flush=True)
     stencil(work, b)
+
+
+def smoothed_until_calm(a, b):
+    """Its trips depend on what the other ranks send."""
+    while np.abs(a - a.mean()).max() > 0.3:
+        b[...] = 0.25 * (a.padded[3:-1, 2:-2] + a.padded[1:-3, 2:-2]) + 0.5 * a
+        a[...] = b
+    return a.sum()
+
+
+def ranks_tune_alone_and_profile_their_messages():
+    grid = Grid(SHAPE, 2, True, parts=(2, 1), backend="dace:cpu")
+    a, b, program = grid.scatter(VALUES), grid.zeros(), stencilgen.program(smoothed_until_calm)
+
+    def search(self, seeds, deadline, show):
+        """Runs the default, and has each rank find another winner."""
+        made = self._judge.build(self._clean(seeds[0])[1]).result()
+        assert self._judge.admit(made) and self._judge.admit(made)
+        outcomes.append(made())
+        change = {"tile_steps": 2 + RANK} if hasattr(seeds[0], "tile_steps") else {"unroll": 1 + RANK}
+        self.best = SimpleNamespace(state=dataclasses.replace(seeds[0], **change), time=0.5)
+
+    outcomes = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BeamSearch, "run", search)
+        patch.setattr(plans, "_tune_kernels", lambda *_: ())
+        program.tune(a, b)
+        built(cross, "dace:cpu").tune(a, b)
+    assert (a.gather(None) == VALUES).all() and not b.gather(None).any()
+    kept = [choices for _, choices in sorted(records._known.items(), key=repr) if choices]
+    assert len(kept) == 2 and grid.comm.allgather(kept) == [kept, kept]
+    assert {getattr(each, "tile_steps", 2) for each in kept} == {2}
+
+    wanted = smoothed_until_calm(grid.scatter(VALUES), grid.zeros())
+    with stencilgen.profile() as profile:
+        total = program(a, b)
+    assert total == pytest.approx(wanted) and outcomes[0][1:] == [total]
+    rows = {kernel.name: kernel for kernel in profile.kernels if kernel.is_between_ranks}
+    assert rows.keys() == {"start messages", "wait for messages", "reduce over ranks"}
+    assert "wait for messages" in profile.full() and rows["start messages"].bytes % (4 * 20 * 3 * 8) == 0
 
 
 if __name__ == "__main__":

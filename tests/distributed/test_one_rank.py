@@ -146,11 +146,6 @@ def test_local_can_be_updated_and_a_field_has_no_truth():
         bool(field)
 
 
-def test_a_stencil_on_a_grid_has_nothing_to_tune():
-    grid = Grid((4, 4, 2), 1, backend="dace:cpu")
-    assert stencil(smooth, "dace:cpu").tune(grid.zeros(), grid.zeros()).tried == 0
-
-
 @pytest.mark.parametrize("column", [None, (3,), (2, 1, 3, 2)])
 def test_a_grid_of_columns_holds_any_trailing_shape(column):
     grid = Grid((6, 5), 1, True, backend="dace:cpu")

@@ -41,6 +41,10 @@ def test_refusals_reach_all_ranks():
     succeed(4, *SCENARIOS, *names)
 
 
+def test_ranks_tune_alone_and_profile_their_messages(tmp_path):
+    succeed(2, *SCENARIOS, "ranks_tune_alone_and_profile_their_messages", STENCILGEN_CACHE=str(tmp_path))
+
+
 def test_walls_are_antisymmetric():
     succeed(4, *SCENARIOS, "walls_are_antisymmetric")
 

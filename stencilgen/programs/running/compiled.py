@@ -3,7 +3,7 @@
 import functools
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -157,6 +157,13 @@ class CompiledSegment:
         arrays = {slot: reference() for slot, reference in self._latest[0].items()}
         can_build = program.device is Device.GPU or find_compiler()
         return (arrays, self._latest[1]) if can_build and not self.has_lost_data else None
+
+    def trial_data(self) -> tuple[dict[int, Any], dict[Scalar, Any], Callable[[], Link | None]] | None:
+        """The `data` as a plan takes them, and what gives each trial its link to other ranks."""
+        return (*data, lambda: None) if (data := self.data()) else None
+
+    def end_tuning(self) -> None:
+        """Is called after a search on its `trial_data`."""
 
     def addresses(self, values: Sequence[Any]) -> tuple[int, ...] | None:
         """The addresses of the arrays, or None unless they overlap just as they did when captured."""

@@ -20,6 +20,7 @@ from stencilgen.ir.program import (
     swapped_slots,
 )
 from stencilgen.ir.types import Op
+from stencilgen.runtime import recording
 from stencilgen.runtime.arrays.buffers import array_at
 from stencilgen.runtime.plans.arguments import ArgumentEncoder
 from stencilgen.runtime.plans.assembler import Assembly
@@ -142,7 +143,8 @@ class Executable(abc.ABC):
                 call_library(step, self._assembly, words, reals)
             elif step:
                 assert link is not None
-                self._communicate(step, link, words, reals)
+                with recording.messages(step, self._assembly.program.device):
+                    self._communicate(step, link, words, reals)
             elif watcher and (pause := self._assembly.pauses.get(place)) and watcher.is_due(pause):
                 local = functools.partial(self._local, self._paused_block(memory))
                 paused = finish(pause.exit, self._located(pause.variables), local)
