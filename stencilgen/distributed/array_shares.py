@@ -160,7 +160,7 @@ def _scatter(reader: Reader, run: Run, output: RunOperand) -> list[Step]:
     (output,) = (each for each in run.operands if each.writes)
     layout, view = reader.fields[output.view.slot], output.view
     if any(
-        axis.parts > 1 and dim.step and not axis.halo
+        axis.is_cut and dim.step and not axis.halo
         for axis, dim in zip(layout.grid.axes, view.dims, strict=False)
     ):
         raise ArgumentError("a write at points needs a halo", hint="Give the grid a wider halo.")

@@ -14,6 +14,8 @@ ROW_COST = 8
 """A halo across the unit stride takes a cache line for each of its rows."""
 _MOST_TRIMMED = 4
 """Points that slices of a grid whose step is a power of two are expected to leave out."""
+_COARSE, _FEW_ELEMENTS = 4, 20_000
+"""One rank works through so many elements in less time than an exchange takes."""
 RankCoordinates = tuple[int, int]
 """A rank's numbers along I and J."""
 
@@ -45,6 +47,11 @@ class AxisSplit:
         cuts = 0, *(min(max(start, 0), size) for start in starts), size
         has_room = all(stop - start >= self.halo for start, stop in itertools.pairwise(cuts))
         return AxisSplit(size, self.halo * has_room, False, self.parts, cuts)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether several parts have points."""
+        return sum(bool(self.interior(part)) for part in range(self.parts)) > 1
 
     def interior(self, part: int) -> range:
         if self.cuts:
@@ -118,7 +125,18 @@ class Decomposition:
         return self.axes[I].parts * self.axes[J].parts
 
     def resized(self, shape: Sequence[int]) -> "Decomposition":
-        return Decomposition((self.axes[I].resized(shape[I]), self.axes[J].resized(shape[J])))
+        """The cuts for a field of this shape. One of a much coarser grid lies on one rank, if it is small."""
+        is_coarse = all(
+            size <= axis.size // _COARSE + 1 < axis.size for size, axis in zip(shape, self.axes, strict=False)
+        )
+        if is_coarse and math.prod(shape) <= _FEW_ELEMENTS:
+            i, j = (
+                AxisSplit(n, 0, False, axis.parts, (0, *[n] * axis.parts))
+                for n, axis in zip(shape, self.axes, strict=False)
+            )
+        else:
+            i, j = map(AxisSplit.resized, self.axes, shape)
+        return Decomposition((i, j))
 
     def with_walls(self) -> "Decomposition":
         i, j = (replace(axis, is_periodic=False) for axis in self.axes)

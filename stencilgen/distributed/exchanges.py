@@ -6,11 +6,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stencilgen.distributed.decomposition import Decomposition
+from stencilgen.distributed.fused_reductions import fuse_reductions
 from stencilgen.distributed.layouts import FieldLayout
 from stencilgen.distributed.shares import Halos, Sharer, merged
 from stencilgen.ir import views
 from stencilgen.ir.boxes import covers
 from stencilgen.ir.launches import effects
+from stencilgen.ir.modes import Device
 from stencilgen.ir.program import (
     Branch,
     BufferPart,
@@ -98,7 +100,7 @@ class ExchangedBody(NamedTuple):
     changed: frozenset[int]
 
 
-def _without_unread(program: ProgramIR) -> tuple[Step, ...]:
+def without_unread(program: ProgramIR) -> tuple[Step, ...]:
     """Drops the work on local arrays that nothing reads. Once it is shared, its messages would stay."""
     local = {slot for slot, buffer in enumerate(program.buffers) if buffer.role is Role.LOCAL}
     body = program.body
@@ -120,7 +122,7 @@ def _without_unread(program: ProgramIR) -> tuple[Step, ...]:
 
 def place_exchanges(program: ProgramIR, sharer: Sharer) -> ExchangedBody:
     """Gives a rank its share of a body, with exchanges. Programs run repeatedly, so it counts as a loop."""
-    body = _without_unread(program)
+    body = without_unread(program)
     placer = _Placer(body, sharer)
     before = placer.carried(body, NONE)
     placed, after = placer.body(body, before, [])
@@ -132,6 +134,8 @@ def rank_program(
     program: ProgramIR, sharer: Sharer, held: Mapping[int, ProgramBuffer], body: Sequence[Step]
 ) -> ProgramIR:
     """A program with a rank's `body`, and with the layouts of what it holds of the fields."""
+    if program.device is Device.CPU:  # a GPU would have too few columns
+        body = fuse_reductions(program, body, sharer.reader)
     buffers = (
         replace(buffer, shape=held[slot].shape, strides=held[slot].strides) if slot in held else buffer
         for slot, buffer in enumerate(program.buffers)

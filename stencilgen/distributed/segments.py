@@ -6,32 +6,40 @@ import hashlib
 import time
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from stencilgen.building.executables import make_executable
 from stencilgen.distributed.communicator import Communicator
 from stencilgen.distributed.distribution import GridDistribution
-from stencilgen.distributed.exchanges import ExchangedBody, place_exchanges, rank_program
+from stencilgen.distributed.exchanges import ExchangedBody, place_exchanges, rank_program, without_unread
 from stencilgen.distributed.local_arrays import LocalArray, distrust, lent_flags
 from stencilgen.distributed.rehearsals import RecordingLink, share_records
-from stencilgen.distributed.shares import Sharer
-from stencilgen.errors import CaptureError
-from stencilgen.ir.launches import slots_used, variables_read, variables_set
+from stencilgen.errors import ArgumentError, CaptureError
+from stencilgen.ir import views
+from stencilgen.ir.boxes import boxes_meet, covers
+from stencilgen.ir.launches import effects, slots_used, variables_read, variables_set
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import (
     Branch,
+    BufferPart,
     Check,
     Compute,
+    Copy,
     Leave,
     Pause,
     ProgramIR,
     Reduce,
     Repeat,
+    Role,
     Step,
     Swap,
+    map_bodies,
     steps,
+    swapped_slots,
 )
 from stencilgen.programs.capture.segments import Captured
+from stencilgen.programs.planning.double_buffering import with_twins
 from stencilgen.programs.running import watching
 from stencilgen.programs.running.compiled import CompiledSegment
 from stencilgen.programs.running.signals import Deferral
@@ -68,20 +76,27 @@ class GridSegment(CompiledSegment):
         self._may_diverge = self._own.communicator.size > 1 and may_diverge(body, fields)
 
     @functools.cached_property
-    def _sharer(self) -> Sharer:
-        buffers = self.captured.program.buffers
-        fields = {slot: buffers[slot] for slot in self.captured.local_buffers}
-        return self._own.sharer(self._distribution.layouts(fields), len(buffers))
+    def _shared(self) -> tuple[ProgramIR, ExchangedBody]:
+        """This rank's program, and what that does to the halos."""
+        program, fields = self.captured.program, self.captured.local_buffers.keys()
+        with contextlib.suppress(ArgumentError):  # a twin may be written in a way that ranks cannot share
+            return self._share(*_double_buffered(program, fields))
+        return self._share(program, fields)
 
-    @functools.cached_property
-    def _placed(self) -> ExchangedBody:
-        return place_exchanges(self.captured.program, self._sharer)
+    def _share(self, program: ProgramIR, fields: Collection[int]) -> tuple[ProgramIR, ExchangedBody]:
+        layouts = self._distribution.layouts({slot: program.buffers[slot] for slot in fields})
+        sharer = self._own.sharer(layouts, len(program.buffers))
+        placed = place_exchanges(program, sharer)
+        held = {slot: self._own.local_buffer(layout) for slot, layout in layouts.items()}
+        return rank_program(program, sharer, held, placed.body), placed
 
-    @functools.cached_property
+    @property
     def program(self) -> ProgramIR:
-        return rank_program(
-            self.captured.program, self._sharer, self.captured.local_buffers, self._placed.body
-        )
+        return self._shared[0]
+
+    @property
+    def _placed(self) -> ExchangedBody:
+        return self._shared[1]
 
     def _allocate(self, slot: int) -> tuple[Any, Any]:
         if slot not in self.captured.local_buffers:
@@ -214,6 +229,35 @@ class CollectiveWatch(Watch):
         while flags & _NEWS and not self._has_news() and now() < deadline:
             time.sleep(0.001)  # a launcher signals its ranks one by one
         return bool(flags & _NEWS), 2 ** (flags.bit_length() - 2) / 1e6
+
+
+def _double_buffered(program: ProgramIR, fields: Collection[int]) -> tuple[ProgramIR, Collection[int]]:
+    """Lets fields take turns in two buffers, unless a step reads a halo, which would stay behind.
+
+    Also gives the slots that then hold fields.
+    """
+
+    def is_in_halo(part: BufferPart) -> bool:
+        return not covers(tuple(map(range, program.buffers[part.slot].shape)), part.box)
+
+    def is_wall_of_local(step: Step) -> bool:
+        if type(step) is not Copy or program.buffers[step.target.slot].role is not Role.LOCAL:
+            return False
+        inside = tuple(map(range, program.buffers[step.target.slot].shape))
+        return step.target.slot not in swapped and not boxes_meet(views.part_of(step.target).box, inside)
+
+    def without_walls(body: Sequence[Step]) -> tuple[Step, ...]:
+        return tuple(map_bodies(step, without_walls) for step in body if not is_wall_of_local(step))
+
+    if any(is_in_halo(part) for step in steps(program.body) for part in effects(step).reads):
+        return program, fields
+    swapped = swapped_slots(program.body)
+    tidy = replace(program, body=without_walls(program.body))
+    doubled, models = with_twins(replace(tidy, body=without_unread(tidy)))
+    slots = set(fields)
+    for slot, model in models.items():
+        slots |= {slot} if model in slots else set()
+    return doubled, slots
 
 
 def _uses_fields(body: Sequence[Step], fields: Collection[int]) -> bool:

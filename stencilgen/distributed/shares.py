@@ -6,7 +6,7 @@ Every rank also works out what all the others read, so they agree on each exchan
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stencilgen.compiler.analysis.extents import find_extents
@@ -29,6 +29,7 @@ from stencilgen.ir.program import (
     Collect,
     Copy,
     Dim,
+    Exchange,
     Reduce,
     Routine,
     Run,
@@ -101,6 +102,7 @@ class Sharer:
         else:
             hint = "Write a field of the grid. `gather` and `local` give ordinary arrays."
             raise ArgumentError("values of a grid's field cannot be written to an ordinary array", hint=hint)
+        own = [replace(each, span=step.span) if isinstance(each, Exchange) else each for each in own]
         return Share(tuple(own), merged(reads), writes)
 
     def _run(self, run: Run) -> tuple[list[Step], list[BufferPart]]:

@@ -48,6 +48,8 @@ class Slots:
         } | self.scratch
         self.callers = given.union(*(circles.get(slot, ()) for slot in given))
         """Those that may hold an array of the caller's."""
+        self.models: dict[int, int] = {}
+        """For each slot that `add_like` has made, the one that it is like."""
         self.uses = collections.Counter(slot for step in steps(program.body) for slot in slots_used(step))
 
     def box(self, slot: int) -> Box:
@@ -66,6 +68,7 @@ class Slots:
         if min(strides, default=1) <= 0 or like.bytes > 2 * volume(self.box(slot)) * like.dtype.size:
             order = sorted(range(len(strides)), key=lambda axis: -abs(like.strides[axis]))
             strides = views.dense_strides(like.shape, order)
+        self.models[len(self.buffers)] = slot
         return self.add(f"{like.name}_{suffix}", like.dtype, like.shape, strides)
 
     def add(self, like: str, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> int:

@@ -12,6 +12,7 @@ from stencilgen.ir import build, views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Call, Expr
 from stencilgen.ir.program import Copy, Dim, Reduce, View
+from stencilgen.ir.traversal import walk
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Read, Shape, Subscript
@@ -323,13 +324,28 @@ def assign(trace: Trace, target: Array, value: Value) -> None:
     stays_alone = isinstance(place, Read) and expressions.scatters(place)
     # On a grid, an unnamed result may lie on other ranks than the target and its operands.
     inlines = stays_alone or grids.is_field(trace, target)
-    source = source_for(trace, target, value, shape, dtype, inlines=inlines)
+    source = _in_place(trace, target, value) or source_for(
+        trace, target, value, shape, dtype, inlines=inlines
+    )
     bounds = reading.bounds_of_expression(trace, source, shape) if dtype.is_int else None
     note_write(trace, target)
     if all(shape):
         trace.emit(*reading.operation(trace, "copy", shape).assign(place, source))
     if bounds:
         reading.note_bounds(trace, target, bounds)
+
+
+def _in_place(trace: Trace, target: Array, value: Value) -> Expr | None:
+    """For `field[...] += x` and its like, one expression, which the target's ranks then compute."""
+    if not grids.has_columns(trace, target) or reading.is_indirect(trace, target):
+        return None
+    shape, dtype = target.view.shape, dtype_of(trace, target)
+    source, own = (
+        source_for(trace, None, value, shape, dtype, inlines=True),
+        reading.expression_of(trace, target),
+    )
+    others = (node for node in walk(source) if isinstance(node, Read) and node != own)
+    return None if any(reads_from(trace, target, node) for node in others) else source
 
 
 def _is_plain_copy(trace: Trace, target: Array, value: Value) -> bool:

@@ -57,7 +57,12 @@ def accumulator(op: Op, dtype: DType) -> DType:
 def total_of(trace: Trace, op: Op, array: Array) -> Number:
     """Reduces a whole array that is not empty."""
     dtype = arrays.dtype_of(trace, array)
-    if op is not Op.MUL and (grids.is_field(trace, array) or _is_in_memory(trace, array)):
+    if op is not Op.MUL and grids.is_field(trace, array):
+        # One step then computes the terms, and each rank makes a sweep of that.
+        is_computed = not isinstance(reading.expression_of(trace, array, inlines=True), Read)
+        is_computed = is_computed and grids.has_columns(trace, array)
+        return arrays.reduce(trace, op, arrays.snapshot(trace, array) if is_computed else array)
+    if op is not Op.MUL and _is_in_memory(trace, array):
         return arrays.reduce(trace, op, array)
     return total(
         trace, op, Reduced.of(trace, array), max(dtype, DType.INT64) if op in (Op.ADD, Op.MUL) else dtype

@@ -27,12 +27,16 @@ _MOST_STEPS = 100
 
 
 def double_buffer(program: ProgramIR) -> ProgramIR:
-    if program.is_share:  # ranks must count their trips alike, and an exchange has indices of its own
-        return program
+    # Ranks must count their trips alike, so a grid does this before it shares a program.
+    return program if program.is_share else with_twins(program)[0]
+
+
+def with_twins(program: ProgramIR) -> tuple[ProgramIR, dict[int, int]]:
+    """The rewritten program, and for each new slot the earlier one that it is like."""
     program = without_idle_swaps(program)
     slots = Slots(program)
     body = _rewritten(program.body, slots)
-    return replace(program, buffers=tuple(slots.buffers), body=body)
+    return replace(program, buffers=tuple(slots.buffers), body=body), slots.models
 
 
 def _rewritten(body: Sequence[Step], slots: Slots) -> tuple[Step, ...]:
