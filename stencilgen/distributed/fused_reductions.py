@@ -15,9 +15,9 @@ from stencilgen.ir import build, views
 from stencilgen.ir.launches import effects
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import ProgramIR, Reduce, Role, Run, Step, map_bodies, steps, swapped_slots
+from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.stencils import ArrayOperation, assignment_of
-from stencilgen.programs.capture.reductions import accumulator
 
 _FEW_ELEMENTS = 4096
 """Stay in the nearest cache, so there is nothing to gain."""
@@ -62,7 +62,8 @@ def _as_sweep(run: Run, reduce: Reduce, reader: Reader) -> list[Step]:
     long = [axis for axis in axes if axis is not None and run.domain[axis] > 1]
     if len(long) < 2:
         return []
-    dtype, shape = accumulator(reduce.op, target.dtype), [*run.domain]
+    dtype = DType.FLOAT64 if reduce.op is Op.ADD and target.dtype.is_float else reduce.result.dtype
+    shape = [*run.domain]
     shape[long[0]] = 1
     sums = reader.temporary(dtype, tuple(shape), [*{0, 1, 2}.difference(long), *long])
     place = expressions.read(views.broadcast(sums, run.domain), dtype)

@@ -1,5 +1,6 @@
 """`GridField`: to its user one NumPy array over the whole grid, of which each rank holds a part."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -11,6 +12,7 @@ from stencilgen.distributed.fields import DistributedField, on_device
 from stencilgen.errors import ArgumentTypeError
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
+from stencilgen.ir.nodes import K
 from stencilgen.runtime import cuda
 
 _WAYS_OUT = "Compute with a stencil, or take `local` for this rank's part, or `gather()` for the whole."
@@ -64,8 +66,8 @@ class GridField(DistributedField, np.lib.mixins.NDArrayOperatorsMixin):
     def copy(self, order: str = "C") -> Any:
         return arithmetic.converted(self)
 
-    def astype(self, dtype: Any) -> Any:
-        return arithmetic.converted(self, dtype)
+    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
+        return self if not copy and self.dtype == dtype else arithmetic.converted(self, dtype)
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -115,6 +117,8 @@ class GridField(DistributedField, np.lib.mixins.NDArrayOperatorsMixin):
         if name := _BY_UFUNCS.get((ufunc, method)):
             settings = {"axis": 0} | keywords
             return _called(name, arithmetic.METHODS[name], *operands, **settings)
+        if method == "accumulate" and keywords.keys() == {"axis"} and keywords["axis"] % self.ndim >= K:
+            return arithmetic.on_columns(self, method, functools.partial(ufunc.accumulate, **keywords))
         if method == "at" and len(operands) == 3 and operands[0] is self:
             key = operands[1] if type(operands[1]) is tuple else (operands[1],)
             own = ufunc if self._own.device is Device.CPU else getattr(cuda.cupy(), ufunc.__name__)

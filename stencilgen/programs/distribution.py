@@ -44,7 +44,7 @@ TURNS = {getattr(np, name) for name in _TURNS.split()}
 """The functions that give a view with its axes moved, flipped, added or dropped."""
 _FUNCTIONS = """
     sum min max amin amax mean var std any all count_nonzero prod cumsum cumprod ptp argmin argmax average
-    allclose array_equal dot vdot diff gradient roll pad repeat tile
+    allclose array_equal dot vdot einsum diff gradient roll pad repeat tile
     concatenate stack vstack hstack dstack append split array_split take take_along_axis putmask
     where select clip round around isclose sinc polyval nan_to_num isposinf isneginf
     empty_like zeros_like ones_like full_like copy copyto shape ndim size ravel reshape

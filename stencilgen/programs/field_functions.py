@@ -221,6 +221,33 @@ def dot(a: Any, b: Any, /) -> Any:
     return products.sum(axis=len(a.shape) - 1).astype(products.dtype)
 
 
+def _einsum(subscripts: str, /, *operands: Any, optimize: Any = False) -> Any:
+    """Multiplies the operands over all their axes, with a field's first, and sums along those that go."""
+    sides = subscripts.replace(" ", "").split("->")
+    terms = sides[0].split(",")
+    if len(sides) != 2 or [len(each) for each in terms] != [each.ndim for each in operands]:
+        raise ArgumentError("on a grid, `einsum` takes a letter for each axis, and a result after `->`")
+    of_fields = [terms[n] for n in range(len(terms)) if isinstance(operands[n], DistributedArray)]
+    letters: list[str] = []
+    for letter in "".join(of_fields + terms):
+        if letter not in letters:
+            letters.append(letter)
+    factors = [_along_letters(operands[n], terms[n], letters) for n in range(len(terms))]
+    product = factors[0]
+    for factor in factors[1:]:
+        product = product * factor
+    summed = tuple([n for n in range(len(letters)) if letters[n] not in sides[1]])
+    total = product.sum(axis=summed).astype(product.dtype)
+    kept = "".join([letter for letter in letters if letter in sides[1]])
+    return total if kept == sides[1] else _along_letters(total, kept, sides[1])
+
+
+def _along_letters(operand: Any, own: str, letters: Any) -> Any:
+    """A view with an axis for each of the letters, of which it has its `own`."""
+    moved = operand.transpose([n for letter in letters for n in range(len(own)) if own[n] == letter])
+    return moved[tuple([slice(None) if letter in own else None for letter in letters])]
+
+
 def running(ufunc: Any, field: Any, axis: int) -> Any:
     """The running sum or product along I or J. Each pass doubles the run of points that each one holds."""
     totals = field.astype(field.dtype if field.dtype in (np.float32, np.float64) else np.int64)
@@ -242,5 +269,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.diff: diff,
     np.repeat: repeat,
     np.tile: _tile,
+    np.einsum: _einsum,
 }
 """What stands for each of NumPy's functions, if it is given a field."""

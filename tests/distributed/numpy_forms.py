@@ -131,6 +131,7 @@ def run_time_indices(a, b, wet, profile, rows, columns):
         b[:, :, k + 1] += 0.01 * (np.roll(a[:, :, k], 1, 0) - b[..., k]) * profile[k]
         a[1:, :, k : k + 2] *= 0.999
         a[n % 17, columns[n % 6], k] += 0.01 * b[rows[k], k, 1]
+        b[:, :, : k + 1] *= 0.999
         history[n] = b[rows, columns, 1] + b[:, 1:, k].mean()
     return history, a[:, :, columns[2] - 5], b[np.unravel_index(b.argmax(), b.shape)]
 
@@ -173,6 +174,7 @@ def places_and_products(a, b, wet, profile, rows, columns):
     places = a.argmin(), np.argmax(wet), wet.argmax(axis=0), np.take_along_axis(b, level, 2)
     flat = a.ravel() @ b.ravel(), np.dot(a[1:].flatten(), b[:-1].reshape(-1)), np.linalg.norm(a.ravel(), 1)
     along = a @ profile, np.dot(b, profile[:, None] * profile[:3]), a[2, 3].dot(profile)
+    along += np.einsum("ijk,k,ijl->ijl", a, profile, b), np.einsum("ijk, ijk -> kj", a, b)
     return *places, *flat, *along, np.cumsum(a, axis=0), wet.cumsum(1), np.linalg.norm(a, np.inf, axis=2)
 
 
@@ -182,6 +184,7 @@ def other_functions(a, b, wet, profile, rows, columns):
     np.copyto(b, a, where=a < 0.1)
     numbers = np.ptp(a), np.average(a, weights=b), np.allclose(a, b), np.array_equal(a, a), np.size(a)
     chosen = np.select([a > 0.7, b > 0.5], [a, 2.0], -1.0), np.take(a, [2, 0], axis=2)
+    chosen += np.minimum.accumulate(a, axis=-1), b.astype(float, copy=False)
     return *numbers, *chosen, np.polyval([1.0, 2.0, 3.0], a), np.nan_to_num(b), np.maximum.reduce(a, axis=2)
 
 
