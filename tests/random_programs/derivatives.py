@@ -51,7 +51,7 @@ def _is_inexact(value):
 
 
 def check_derivatives(case, backend, is_interpreted=False):
-    """For the kinds `numpy` and `stepping`. A case with single precision has only its dot products compared."""
+    """For the kinds `numpy` and `stepping`. In single precision, only the dot products are compared."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         (path := Path(folder, f"case_{case.seed}.py")).write_text(case.source)
         calls_of.cache_clear()

@@ -28,19 +28,22 @@ def _has_points(expr: Expr, allocator: Allocator) -> bool:
 
 
 def is_scatter(step: Run, allocator: Allocator) -> bool:
-    return bool(parts := _on_grid(step, allocator)) and _has_points(parts[0], allocator)
+    parts = _on_grid(step, allocator)
+    return parts is not None and _has_points(parts[0], allocator)
 
 
 def is_gather(step: Run, allocator: Allocator) -> bool:
-    parts = _on_grid(step, allocator)
-    return bool(parts) and _has_points(parts[1], allocator) and not allocator.is_field(parts[0].view.slot)
+    if (parts := _on_grid(step, allocator)) is None:
+        return False
+    target, value = parts
+    return _has_points(value, allocator) and not allocator.is_field(target.view.slot)
 
 
-def _on_grid(step: Step, allocator: Allocator) -> tuple[Read, Expr] | tuple[()]:
+def _on_grid(step: Step, allocator: Allocator) -> tuple[Read, Expr] | None:
     """The target and the value, if a step is one assignment of NumPy's that uses a field."""
     if isinstance(step, Run) and any(allocator.is_field(each.view.slot) for each in step.operands):
-        return assignment_of(step) or ()
-    return ()
+        return assignment_of(step)
+    return None
 
 
 class _Operations:
