@@ -137,3 +137,26 @@ def test_on_a_gpu():
     assert_alike(got, wanted, ulps=1e6)
     assert not in_python(program)
     assert calls_in_loops(program) == ["rfft2", "irfft2"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "boundary", "dtype"),
+    [
+        ("reflect", "symm", float),
+        ("wrap", "wrap", np.int32),
+        ("constant", "fill", np.float32),
+        ("mirror", "fill", float),
+        ("nearest", "wrap", float),
+    ],
+)
+def test_small_filters_fuse(mode, boundary, dtype, interpreted):
+    ndimage, signal = pytest.importorskip("scipy.ndimage"), pytest.importorskip("scipy.signal")
+
+    def run(u, weights):
+        same = signal.convolve2d(u, weights, "same", boundary) + 0.5  # whose zeros have either sign
+        turned = ndimage.convolve(u, weights, mode=mode), ndimage.correlate(u[0], [0.5, 0, -2], mode=mode)
+        return same, turned, ndimage.laplace(u * 0.5, mode=mode)
+
+    rng = np.random.default_rng(0)
+    u, weights = rng.integers(-9, 9, (6, 7)).astype(dtype), rng.integers(-3, 4, (3, 5)).astype(dtype)
+    assert "library" not in str(agree(run, u, weights).plan())

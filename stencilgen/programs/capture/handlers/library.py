@@ -18,6 +18,7 @@ from stencilgen.programs.capture.handlers import (
     array_functions,
     complex_arithmetic,
     complex_functions,
+    filters,
     formulas,
     library_calls,
     neighbours,
@@ -92,6 +93,8 @@ def call_function(trace: Trace, function: Any, arguments: list[Value], keywords:
     if is_complex and function not in _TAKE_ANY_VALUE:
         on_reals = functools.partial(call_function, trace, called)
         return complex_functions.call_function(trace, function, arguments, keywords, on_reals)
+    if handler := filters.handler_of(called):
+        return _handled(trace, called, handler, arguments, keywords)
     is_libraries = function not in _FUNCTIONS and function not in UFUNCS and library_calls.is_known(called)
     if is_libraries or library_calls.is_matrix_product(function, arguments):
         return library_calls.call(trace, called, arguments, keywords)

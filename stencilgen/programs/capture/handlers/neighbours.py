@@ -118,7 +118,7 @@ _PADDINGS: dict[str, Callable[[Term, int], Term]] = {
 }
 
 
-def _pad(
+def pad(
     trace: Trace, array: Value, pad_width: Value, mode: Value = "constant", *, constant_values: Value = None
 ) -> Array:
     old, kind = arrays.required(array).view.shape, heap.plain(trace, mode)
@@ -266,7 +266,7 @@ def _repeat(trace: Trace, a: Value, repeats: Value, axis: Value = None) -> Array
 
 FUNCTIONS: dict[Any, Handler] = {
     np.roll: _roll,
-    np.pad: _pad,
+    np.pad: pad,
     np.diff: _diff,
     np.gradient: _gradient,
     np.tile: _tile,
