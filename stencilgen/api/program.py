@@ -14,7 +14,7 @@ from stencilgen.building.record_keys import plan_choices
 from stencilgen.compiler.frontend.files import adopt_source
 from stencilgen.compiler.frontend.source import plain_signature
 from stencilgen.distributed.segments import GridSegment
-from stencilgen.errors import ArgumentTypeError, CaptureError, shown
+from stencilgen.errors import ArgumentError, ArgumentTypeError, CaptureError, shown
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import Callback, LibraryCall, steps
 from stencilgen.ir.span import Span
@@ -213,7 +213,11 @@ class Program(ProgramHandle, Generic[Returned]):
     def to_sdfg(self, /, *args: Any, **kwargs: Any) -> "SDFG":
         """The plan as one unexpanded graph, in `Mode.ORCHESTRATED`. Its caller may read even scratch."""
         parameters = plain_signature(self._function).parameters
-        plan = self._whole_segment(args, kwargs).make_open_plan()
+        segment = self._whole_segment(args, kwargs)
+        if segment.captured.distribution:
+            hint = "`plan()` gives its launch plan."
+            raise ArgumentError("a program on a grid's fields has no graph", hint=hint)
+        plan = segment.make_open_plan()
         for step in steps(plan.program.body):
             if isinstance(step, Callback):
                 raise CaptureError(f"a graph cannot hold the callback `{step.name}`", step.span)

@@ -90,10 +90,6 @@ def program_to_sdfg(plan: LaunchPlan, parameters: Sequence[str]) -> "SDFG":
     """The graph that users get of a program."""
     from stencilgen.sdfg.programs import build_program_sdfg
 
-    if plan.program.is_share:
-        raise ArgumentError(
-            "a program on a grid's fields has no graph", hint="`plan()` gives its launch plan."
-        )
     usual = machine.default_machine(plan.program.device)
     kernels = {each: lower_spec(replace(each, is_windowed=False), usual) for each in plan.specs()}
     with DACE_LOCK:
