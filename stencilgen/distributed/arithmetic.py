@@ -40,19 +40,26 @@ def elementwise(function: Callable[..., Any], /, *arguments: Any, out: Any = Non
     # NumPy raises here for the wrong types, on all ranks and before anything is written.
     samples = [each if is_plain(each) else np.zeros(0, each.dtype) for each in operands]
     name = function.__name__
+
+    def write(part: Any, *values: Any) -> None:
+        # NumPy 2.4's `negative` misreads an operand with a stride of 8 doubles, if `out` has gaps.
+        if isinstance(function, np.ufunc) and function is not np.negative:
+            call(*values, out=part)
+        else:
+            own = dict(zip(keywords, values[len(arguments) :], strict=True))
+            where = {"where": own.pop("where")} if "where" in own else {}
+            np.copyto(part, function(*values[: len(arguments)], **own), "unsafe", **where)
+
     if isinstance(out, DistributedField):
         call(*samples, out=np.zeros(0, out.dtype))
-        out._fill(name, operands, lambda part, *values: call(*values, out=part))
+        out._fill(name, operands, write)
         return out
     fields = (each for each in operands if isinstance(each, DistributedField))
     model = next((each for each in fields if keeps_columns(views.broadcast(each._view, shape))), None)
     if model is None or out is not None:
         return call(*map(_ordinary, operands), **({} if out is None else {"out": out}))
     result = model._new(call(*samples).dtype, shape)
-    if isinstance(function, np.ufunc):
-        result._fill(name, operands, lambda part, *values: call(*values, out=part))
-    else:
-        result._fill(name, operands, lambda part, *values: operator.setitem(part, ..., call(*values)))
+    result._fill(name, operands, write)
     return result
 
 

@@ -13,6 +13,7 @@ from stencilgen.errors import ArgumentError
 from stencilgen.programs.distribution import DistributedArray
 
 _PADDINGS = ("constant", "edge", "wrap", "reflect", "symmetric")
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
 def _axis(axis: Any, rank: int) -> Any:
@@ -213,7 +214,9 @@ def _tile(array: Any, /, reps: Any) -> Any:
 
 
 def dot(a: Any, b: Any, /) -> Any:
-    """Of a field's last axis with a vector, or of an axis after I and J with a matrix."""
+    """Of a vector with a field's last axis or a plane's first, or of an axis after I and J with a matrix."""
+    if len(a.shape) == 1 and len(b.shape) == 2 and a.shape == b.shape[:1]:
+        return _einsum("i,ij->j", a, b)
     is_vector = len(b.shape) == 1
     if not (is_vector or (len(b.shape) == 2 and len(a.shape) > 2)) or a.shape[-1:] != b.shape[:1]:
         raise ArgumentError(f"on a grid, there is no product of the shapes {a.shape} and {b.shape}")
@@ -221,25 +224,46 @@ def dot(a: Any, b: Any, /) -> Any:
     return products.sum(axis=len(a.shape) - 1).astype(products.dtype)
 
 
-def _einsum(subscripts: str, /, *operands: Any, optimize: Any = False) -> Any:
+def _einsum(subscripts: str, /, *given: Any, optimize: Any = False) -> Any:
     """Multiplies the operands over all their axes, with a field's first, and sums along those that go."""
-    sides = subscripts.replace(" ", "").split("->")
-    terms = sides[0].split(",")
-    if len(sides) != 2 or [len(each) for each in terms] != [each.ndim for each in operands]:
-        raise ArgumentError("on a grid, `einsum` takes a letter for each axis, and a result after `->`")
+    operands = [each if hasattr(each, "transpose") else np.asarray(each) for each in given]
+    terms, result = _subscripts(subscripts, [each.ndim for each in operands])
     of_fields = [terms[n] for n in range(len(terms)) if isinstance(operands[n], DistributedArray)]
     letters: list[str] = []
     for letter in "".join(of_fields + terms):
         if letter not in letters:
             letters.append(letter)
     factors = [_along_letters(operands[n], terms[n], letters) for n in range(len(terms))]
-    product = factors[0]
+    total = factors[0]
     for factor in factors[1:]:
-        product = product * factor
-    summed = tuple([n for n in range(len(letters)) if letters[n] not in sides[1]])
-    total = product.sum(axis=summed).astype(product.dtype)
-    kept = "".join([letter for letter in letters if letter in sides[1]])
-    return total if kept == sides[1] else _along_letters(total, kept, sides[1])
+        total = total * factor
+    if len(result) == 0:
+        return total.dtype.type(total.sum())
+    if len(result) < len(letters):
+        summed = tuple([n for n in range(len(letters)) if letters[n] not in result])
+        total = total.sum(axis=summed).astype(total.dtype)
+    return _along_letters(total, "".join([letter for letter in letters if letter in result]), result)
+
+
+def _subscripts(text: str, ranks: list[int]) -> tuple[list[str], str]:
+    """The letters of each operand of `einsum`, and of its result. Digits stand for the axes in `...`."""
+    sides = text.replace(" ", "").split("->")
+    given = sides[0].split(",")
+    if len(sides) > 2 or len(given) != len(ranks):
+        raise ArgumentError(f"the subscripts {text!r} do not fit {len(ranks)} operands")
+    counts = [max(ranks[n] - len(given[n]) + 3, 0) * ("..." in given[n]) for n in range(len(ranks))]
+    digits = "0123456789"[: max(counts)]
+    terms = [given[n].replace("...", digits[len(digits) - counts[n] :]) for n in range(len(ranks))]
+    used = "".join(terms)
+    once = "".join([letter for letter in _LETTERS if len(used.split(letter)) == 2])
+    result = sides[1].replace("...", digits) if len(sides) == 2 else digits + once
+    unknown = [letter for letter in result if letter not in used]
+    strays = [sign for sign in "".join(sides).replace("...", "") if sign not in _LETTERS + ","]
+    if [len(each) for each in terms] != ranks or unknown or strays or [n for n in digits if n not in result]:
+        raise ArgumentError(f"the subscripts {text!r} do not fit the operands")
+    if [letter for term in [*terms, result] for letter in term if len(term.split(letter)) > 2]:
+        raise ArgumentError("on a grid, `einsum` takes no diagonal: give each axis its own letter")
+    return terms, result
 
 
 def _along_letters(operand: Any, own: str, letters: Any) -> Any:

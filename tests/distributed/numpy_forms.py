@@ -179,6 +179,13 @@ def places_and_products(a, b, wet, profile, rows, columns):
 
 
 @form
+def subscripts(a, b, wet, profile, rows, columns):
+    np.einsum("ijk->ikj", b)[:, 1] = 2.0
+    implicit = np.einsum("ijk,k", a, profile), np.einsum("ijk,ijk", a, b), a[:, 0, 0] @ b[:, :, 0]
+    return *implicit, np.einsum("...k,k->...", a[..., None] * profile, profile), np.einsum("ij,->i", wet, 2.0)
+
+
+@form
 def other_functions(a, b, wet, profile, rows, columns):
     np.putmask(a, b > 0.9, 2.0)
     np.copyto(b, a, where=a < 0.1)

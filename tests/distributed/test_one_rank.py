@@ -90,6 +90,8 @@ MISUSES = {
     "`sort` cannot take": lambda f, a, b: np.sort(a),
     "no product of the shapes": lambda f, a, b: a @ a,
     "`sum` with these arguments": lambda f, a, b: a.sum(initial=1),
+    "no diagonal": lambda f, a, b: np.einsum("ijkk->ij", a[..., None] * np.ones(2)),
+    "do not fit the operands": lambda f, a, b: np.einsum("ijk->ijl", a),
     "in turn": lambda f, a, b: np.prod(a, 0),
     "give it a later `axis`": lambda f, a, b: np.stack([a, b]),
     "widths from 0 to 2": lambda f, a, b: np.pad(a, 3, "wrap"),
@@ -136,6 +138,15 @@ def test_a_misuse_is_refused_and_changes_nothing(grid, message, wrap):
     with pytest.raises(kind, match=message):
         wrap(MISUSES[message])(stencil(smooth, "dace:cpu"), a, b)
     assert (a.gather() == VALUES).all() and not b.gather().any()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64, np.int32])
+def test_negatives_are_right_at_any_strides(dtype):
+    grid, values = Grid((40, 1), 0), np.arange(40, dtype=dtype)[:, None]
+    a, b = grid.scatter(values), grid.zeros(dtype)
+    for step in (4, 8):
+        np.negative(a[::step], out=b[: 80 // step : 2])
+        assert (b[: 80 // step : 2].gather() == -values[::step]).all()
 
 
 def test_local_can_be_updated_and_a_field_has_no_truth():
