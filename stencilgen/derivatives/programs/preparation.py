@@ -28,6 +28,7 @@ def fused(program: ProgramIR) -> tuple[Step, ...]:
     Its adjoint then gathers what the parts would each add, and stores nothing that passes between them.
     """
     grouper, everything = Grouper(program.buffers), Live.at_exit(program)
+    everything.add(views.part_of(views.whole(slot, each.shape)) for slot, each in enumerate(program.buffers))
 
     def with_tables_apart(body: Iterable[Step]) -> Iterator[Step]:
         """On a padded domain, the adjoint would copy each element of a table that is written."""
