@@ -28,7 +28,8 @@ def _if_chosen(d: Term, is_chosen: Term, is_tie: Term) -> Term:
 
 def _power_by_base(d: Term, y: Term, a: Term, b: Term) -> Term:
     if not isinstance(b.expr, Literal):
-        return select(b.equals(0), 0, d * (b * call(Op.POW, a, b - 1)))
+        share = d * (b * call(Op.POW, a, b - 1))
+        return if_seeded(b, share, share)
     exponent = b.expr.value
     if exponent in (0, 1):
         return d if exponent else d.constant(0)

@@ -262,6 +262,61 @@ def test_hessian_vector_products(device):
     np.testing.assert_allclose(on_host(forward), on_host(differences), rtol=1e-6, atol=1e-8)
 
 
+def assert_second_derivatives(function, x):
+    slope, v = grad(function), np.random.default_rng(0).standard_normal(x.shape)
+    differences = (slope(x + 1e-4 * v) - slope(x - 1e-4 * v)) / 2e-4
+    np.testing.assert_allclose(jvp(slope, (x.copy(),), (v,))[1], differences, rtol=1e-5, atol=1e-5)
+
+
+def test_a_second_derivative_through_writes_at_run_time_indices(host):
+    def cost(u):
+        for n in range(5):
+            u[n + 1] += u[n] ** 2 / 4
+        np.subtract.at(u, np.array([0, 2, 2]), u[:3] * u[3:])
+        return (u * u).sum()
+
+    assert_second_derivatives(cost, host.random(6))
+
+
+def test_a_stencil_that_writes_a_table_and_a_local_array(host):
+    @gtscript.stencil
+    def both(q: Field[float], pair: Field[(float, (2,))], square: Field[float]):
+        with computation(PARALLEL), interval(...):
+            pair[0, 0, 0][1] = q
+            square = q * q  # noqa: F841
+
+    def cost(q):
+        pair, square = np.zeros((*q.shape, 2)), np.zeros_like(q)
+        both(q, pair, square)
+        return pair.sum() + square.sum()
+
+    q = host.random(3, 2, 2)
+    assert_close(grad(cost)(q), 1 + 2 * q)
+
+
+@pytest.mark.parametrize(
+    "name", ["phase", "fmod", "modf", "softplus", "sinc", "exponent", "coordinates", "weights"]
+)
+def test_a_formula_has_its_derivatives_at_its_special_case(host, name):
+    ndimage, heights = pytest.importorskip("scipy.ndimage"), np.array([1.0, 4.0, 2.0])
+    formula = {
+        "phase": lambda x: np.exp(1j * x).imag,
+        "fmod": lambda x: np.fmod(x, 2.0),
+        "modf": lambda x: np.modf(x)[0],
+        "softplus": lambda x: np.logaddexp(0.0, x),
+        "sinc": lambda x: np.sinc(x),
+        "exponent": lambda x: (2.0 + x) ** x,
+        "coordinates": lambda x: np.gradient(heights, np.arange(3.0) + x),
+        "weights": lambda x: ndimage.convolve(heights, x),
+    }[name]
+
+    def cost(x):
+        return np.exp(formula(x)).sum()
+
+    assert_derivatives(cost, np.zeros(3))
+    assert_second_derivatives(cost, np.zeros(3))
+
+
 def test_a_second_derivative_where_the_first_is_zero(host):
     def misfit(x):
         return ((x * x - 4.0) ** 2).sum()

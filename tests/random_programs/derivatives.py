@@ -28,7 +28,7 @@ class _Run:
         self.names = [
             name for name, each in vars(self.model).items() if _is_inexact(each) and name != "alias"
         ]
-        arrays = (getattr(self.model, name) for name in self.names if name != "time")
+        arrays = (each for name in self.names if np.ndim(each := getattr(self.model, name)))
         self.varied = [each for each in arrays if each.dtype == np.float64] or [self.xp.ones(1)]
         world.unload()
 

@@ -32,8 +32,8 @@ Invoke = Callable[[Value, list[Value]], Value]
 ABSENT = object()
 _ORDINARY = (object, type, types.ModuleType, types.SimpleNamespace, tuple, functools.partial)
 _CONSTANTS = (np.dtype, enum.Enum, enum.EnumType, slice, range, StencilHandle)
-_LAZY_PACKAGES = ("numpy", "scipy")
-"""Their `__getattr__` imports a submodule, such as `np.fft`."""
+_LAZY_PACKAGES = ("numpy", "scipy", "stencilgen")
+"""Their `__getattr__` only imports, as for `np.fft`."""
 _HARMLESS = (
     *(types.FunctionType, staticmethod, classmethod, types.MemberDescriptorType, ProgramHandle),
     type(vars(collections.namedtuple("Sample", "field"))["field"]),

@@ -57,7 +57,7 @@ def _exponential(a: Term, b: Term) -> Parts:
     has_no_angle = call(Op.ISINF, a) & ~call(Op.ISFINITE, b)
     real = select(has_no_angle, size, size * call(Op.COS, b) * rest)
     imag = select(has_no_angle & (a < 0), 0, size * call(Op.SIN, b) * rest)
-    return real, select(b.equals(0), b, imag)
+    return real, select(b.equals(0) & call(Op.ISNAN, imag), b, imag)
 
 
 _FORMULAS: dict[np.ufunc, Callable[..., Parts]] = {

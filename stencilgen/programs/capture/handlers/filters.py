@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from stencilgen.ir.modes import Device
-from stencilgen.ir.types import DType
+from stencilgen.ir.nodes import Call
+from stencilgen.ir.types import DType, Op
 from stencilgen.programs.capture import heap
 from stencilgen.programs.capture.handlers import neighbours
 from stencilgen.programs.capture.ndarrays import arrays, creation, reading
@@ -82,7 +83,11 @@ def _correlate(
     factors = list(_weights(trace, kernel, DType.FLOAT64))[:: -1 if is_flipped else 1]
     total = factors[0].constant(0)
     for value, factor in zip(values, factors, strict=True):
-        total += select(abs(factor) > sys.float_info.epsilon, value.astype(DType.FLOAT64) * factor, 0)
+        # Unlike a select, this leaves a weight of zero its derivative.
+        counts = select(abs(factor) > sys.float_info.epsilon, factor, 0)
+        total += Term(
+            Call(Op.IF_SEEDED, (counts.expr, (value.astype(DType.FLOAT64) * factor).expr), total.dtype)
+        )
     return _image(trace, "convolve" if is_flipped else "correlate", total.astype(dtype), input)
 
 

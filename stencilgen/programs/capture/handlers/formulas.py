@@ -58,7 +58,8 @@ def _unary(function: Any, formula: Formula, result: DType | None, trace: Trace, 
 
 def _sinc(x: Term) -> Term:
     angle = x * math.pi
-    return select(angle.equals(0), 1, call(Op.SIN, angle) / angle)
+    series = 1 - angle * angle / 6  # gives it its derivatives at 0
+    return select(angle.equals(0), series, call(Op.SIN, angle) / angle)
 
 
 def _equals(value: float, x: Term) -> Term:
@@ -223,7 +224,8 @@ def _divmod(trace: Trace, dividend: Value, divisor: Value, /) -> Value:
 
 
 def _fraction(x: Term) -> Term:
-    return call(Op.COPYSIGN, select(call(Op.ISINF, x), 0, x - call(Op.TRUNC, x)), x)
+    fraction = call(Op.COPYSIGN, select(call(Op.ISINF, x), 0, x - call(Op.TRUNC, x)), x)
+    return select(x.equals(0), x, fraction)  # for its derivative at 0
 
 
 def _fraction_and_whole(trace: Trace, x: Value, /) -> tuple[Value, Value]:

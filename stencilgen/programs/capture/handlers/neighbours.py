@@ -222,7 +222,9 @@ def _slope(trace: Trace, array: Array, axis: int, spacing: Value, edge_order: in
     if size > 2 and (edge_order == 2 or not is_even):
         heights = [at(each).astype(coordinates[0].dtype) for each in three]
         curved = _parabola_slope(coordinates, heights).astype(dtype)
-        inner = slope if is_even else select(_is_evenly_spaced(trace, spacing), slope, curved)
+        inner = slope
+        if not is_even:  # only the parabola has the right derivative by the coordinates
+            inner = select(_is_evenly_spaced(trace, spacing) & ~call(Op.ISFINITE, curved), slope, curved)
         slope = select(is_inner, inner, curved if edge_order == 2 else slope)
     return _like(trace, "gradient", slope, shape, array)
 

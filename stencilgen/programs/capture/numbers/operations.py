@@ -52,7 +52,8 @@ def _ignoring_nan(op: Op, a: Term, b: Term) -> Term:
 
 
 def _float_fmod(a: Term, b: Term) -> Term:
-    return call(Op.COPYSIGN, abs(a) % abs(b), a)
+    """The first case gives it its derivative at 0."""
+    return select(abs(a) < abs(b), a, call(Op.COPYSIGN, abs(a) % abs(b), a))
 
 
 def _integer_fmod(a: Term, b: Term) -> Term:
@@ -66,8 +67,9 @@ def _heaviside(x: Term, at_zero: Term) -> Term:
 
 def _log_of_sum(power: Op, per_nat: float, a: Term, b: Term) -> Term:
     """log(power(a) + power(b)), without overflow. Two equal infinities have no difference."""
-    gap = select(a.equals(b), 0, abs(a - b))
-    return call(Op.MAX, a, b) + call(Op.LOG1P, call(power, -gap)) * per_nat
+    high, low = select(a > b, a, b), select(a > b, b, a)  # `max` and `abs` would put a kink at a tie
+    gap = select(a.equals(b) & call(Op.ISINF, a), 0, low - high)
+    return high + call(Op.LOG1P, call(power, gap)) * per_nat
 
 
 def signbit(x: Term) -> Term:
