@@ -16,6 +16,7 @@ from stencilgen import gtscript
 from stencilgen.errors import CheckError
 from stencilgen.gtscript import Field
 from stencilgen.programs.running import sites
+from tests.distributed.ranks import succeed
 from tests.programs.models import DOMAIN, INSIDE, ORIGIN, in_python, kernels, setting, smooth, stencil
 from tests.random_programs.pauses import pausing
 
@@ -438,6 +439,30 @@ def test_a_logger_is_a_callback_only_while_its_level_is_on(cpu, caplog):
         program(cpu.model())
     assert caplog.messages == ["dt is 0.5"]
     assert "it logs at the level INFO" in in_python(program)[0]
+
+
+RANKS = """
+import numpy as np
+import stencilgen
+from mpi4py import MPI
+
+@stencilgen.program
+def step(a, comm):
+    if MPI.COMM_WORLD.Get_rank() == 0:
+        a[0] = -1.0
+    a[1], a[2], a[3] = comm.rank, comm.size, comm.Get_size()
+
+rank = MPI.COMM_WORLD.rank
+for comm, expected in (MPI.COMM_WORLD, [rank, 2, 2]), (MPI.COMM_SELF, [0, 1, 1]):
+    step(a := np.zeros(4), comm)
+    assert a.tolist() == [rank - 1, *expected], a
+    step.plan()
+"""
+
+
+def test_a_communicator_gives_its_rank_and_size_within_a_plan(tmp_path):
+    (script := tmp_path / "model.py").write_text(RANKS)
+    succeed(2, script)
 
 
 def test_a_wrapper_with_a_callback_has_variants_for_each_stencil(cpu, monkeypatch):

@@ -1,8 +1,8 @@
 """Gets and sets the attributes of any tracer, by handing it to the module that knows its kind."""
 
-from stencilgen.programs.capture import attributes, instances
+from stencilgen.programs.capture import attributes, heap, instances
 from stencilgen.programs.capture.attributes import Invoke
-from stencilgen.programs.capture.handlers import library, random_numbers, type_tests
+from stencilgen.programs.capture.handlers import library, quiet_calls, random_numbers, type_tests
 from stencilgen.programs.capture.ndarrays import arrays, complexes, grids
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, BoundFunction, Instance, Method, Object, Raised, Value
@@ -17,6 +17,8 @@ def get_attribute(trace: Trace, owner: Value, name: str, call: Invoke) -> Value:
         return library.attribute(trace, owner, name)
     if isinstance(owner, Object) and random_numbers.is_draw(owner.value, name):
         return Method(owner, name)
+    if isinstance(owner, Object) and trace.has_python and quiet_calls.is_rank_member(owner.value, name):
+        return heap.adopt(trace, trace.guards.attribute(owner, name))
     if name in library.UFUNC_METHODS and library.is_universal(owner):
         return Method(owner, name)
     if type(owner) is tuple and not hasattr(owner, name):

@@ -35,13 +35,16 @@ def skip_logging(trace: Trace, callee: Object, arguments: list[Value]) -> None:
         raise Unsupported(f"it logs at the level {logging.getLevelName(level)}, which is on")
 
 
+def is_rank_member(owner: Any, name: str) -> bool:
+    """Whether it is the attribute or the method that gives the rank or the size of mpi4py's communicator."""
+    mpi = sys.modules.get("mpi4py.MPI") if name in ("rank", "size", "Get_rank", "Get_size") else None
+    return mpi is not None and type(owner).__module__ == mpi.__name__ and isinstance(owner, mpi.Comm)
+
+
 def is_rank_query(function: Any) -> bool:
-    """Whether it is `Get_rank` or `Get_size` of one of mpi4py's own communicators."""
     if not inspect.isroutine(function):
         return False
-    mpi, owner = sys.modules.get("mpi4py.MPI"), getattr(function, "__self__", None)
-    is_communicator = mpi is not None and type(owner).__module__ == mpi.__name__
-    return is_communicator and getattr(function, "__name__", "") in ("Get_rank", "Get_size")
+    return is_rank_member(getattr(function, "__self__", None), getattr(function, "__name__", ""))
 
 
 def ask_rank(trace: Trace, callee: Object) -> Value:
