@@ -46,7 +46,7 @@ def _config() -> Members:
 
 def _language() -> Members:
     starred = [name for name in gtscript.__all__ if name != "enum"]  # it would hide Python's `enum` module
-    members = _named(gtscript, *gtscript.__all__, "_FieldDescriptor", "types", "Sequence")
+    members = _named(gtscript, *gtscript.__all__, "atan2", "sign", "_FieldDescriptor", "types", "Sequence")
     return members | {"__all__": starred, "__externals__": __externals__, "__gtscript__": __gtscript__}
 
 
