@@ -2,9 +2,11 @@
 
 A stencil, from `gtscript.stencil`:
 
-    api/definition.py            parses and checks the function, and returns an object of api/stencil.py
-    api/calls.py                 checks the arguments of a new kind of call, and hands it to a runner
-    runtime/runners/             asks for the kernel that suits the arrays, launches it, and replays it later
+    api/definition.py            has the function parsed and checked, and returns the stencil
+    building/runners.py          gives the stencil the runners of its backend
+    api/stencil.py               takes a call, which its runner replays if it has seen one like it
+    api/calls.py                 checks the arguments of any other, and hands it to the runner
+    runtime/runners/             asks for the kernel that suits the arrays, and launches it
     building/variants.py         finds that kernel in memory or in the cache, or requests it
 
 A program, from `stencilgen.program`:
@@ -20,7 +22,7 @@ A derivative, from `stencilgen.grad` or `stencil.adjoint`, joins these paths as 
     derivatives/stencils/        makes a stencil's tangent or adjoint, which is a stencil
     derivatives/programs/        makes a captured function's, which is planned like any program
 
-Each requested kernel, in `KernelRequest.fill` of building/requests.py:
+building/service.py takes each request. It builds what the cache lacks, by `KernelRequest.fill`:
 
     compiler/pipeline.py         optimises and schedules it
     sdfg/                        puts it in a DaCe graph, and has DaCe generate the source

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stencilgen.building.graphs import Placement
-from stencilgen.building.runners import CompiledRunners
+from stencilgen.building.runners import CompiledRunnerFactory
 from stencilgen.building.stencils import DefinedStencil
 from stencilgen.errors import GTError
 from stencilgen.programs.distribution import DistributedArray
@@ -84,7 +84,7 @@ def tune_call(
     only_once: bool = False,
 ) -> Tuning:
     """Searches for a faster schedule for calls like this one, if the stencil is compiled at all."""
-    if not (isinstance(stencil.factory, CompiledRunners) and all(call.domain)):
+    if not (isinstance(stencil.factory, CompiledRunnerFactory) and all(call.domain)):
         return Tuning(stencil.name)
     from stencilgen.tuning.stencils import tune_stencil
 

@@ -62,8 +62,8 @@ def build_graph(
     return freeze_origin_domain_sdfg(sdfg, origin=origin, domain=placement.domain)
 
 
-def to_runtime_sdfg(lowered: Lowered, layout: Layout, placement: Placement | None) -> "SDFG":
-    """The graph that a call runs: it knows the unit strides, and leaves the number of threads open."""
+def stencil_graph(lowered: Lowered, layout: Layout, placement: Placement | None) -> "SDFG":
+    """The graph that a stencil's own call runs: it knows the unit strides, but not the number of threads."""
     names = symbols.graph_names(lowered.stencil)
     known = {symbols.symbol(names[name], "stride", dimension): n for name, dimension, n in layout.strides}
     return build_graph(lowered, Mode.STENCIL, known, placement, is_guarded=False)
@@ -97,4 +97,5 @@ def program_to_sdfg(plan: LaunchPlan, parameters: Sequence[str]) -> "SDFG":
 
 
 def axis_order(backend: Backend) -> tuple[int, ...]:
+    """The axes of the backend's `storage`, from the largest stride."""
     return tuple(map("IJK".index, backend.order))

@@ -49,7 +49,7 @@ class StencilSource:
         return pipeline.lower(self.stencil, self.target)
 
     def graph(self, lowered: Lowered) -> "SDFG":
-        return graphs.to_runtime_sdfg(lowered, self.layout, self.placement)
+        return graphs.stencil_graph(lowered, self.layout, self.placement)
 
     def facts(self, lowered: Lowered, sdfg: "SDFG") -> dict[str, Any]:
         """What its caller must know, beside the code."""
@@ -123,10 +123,11 @@ class KernelRequest:
         return self.toolchain.load(entry)
 
     def _describe(self, lowered: Lowered, sdfg: "SDFG", draft: Path) -> dict[str, Any]:
-        """Takes what is wanted of the graph before it is expanded."""
+        """Takes what is wanted of the graph before it is expanded. A bundle's request also saves it."""
         return self.source.facts(lowered, sdfg)
 
     def _compile(self, program: Any, strict: bool, facts: dict[str, Any], draft: Path) -> None:
+        """Compiles code to load. A bundle's request compiles code to link instead."""
         self.toolchain.compile(program, strict, facts, draft)
 
 

@@ -25,7 +25,7 @@ Factory = Callable[[Placement | None], Runner]
 """Makes a runner for one stencil, frozen on a placement or not."""
 
 
-class CompiledRunners:
+class CompiledRunnerFactory:
     """Makes the runners of one stencil, frozen or not. They share its variants, and follow its records."""
 
     def __init__(self, interface: Interface, backend: Backend, options: Options) -> None:
@@ -63,7 +63,7 @@ def runner_factory(interface: Interface, backend: Backend, options: Options) -> 
     """What makes a stencil's runners. A CPU backend falls back on NumPy if there is no compiler."""
     if backend.engine is Engine.COMPILED:
         if backend.device is Device.GPU or find_compiler():
-            return CompiledRunners(interface, backend, options)
+            return CompiledRunnerFactory(interface, backend, options)
         warn_of_fallback()
     is_interpreted = backend.engine is Engine.INTERPRETER
 

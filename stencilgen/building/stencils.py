@@ -78,7 +78,7 @@ class DefinedStencil:
         runner = self.factory(placement)
         if not self.is_watched:
             return runner
-        dry = self.factory.dry(placement) if isinstance(self.factory, runners.CompiledRunners) else None
+        dry = self.factory.dry(placement) if isinstance(self.factory, runners.CompiledRunnerFactory) else None
         return WatchedRunner(runner, dry, self.prints, self.options.check, corner)
 
     def add_positional(self, args: tuple[Any, ...], arguments: dict[str, Any]) -> None:

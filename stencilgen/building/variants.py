@@ -120,7 +120,7 @@ class Variants:
         chosen = chosen or self.tuned(layout, domain)
         usual = replace(self._usual_target(placement, layout, domain, chosen), is_dry=is_dry)
         found = self._stored(self._request(usual, layout, placement))
-        if found and found.scope.holds(domain):  # so a warm start need not lower, as `_fitted` may
+        if found and found.valid_domains.holds(domain):  # so a warm start need not lower, as `_fitted` may
             return found
         request = self._request(self._fitted(usual, domain), layout, placement)
         if found := self._stored(request):

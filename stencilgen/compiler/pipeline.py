@@ -158,12 +158,14 @@ def lower_spec(spec: KernelSpec, machine: Machine, chosen: Choices | None = None
 
 
 def spec_order(spec: KernelSpec) -> tuple[int, ...]:
+    """The axes of a kernel's arrays, from the largest stride."""
     arrays = {field: (shape, strides) for field, shape, strides, _ in spec.arguments}
     return find_layout(arrays, (K, J, I)).order
 
 
-def routine_of(lowered: Stencil, strict: bool) -> Routine:
-    return Routine(fingerprint(lowered), strict, lowered)
+def routine_of(stencil: Stencil, strict: bool) -> Routine:
+    """A checked stencil without run-time bounds, as a program's IR calls it."""
+    return Routine(fingerprint(stencil), strict, stencil)
 
 
 def fingerprint(stencil: Stencil, *details: object) -> str:

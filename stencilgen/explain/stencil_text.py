@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from stencilgen.building import graphs
-from stencilgen.building.runners import CompiledRunners
+from stencilgen.building.runners import CompiledRunnerFactory
 from stencilgen.building.stencils import DefinedStencil, unwrap_stencil
 from stencilgen.compiler import pipeline
 from stencilgen.compiler.hardware.machine import default_machine
@@ -56,7 +56,7 @@ def explain_stencil(subject: Any, *, full: bool, ir: bool, sdfg: bool, code: boo
         sections.append(section("IR, optimised", [format_stencil(build.lowered.stencil)]))
     if sdfg or code:
         with graphs.DACE_LOCK:
-            graph = graphs.to_runtime_sdfg(build.lowered, build.layout, placement)
+            graph = graphs.stencil_graph(build.lowered, build.layout, placement)
             sections += describe_graph(graph, build.lowered.target.device, sdfg=sdfg, code=code)
     return "\n\n".join(sections)
 
@@ -90,7 +90,9 @@ def describe_graph(graph: Any, device: Device, *, sdfg: bool, code: bool) -> Ite
 def _find_build(stencil: DefinedStencil, placement: graphs.Placement | None) -> _Build:
     """The build of the latest call or, before any, the one that arrays from `storage` would get."""
     factory = stencil.factory
-    if isinstance(factory, CompiledRunners) and (latest := factory.variants.latest.get(repr(placement))):
+    if isinstance(factory, CompiledRunnerFactory) and (
+        latest := factory.variants.latest.get(repr(placement))
+    ):
         (layout, called), variants = latest, factory.variants
         tuned = variants.tuned(layout, called)
         lowered = variants.lower(variants.target(placement, layout, called, tuned))

@@ -1,4 +1,4 @@
-"""Scheduled kernels to DaCe graphs. This is the only folder that imports DaCe.
+"""Scheduled kernels to DaCe graphs. This is the only folder that imports DaCe when it runs.
 
 builder.py makes a graph with a library node (node.py) for each kernel. generation.py runs DaCe's generator,
 which calls back into expansion.py for each node, and that has `compiler/codegen` write the kernel's loops.

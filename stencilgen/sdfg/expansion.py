@@ -1,4 +1,4 @@
-"""Expands a library node into maps round a tasklet, which calls the kernel's function. It decides nothing."""
+"""The `scheduled` expansion: maps round a tasklet, which calls the kernel's function. It decides nothing."""
 
 import copy
 import functools
@@ -38,7 +38,7 @@ def allocate_anew_if_it_varies(sdfg: dace.SDFG, name: str) -> None:
         array.lifetime = dace.AllocationLifetime.SDFG
 
 
-class Expansion:
+class ScheduledExpansion:
     """Builds the nested graph that replaces one node. Each of the node's connectors is an array in it."""
 
     def __init__(self, node: Any, kernel: Kernel, connectors: dict[str, str], outer: dace.SDFGState) -> None:

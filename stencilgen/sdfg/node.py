@@ -15,7 +15,7 @@ from stencilgen.ir.nodes import Order
 from stencilgen.ir.span import Span
 from stencilgen.sdfg.elements import symbols_in
 from stencilgen.sdfg.environments import Environment, Refusals, Strict
-from stencilgen.sdfg.expansion import IN_PREFIX, OUT_PREFIX, Expansion
+from stencilgen.sdfg.expansion import IN_PREFIX, OUT_PREFIX, ScheduledExpansion
 from stencilgen.sdfg.pure.expansion import PureExpansion
 
 __all__ = ["IN_PREFIX", "OUT_PREFIX", "StencilKernel"]
@@ -49,7 +49,7 @@ class ExpandKernel(ExpandTransformation):  # type: ignore[misc]
 
     @staticmethod
     def expansion(node: "StencilKernel", state: dace.SDFGState, sdfg: dace.SDFG) -> dace.SDFG:
-        return Expansion(node, *load_kernel(node.kernel), state).build()
+        return ScheduledExpansion(node, *load_kernel(node.kernel), state).build()
 
 
 @dace.library.environment

@@ -15,7 +15,7 @@ import numpy as np
 from stencilgen.building import cache
 from stencilgen.building.cache.versions import generator_identity
 from stencilgen.building.records import capabilities
-from stencilgen.building.runners import CompiledRunners
+from stencilgen.building.runners import CompiledRunnerFactory
 from stencilgen.compiler.hardware.machine import Machine, thread_count
 from stencilgen.compiler.options import Options
 from stencilgen.compiler.schedule.choices import Choices
@@ -95,7 +95,7 @@ class _Probe:
         block = Block(Order.PARALLEL, ALL_LEVELS, (Assign(Access("target", DType.FLOAT64), value),))
         self._interface, self._device = Interface(Stencil("probe", fields, (), (block,))), device
         options = Options("probe", __name__, cache_settings=cache_settings)
-        runners = CompiledRunners(self._interface, BACKENDS[f"dace:{device.name.lower()}"], options)
+        runners = CompiledRunnerFactory(self._interface, BACKENDS[f"dace:{device.name.lower()}"], options)
         self._runner = runners.fixed(None, Choices(stream=False, parallel_work=0))
 
     def seconds(self, rows: int, length: int = 8) -> float:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from stencilgen.building.graphs import Placement
-from stencilgen.building.runners import CompiledRunners
+from stencilgen.building.runners import CompiledRunnerFactory
 from stencilgen.building.service import Pending
 from stencilgen.compiler.schedule import choices
 from stencilgen.compiler.schedule.lowered import Lowered
@@ -20,7 +20,7 @@ from stencilgen.tuning.trials import Candidate, Trials
 
 
 def tune_stencil(
-    runners: CompiledRunners,
+    runners: CompiledRunnerFactory,
     placement: Placement | None,
     call: CheckedCall,
     deadline: float,
@@ -41,7 +41,7 @@ def tune_stencil(
 
 
 def stencil_search(
-    runners: CompiledRunners, placement: Placement | None, call: CheckedCall, seed: int
+    runners: CompiledRunnerFactory, placement: Placement | None, call: CheckedCall, seed: int
 ) -> BeamSearch[choices.Choices, Lowered]:
     """The search over the stencil's schedules, which are timed on copies of the call's arrays."""
     variants, interface = runners.variants, runners.interface

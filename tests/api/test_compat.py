@@ -52,7 +52,8 @@ def test_module_paths_give_our_objects_without_importing_dace(python):
         from gt4py.cartesian.utils.compiler import cxx_compiler_defaults, gpu_configuration
 
         ours = stencilgen.gtscript
-        assert all(getattr(gtscript, name) is getattr(ours, name) for name in [*ours.__all__, "atan2", "sign"])
+        words = [*ours.__all__, "atan2", "sign"]
+        assert all(getattr(gtscript, name) is getattr(ours, name) for name in words)
         assert isinstance(gtscript.Field[float], _FieldDescriptor)
         assert gt_storage.zeros is gt4py.storage.cartesian.interface.zeros
         assert (StencilObject, FrozenStencil) == (stencilgen.StencilObject, stencilgen.FrozenStencil)

@@ -23,7 +23,7 @@ def program(name, order=(2, 1, 0), domain=OPEN_DOMAIN, chosen=None):
     stencil = gtscript.stencil("dace:gpu", workloads.WORKLOADS[name].definition)._defined.interface.stencil
     target = Target(H100, order, False, domain, chosen or Choices())
     return generate_gpu_program(
-        graphs.to_runtime_sdfg(pipeline.lower(stencil, target), Layout(order, ()), None)
+        graphs.stencil_graph(pipeline.lower(stencil, target), Layout(order, ()), None)
     )
 
 

@@ -45,7 +45,7 @@ class CpuVariant:
     def __init__(self, library: Path, manifest: Mapping[str, Any]) -> None:
         self.arguments: list[str] = manifest["arguments"]
         self.in_place = frozenset((source, target) for source, target in manifest["in_place"])
-        self.scope = ValidDomains(*manifest.get("scope", ()))
+        self.valid_domains = ValidDomains(*manifest.get("scope", ()))
         self.library = ctypes.CDLL(str(library))
         self.entry_point = ctypes.cast(self.library.sg_run, ctypes.c_void_p).value or 0
         self.scratch: dict[str, tuple[int, int]] = manifest.get("scratch", {})

@@ -15,7 +15,7 @@ from stencilgen.runtime.runners.base import Runner
 
 class LoadedKernel(Protocol):
     in_place: frozenset[tuple[str, str]]
-    scope: ValidDomains
+    valid_domains: ValidDomains
 
 
 Variant = TypeVar("Variant", bound=LoadedKernel)

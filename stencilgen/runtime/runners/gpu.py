@@ -40,7 +40,7 @@ class GpuVariant:
         self.scratch: dict[str, tuple[int, int]] = manifest.get("scratch", {})
         """The arrays that a plan must lend it."""
         self.reports_faults = any(name == MAILBOX for each in self.launches for name, _ in each.arguments)
-        self.scope = ValidDomains(*manifest.get("scope", ()))
+        self.valid_domains = ValidDomains(*manifest.get("scope", ()))
         self._module = cuda.load_module(cubin.read_bytes())
         with cuda.reported("loading a kernel"):
             self.functions = [self._module.get_function(launch.function) for launch in self.launches]
