@@ -40,7 +40,8 @@ def rank_programs(captured: Captured, program: ProgramIR, counts: Sequence[int])
     if example.grid.size > 1:
         hint = "Build it in one process, and give the numbers of ranks with `--ranks`."
         raise CaptureError("the example's grid has several ranks", program.span, hint)
-    if max(counts) > 1 and may_diverge(list(steps(program.body)), fields, also=Check):
+    body = list(steps(program.body))
+    if max(counts) > 1 and may_diverge(body, fields, [step for step in body if isinstance(step, Check)]):
         message = "a branch, a loop or an error depends on an array that may differ between ranks"
         raise CaptureError(message, program.span, "Pass that number in, or make the array a field.")
     i, j = example.grid.axes

@@ -4,6 +4,7 @@ A result that keeps I and J as its first axes is a field. Any other is an ordina
 """
 
 import functools
+import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -12,14 +13,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from stencilgen.distributed.fields import DistributedField, is_plain, on_device
+from stencilgen.distributed.fields import DistributedField, element_type, is_plain, on_device
+from stencilgen.distributed.masks import MaskPlaces
+from stencilgen.distributed.reductions import band_sums
 from stencilgen.errors import ArgumentError
 from stencilgen.ir import build, views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import K
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs import field_functions
-from stencilgen.programs.distribution import NOT_STRICT, TURNS, keeps_columns, roll_pieces
+from stencilgen.programs.distribution import TURNS, keeps_columns, roll_pieces
 from stencilgen.runtime.arrays.foreign import is_on_gpu
 
 _UFUNCS = {Op.ADD: np.add, Op.MIN: np.minimum, Op.MAX: np.maximum}
@@ -107,36 +110,68 @@ def _axes(field: DistributedField, axis: Any) -> tuple[int, ...]:
 def reduction(op: Op, field: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any:
     """A sum, a minimum or a maximum. Along I or J, its result is an ordinary array."""
     axes, method = _axes(field, axis), _METHODS[op]
+    if not field.size:
+        return getattr(field._replicated(), method)(axis, keepdims=keepdims)
     if len(axes) == field.ndim:
         total = field._reduce(op)
         return on_device(np.full((1,) * field.ndim, total), None, field._own.device) if keepdims else total
+    is_strict = field._own.strict and op is Op.ADD and field.dtype.kind == "f"
     if min(axes, default=K) >= K or not keeps_columns(field._view):
+        if is_strict:
+            return on_columns(field, method, functools.partial(_sum_in_order, axes=axes, keepdims=keepdims))
         return on_columns(field, method, operator.methodcaller(method, axes, keepdims=keepdims))
-    result = _across_ranks(op, field, axes)
+    result = _strict_sums(field, axes) if is_strict else _across_ranks(op, field, axes)
     return on_device(result if keepdims else result.squeeze(axes), None, field._own.device)
 
 
+def _sum_in_order(values: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+    """Adds one layer after another. NumPy's order would depend on the shape of a rank's part."""
+    total = values.astype(float, copy=False)
+    for axis in axes:
+        total = np.expand_dims(functools.reduce(np.add, np.moveaxis(total, axis, 0)), axis)
+    return (total if keepdims else total.squeeze(axes)).astype(values.dtype)
+
+
 def _across_ranks(op: Op, field: DistributedField, axes: tuple[int, ...]) -> Any:
-    """Each rank reduces its own points. All get those partial results, and reduce them in one order."""
     own = field._layout.dtype
     wide = own if op is not Op.ADD else DType.FLOAT64 if own.is_float else DType.INT64
-    if field._own.strict and op is Op.ADD and own.is_float:
-        raise ArgumentError(*NOT_STRICT)
-
-    def partial_result(part: Any) -> Any:
-        keywords = {"dtype": wide.numpy} if op is Op.ADD else {}
-        return getattr(part, _METHODS[op])(axes, keepdims=True, **keywords)
-
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(field.shape))
-    total = np.full(shape, build.neutral(op, wide).value, wide.numpy)
-    for chosen, partial in field._from_all(
-        f"{_METHODS[op]} along {axes}", lambda part, _: partial_result(part)
-    ):
-        place = total[
-            tuple(slice(None) if n in axes else slice(r.start, r.stop) for n, r in enumerate(chosen))
-        ]
-        _UFUNCS[op](place, partial, out=place)
+    keywords = {"dtype": wide.numpy} if op is Op.ADD else {}
+    partial_result = operator.methodcaller(_METHODS[op], axes, keepdims=True, **keywords)
+    total = _combined(op, field, axes, lambda part, _: partial_result(part))
     return total.astype(own.numpy) if own.is_float else total
+
+
+def _strict_sums(field: DistributedField, axes: tuple[int, ...]) -> Any:
+    """Sums along I or J that do not depend on the cuts. Each has bands below its own largest element."""
+    largest = np.maximum(*(abs(_across_ranks(op, field, axes)) for op in (Op.MIN, Op.MAX))).astype(float)
+
+    def partial_result(part: Any, place: tuple[slice, ...]) -> Any:
+        return band_sums(part, on_device(largest[place], None, field._own.device), axes, _count(field, axes))
+
+    bands = np.moveaxis(_combined(Op.ADD, field, axes, partial_result), -1, 0)
+    return functools.reduce(np.add, bands[::-1]).astype(field.dtype)
+
+
+def _combined(
+    op: Op, field: DistributedField, axes: tuple[int, ...], reduce: Callable[[Any, tuple[slice, ...]], Any]
+) -> Any:
+    """Each rank reduces its own points. All get those partial results, and reduce them in one order.
+
+    `reduce` is given a rank's part, and its place in the result. It may add axes at the end.
+    """
+
+    def place_of(chosen: list[range]) -> tuple[slice, ...]:
+        return tuple(slice(None) if n in axes else slice(r.start, r.stop) for n, r in enumerate(chosen))
+
+    name = f"{_METHODS[op]} along {axes}"
+    partials = field._from_all(name, lambda part, chosen: reduce(part, place_of(chosen)))
+    sample = partials[0][1]
+    shape = *(1 if n in axes else size for n, size in enumerate(field.shape)), *sample.shape[field.ndim :]
+    total = np.full(shape, build.neutral(op, element_type(sample.dtype)).value, sample.dtype)
+    for chosen, partial in partials:
+        place = total[place_of(chosen)]
+        _UFUNCS[op](place, partial, out=place)
+    return total
 
 
 def _test(op: Op, field: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -173,11 +208,12 @@ def _peak_to_peak(field: Any, /, axis: Any = None, *, keepdims: bool = False) ->
 def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
     if weights is None:
         return a.mean(axis)
+    weights = _operand(weights, a._own.device) if isinstance(a, DistributedField) else weights
     if weights.shape != a.shape:
-        raise ArgumentError(
-            f"on a grid, `average` takes weights of the field's shape, and not {weights.shape}"
-        )
-    total = weights.sum(axis)
+        if not isinstance(axis, int) or weights.shape != (a.shape[axis],):
+            raise ArgumentError(f"the weights of shape {weights.shape} fit neither the field nor its `axis`")
+        weights = weights[(..., *[None] * (a.ndim - axis % a.ndim - 1))]
+    total = weights.sum(axis) if weights.shape == a.shape else weights.sum()
     if np.any(total == 0):
         raise ZeroDivisionError("the weights sum to zero")
     return (a * weights).sum(axis) / total
@@ -243,6 +279,16 @@ def _running(ufunc: Any, name: str, field: DistributedField, /, axis: Any = None
     return on_columns(field, name, operator.methodcaller(name, axis))
 
 
+def accumulate(ufunc: Any, field: DistributedField, axis: int) -> Any:
+    """The running results of a universal function other than `add` and `multiply`."""
+    along = normalize_axis_index(axis, field.ndim)
+    if along >= K or not keeps_columns(field._view):
+        return on_columns(field, "accumulate", functools.partial(ufunc.accumulate, axis=along))
+    if ufunc not in (np.minimum, np.maximum):
+        raise ArgumentError(f"`{ufunc.__name__}.accumulate` would run across the ranks in turn")
+    return field_functions.running(ufunc, field, along).astype(field.dtype, copy=False)
+
+
 def _product(field: DistributedField, /, axis: Any = None, *, keepdims: bool = False) -> Any:
     if keeps_columns(field._view) and min(_axes(field, axis), default=K) < K:
         raise ArgumentError("`prod` would run across the ranks in turn", hint="Give K or a later `axis`.")
@@ -261,7 +307,9 @@ def _split(function: Callable[..., Any], ary: Any, indices_or_sections: Any, axi
     return [ary[(*before, slice(piece[0], piece[-1] + 1) if len(piece) else slice(0))] for piece in pieces]
 
 
-def _take(a: Any, indices: Any, axis: int) -> Any:
+def _take(a: Any, indices: Any, axis: int | None = None) -> Any:
+    if not isinstance(a, DistributedField) or axis is None:
+        raise ArgumentError("on a grid, `take` takes from a field, along an `axis`")
     return a[(*[slice(None)] * normalize_axis_index(axis, a.ndim), indices)]
 
 
@@ -308,8 +356,19 @@ def _put_mask(a: Any, /, mask: Any, values: Any) -> None:
     a[...] = np.where(mask, a.dtype.type(values), a)
 
 
-def _where(condition: Any, then: Any, otherwise: Any, /) -> Any:
-    return elementwise(np.where, condition, then, otherwise)
+def _where(condition: Any, /, *choices: Any) -> Any:
+    return elementwise(np.where, condition, *choices) if choices else MaskPlaces(condition)
+
+
+def _interpolate(x: Any, xp: Any, fp: Any, *ends: Any, **named: Any) -> Any:
+    """Looks each element up in a table that every rank has whole."""
+
+    def interp(part: Any) -> Any:
+        device = Device.GPU if is_on_gpu(part) else Device.CPU
+        return np.interp(part, *(on_device(each, None, device) for each in table), *ends, **named)
+
+    table = [*map(_ordinary, (xp, fp))]
+    return elementwise(interp, x) if isinstance(x, DistributedField) else interp(x)
 
 
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
@@ -337,12 +396,39 @@ def _full_like(field: DistributedField, /, fill_value: Any, dtype: Any = None, *
     return like(fill_value, field, dtype, shape=shape)
 
 
-_ON_ELEMENTS: Sequence[Any] = (np.clip, np.round, np.around, np.isclose, np.sinc, np.isposinf, np.isneginf)
-METHODS: dict[str, Callable[..., Any]] = {
+def _with_dtype_and_out(handler: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a reduction these two keywords."""
+
+    def reduce(field: Any, /, *args: Any, dtype: Any = None, out: Any = None, **kwargs: Any) -> Any:
+        result = handler(field if dtype is None else field.astype(dtype, copy=False), *args, **kwargs)
+        result = result if dtype is None or result.dtype == dtype else result.astype(dtype)
+        if out is None:
+            return result
+        if out.shape != result.shape:
+            raise ArgumentError(f"`out` has the shape {out.shape}, and the result has {result.shape}")
+        out[...] = result
+        return out
+
+    own, added = (inspect.signature(each).parameters for each in (handler, reduce))
+    reduce.__signature__ = inspect.Signature([*own.values(), added["dtype"], added["out"]])  # type: ignore[attr-defined]
+    return reduce
+
+
+_ON_ELEMENTS: Sequence[Any] = (
+    *(np.clip, np.round, np.around, np.fix),
+    *(np.isclose, np.sinc, np.isposinf, np.isneginf),
+)
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(reduction, op) for op, name in _METHODS.items()},
     "cumsum": functools.partial(_running, np.add, "cumsum"),
     "cumprod": functools.partial(_running, np.multiply, "cumprod"),
     "prod": _product,
+    "mean": _mean,
+    "var": _variance,
+    "std": _deviation,
+}
+METHODS: dict[str, Callable[..., Any]] = {
+    **{name: _with_dtype_and_out(handler) for name, handler in _REDUCTIONS.items()},
     "argmin": functools.partial(_place, Op.MIN),
     "argmax": functools.partial(_place, Op.MAX),
     "round": functools.partial(elementwise, np.round),
@@ -353,9 +439,6 @@ METHODS: dict[str, Callable[..., Any]] = {
     "squeeze": functools.partial(turned, np.squeeze),
     "any": functools.partial(_test, Op.MAX),
     "all": functools.partial(_test, Op.MIN),
-    "mean": _mean,
-    "var": _variance,
-    "std": _deviation,
 }
 """Those that are NumPy's functions too."""
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -379,6 +462,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.polyval: _polynomial,
     np.nan_to_num: _nan_to_num,
     np.where: _where,
+    np.nonzero: MaskPlaces,
+    np.interp: _interpolate,
     np.empty_like: functools.partial(like, 0),
     np.zeros_like: functools.partial(like, 0),
     np.ones_like: functools.partial(like, 1),

@@ -20,7 +20,6 @@ from stencilgen.ir.traversal import bottom_up, map_statements
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.stencils import ArrayOperation, array_routine, on_domain
-from stencilgen.programs.distribution import NOT_STRICT
 
 StepsAndHalos = tuple[list[Step], list[BufferPart]]
 _STAYS_LOCAL = "Work along K or a later axis, or use `gather`."
@@ -214,7 +213,8 @@ def share_collection(reader: Reader, step: Collect, strict: bool) -> list[Step]:
     assert isinstance(step.source, View)
     source, dtype, layout = step.source, step.dtype, reader.fields[step.source.slot]
     if strict and step.op is Op.ADD and dtype.is_float:
-        raise ArgumentError(*NOT_STRICT)
+        hint = "Sum each part as a whole, or make the grid without `strict`."
+        raise ArgumentError("a plan's sum along I or J would depend on the cuts of a strict grid", hint=hint)
     layout.check_owned(source)
     axes, shape = [n for n in (I, J) if step.target.dims[n].axis is None], list(source.shape)
     for n in axes:

@@ -75,7 +75,7 @@ class Communicator:
         return self._fields_made
 
     def agree(self, action: str, flags: int = 0) -> int:
-        """Waits until all ranks are about to do `action`. Returns the union of their `flags`."""
+        """Waits until all ranks are about to do `action`. Returns the union of their 128 `flags`."""
         while True:
             is_same, has_plans, union = self._vote(action, False, flags)
             self._may_offer = True
@@ -153,13 +153,13 @@ class _Vote:
     def __init__(self, communicator: Communicator, text: str, is_plan: bool = False, flags: int = 0) -> None:
         key = int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
         mpi, self.communicator = communicator.mpi, communicator
-        self._words = np.array([key, key ^ _ALL_BITS, is_plan, flags], np.uint64)
+        self._words = np.array([key, key ^ _ALL_BITS, is_plan, flags & _ALL_BITS, flags >> 64], np.uint64)
         self.request = communicator.comm.Iallreduce(mpi.IN_PLACE, self._words, mpi.BOR)
 
     def result(self) -> tuple[bool, bool, int]:
         """Whether all gave the same text, whether any offered a plan, and the union of the flags."""
-        ones, zeros, has_plans, union = self._words.tolist()
-        return not ones & zeros, bool(has_plans), union
+        ones, zeros, has_plans, low, high = self._words.tolist()
+        return not ones & zeros, bool(has_plans), high << 64 | low
 
 
 def _running_mpi() -> Any:

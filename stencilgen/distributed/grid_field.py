@@ -1,6 +1,5 @@
 """`GridField`: to its user one NumPy array over the whole grid, of which each rank holds a part."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -9,13 +8,14 @@ import numpy as np
 
 from stencilgen.distributed import arithmetic, indexing
 from stencilgen.distributed.fields import DistributedField, on_device
+from stencilgen.distributed.masks import MaskedValues
 from stencilgen.errors import ArgumentTypeError
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
-from stencilgen.ir.nodes import K
 from stencilgen.runtime import cuda
 
 _WAYS_OUT = "Compute with a stencil, or take `local` for this rank's part, or `gather()` for the whole."
+_OF_ALL_ELEMENTS = {"sum", "min", "max", "mean", "var", "std", "any", "all", "argmin", "argmax"}
 _BY_UFUNCS = {
     (np.add, "reduce"): "sum",
     (np.multiply, "reduce"): "prod",
@@ -44,6 +44,15 @@ def _called(name: str, handler: Callable[..., Any] | None, *args: Any, **kwargs:
 def _refuse(what: str) -> NoReturn:
     message = f"{what} cannot take a grid's field, since each rank holds only a part of it"
     raise ArgumentTypeError(message, hint=_WAYS_OUT) from None
+
+
+def _one_of(ufunc: Any, number: int) -> Callable[..., Any]:
+    """The function that gives one of a universal function's results."""
+
+    def result(*operands: Any) -> Any:
+        return ufunc(*operands)[number]
+
+    return result
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -110,15 +119,19 @@ class GridField(DistributedField, np.lib.mixins.NDArrayOperatorsMixin):
             indexing.set_item(self, parts, value)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **keywords: Any) -> Any:
-        if any(isinstance(each, indexing.MaskedValues | FlatField) for each in operands):
+        if any(isinstance(each, MaskedValues | FlatField) for each in operands):
             return NotImplemented
         if ufunc is np.matmul and method == "__call__" and not keywords:
             return arithmetic.dot(*operands)
         if name := _BY_UFUNCS.get((ufunc, method)):
             settings = {"axis": 0} | keywords
             return _called(name, arithmetic.METHODS[name], *operands, **settings)
-        if method == "accumulate" and keywords.keys() == {"axis"} and keywords["axis"] % self.ndim >= K:
-            return arithmetic.on_columns(self, method, functools.partial(ufunc.accumulate, **keywords))
+        if method == "accumulate" and keywords.keys() <= {"axis"}:
+            return arithmetic.accumulate(ufunc, self, keywords.get("axis", 0))
+        if method == "outer" and operands[0] is self:
+            return ufunc(self[(..., *[None] * np.ndim(operands[1]))], operands[1], **keywords)
+        if method == "__call__" and ufunc.nout > 1 and not keywords:
+            return tuple(arithmetic.elementwise(_one_of(ufunc, n), *operands) for n in range(ufunc.nout))
         if method == "at" and len(operands) == 3 and operands[0] is self:
             key = operands[1] if type(operands[1]) is tuple else (operands[1],)
             own = ufunc if self._own.device is Device.CPU else getattr(cuda.cupy(), ufunc.__name__)
@@ -142,7 +155,7 @@ class GridField(DistributedField, np.lib.mixins.NDArrayOperatorsMixin):
 
 
 class FlatField:
-    """A field's elements as one vector. They stay in place, so it serves only products and norms."""
+    """A field's elements as one vector. They stay in place, so it serves only products and reductions."""
 
     def __init__(self, field: Any) -> None:
         self.field, self.dtype, self.size, self.shape, self.ndim = (
@@ -167,9 +180,16 @@ class FlatField:
     __matmul__ = dot
     __array_ufunc__ = None
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in _OF_ALL_ELEMENTS:
+            raise AttributeError(f"the `ravel` of a grid's field has no `{name}`")
+        return lambda: getattr(self.field, name)()
+
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in (np.dot, np.vdot) and args[0] is self:
             return _called("dot", FlatField.dot, *args, **kwargs)
+        if function.__name__ in _OF_ALL_ELEMENTS and len(args) == 1 and not kwargs:
+            return function(self.field)
         if function is np.linalg.norm:
             return _called(
                 "norm", lambda x, ord=None: arithmetic.norm_of_elements(x.field, ord), *args, **kwargs
@@ -177,6 +197,6 @@ class FlatField:
         return self.__array__()
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        _refuse("`ravel`, but for `dot`, `vdot`, `@` and `norm`,")
+        _refuse("`ravel`, but for `dot`, `vdot`, `@`, `norm` and reductions,")
 
     __getitem__ = __setitem__ = __array__

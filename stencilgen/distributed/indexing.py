@@ -1,18 +1,18 @@
 """Indexes a field by a mask or by arrays of integers, outside a plan."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
-from stencilgen.distributed.arithmetic import on_columns
-from stencilgen.distributed.fields import DistributedField, is_plain, on_device
+from stencilgen.distributed.arithmetic import converted, on_columns
+from stencilgen.distributed.fields import DistributedField, on_device
+from stencilgen.distributed.masks import MaskedValues, MaskPlaces, over
 from stencilgen.errors import ArgumentError, ArgumentTypeError
-from stencilgen.ir import build
+from stencilgen.ir import views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import I, J, K
-from stencilgen.ir.types import DType, Op
 from stencilgen.programs.distribution import keeps_columns
 
 _ALL = slice(None)
@@ -20,8 +20,36 @@ Key = tuple[Any, ...]
 
 
 def is_basic(part: object) -> bool:
-    is_integer = isinstance(part, int | np.integer) and not isinstance(part, bool)
-    return is_integer or part is None or part is ... or isinstance(part, slice)
+    return _is_integer(part) or part is None or part is ... or isinstance(part, slice)
+
+
+def _is_integer(part: object) -> bool:
+    return isinstance(part, int | np.integer) and not isinstance(part, bool)
+
+
+def _moves_its_axis(key: Key) -> bool:
+    """Whether slices stand between a key's arrays and integers, so that NumPy puts their axis first."""
+    places = [n for n, part in enumerate(key) if _is_integer(part) or not is_basic(part)]
+    return places[-1] - places[0] >= len(places)
+
+
+def _spelled_out(field: Any, key: Key) -> Key:
+    """The key with slices for its ellipsis, and a mask for the places of one."""
+    if isinstance(key[0], MaskPlaces):
+        return key[0].mask, *key[1:]
+    dots = [n for n, part in enumerate(key) if part is ...]
+    if len(dots) != 1 or any(map(_is_mask, key)):
+        return key
+    count = field.ndim - sum(part is not None for part in key) + 1
+    if count <= 0 and 0 < dots[0] < len(key) - 1:  # it still parts the arrays on its sides
+        return key
+    return *key[: dots[0]], *[_ALL] * count, *key[dots[0] + 1 :]
+
+
+def _picks_layers(key: Key) -> bool:
+    """Whether a key has just one array, and a slice for I or for J."""
+    has_slice = len(key) < K or any(isinstance(part, slice) for part in key[:K])
+    return has_slice and sum(not is_basic(part) for part in key) == 1
 
 
 def _is_mask(part: Any) -> bool:
@@ -31,21 +59,23 @@ def _is_mask(part: Any) -> bool:
 def _refuse() -> NoReturn:
     raise ArgumentTypeError(
         "a grid's field cannot take this index",
-        hint="Give slices and integers, a mask over I and J, or ordinary arrays of integers for both. "
-        "Arrays along later axes can be read.",
+        hint="Give slices and integers, a mask over I and J, an ordinary vector for one axis, "
+        "or ordinary arrays of integers for both I and J.",
     )
 
 
 def get_item(field: Any, key: Key) -> Any:
     """`field[key]`, where the key is not basic."""
+    key = _spelled_out(field, key)
     if _is_mask(key[0]):
         view, mask = _masked(field, key)
         return MaskedValues(view.copy(), mask.copy())
     if len(key) > K and all(isinstance(part, slice) for part in key[:K]):
-        places = [n for n, part in enumerate(key) if isinstance(part, int | np.integer) or not is_basic(part)]
-        if places[-1] - places[0] >= len(places) or any(isinstance(each, DistributedField) for each in key):
-            _refuse()  # NumPy would put their axis first
+        if _moves_its_axis(key) or any(isinstance(each, DistributedField) for each in key):
+            _refuse()
         return on_columns(field[key[:K]], "take", operator.itemgetter((_ALL, _ALL, *key[K:])))
+    if _picks_layers(key):
+        return _Layers(field, key).get()
     points = Points(field, key)
     values = np.empty(points.shape, field.dtype)
     for chosen, own in points.field._from_all("take", points.own_values):
@@ -54,14 +84,17 @@ def get_item(field: Any, key: Key) -> Any:
 
 
 def set_item(field: Any, key: Key, value: Any) -> None:
-    if not _is_mask(key[0]):
+    key = _spelled_out(field, key)
+    if _is_mask(key[0]):
+        view, mask = _masked(field, key)
+        (whole,) = MaskedValues(view, mask).whole_operands([value])
+        new = np.zeros_like(view)
+        new[...] = whole
+        view[...] = np.where(over(mask, view), new, view)
+    elif _picks_layers(key):
+        _Layers(field, key).set(value)
+    else:
         Points(field, key).update("put", operator.setitem, value)
-        return
-    view, mask = _masked(field, key)
-    (whole,) = MaskedValues(view, mask).whole_operands([value])
-    new = np.zeros_like(view)
-    new[...] = whole
-    view[...] = np.where(_over(mask, view), new, view)
 
 
 def _masked(field: Any, key: Key) -> tuple[Any, Any]:
@@ -77,8 +110,49 @@ def _masked(field: Any, key: Key) -> tuple[Any, Any]:
     return field[(*[_ALL] * mask.ndim, *rest)], mask
 
 
-def _over(mask: Any, data: Any) -> Any:
-    return mask[(..., *[None] * (data.ndim - mask.ndim))]
+class _Layers:
+    """Layers of a field, by a vector of indices or truths for one axis. Each even run moves as a slice."""
+
+    def __init__(self, field: Any, key: Key) -> None:
+        (place,) = (n for n, part in enumerate(key) if not is_basic(part))
+        self.field = field[(*key[:place], _ALL, *key[place + 1 :])]
+        self._axis = sum(not _is_integer(part) for part in key[:place])
+        is_plain_vector = not isinstance(key[place], DistributedField) and np.ndim(key[place]) == 1
+        if not is_plain_vector or (self._axis and _moves_its_axis(key)):
+            _refuse()
+        given = on_device(key[place], None, Device.CPU)
+        self._indices = np.arange(self.field.shape[self._axis])[given if given.size else []].tolist()
+        before, after = self.field.shape[: self._axis], self.field.shape[self._axis + 1 :]
+        self.shape = *before, len(self._indices), *after
+
+    def _slices(self) -> Iterator[tuple[Key, Key]]:
+        """The keys of the field and of the picked values, for each run of indices."""
+        indices, before, first = self._indices, (_ALL,) * self._axis, 0
+        while first < len(indices):
+            start, end = indices[first], first + 1
+            step = (indices[end] - start if end < len(indices) else 0) or 1
+            while end < len(indices) and indices[end] == indices[end - 1] + step:
+                end += 1
+            stop = indices[end - 1] + step
+            yield (*before, slice(start, stop if stop >= 0 else None, step)), (*before, slice(first, end))
+            first = end
+
+    def get(self) -> Any:
+        values = np.empty_like(self.field, shape=self.shape)
+        for there, here in self._slices():
+            values[here] = self.field[there]
+        return values
+
+    def set(self, value: Any) -> None:
+        if isinstance(value, DistributedField):
+            value = converted(value) if value._local_array is self.field._local_array else value
+        else:
+            value = on_device(value, self.field.dtype, self.field._own.device)
+        if not views.can_broadcast(value.shape, self.shape):
+            raise ArgumentError(f"values of shape {value.shape} do not fit a part of shape {self.shape}")
+        value = value[(None,) * (len(self.shape) - value.ndim)]
+        for there, here in self._slices():
+            self.field[there] = value[here] if value.shape[self._axis] > 1 else value
 
 
 class Points:
@@ -125,71 +199,3 @@ class Points:
             )
 
         field._fill(name, [], write_own)
-
-
-class MaskedValues(np.lib.mixins.NDArrayOperatorsMixin):
-    """What a mask picks from a field. It stays in place: arithmetic runs on all of `data`."""
-
-    def __init__(self, data: Any, mask: Any) -> None:
-        self.data, self.mask, self.dtype = data, mask, data.dtype
-
-    def __repr__(self) -> str:
-        return f"<what a mask picks from {self.data!r}>"
-
-    def __len__(self) -> int:
-        return int(self.mask.sum())
-
-    @property
-    def size(self) -> int:
-        return len(self) * int(self.data.size // self.mask.size)
-
-    def whole_operands(self, operands: Any) -> list[Any]:
-        """The operands with all their elements, if they line up with these values."""
-        for each in operands:
-            if isinstance(each, MaskedValues):
-                is_like = (each.mask.shape, each.data.ndim) == (self.mask.shape, self.data.ndim)
-                if not is_like or (each.mask is not self.mask and (each.mask != self.mask).any()):
-                    raise ArgumentError("on a grid, values can be combined only if one mask has picked them")
-            elif not is_plain(each) and len(getattr(each, "shape", ())) > self.data.ndim - self.mask.ndim:
-                raise ArgumentError("on a grid, what a mask picks cannot be combined with an array")
-        return [each.data if isinstance(each, MaskedValues) else each for each in operands]
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, out: Any = None) -> Any:
-        if method != "__call__" or ufunc.nout > 1 or (out and not isinstance(out[0], MaskedValues)):
-            return NotImplemented
-        with np.errstate(all="ignore"):  # of the elements that the mask leaves out
-            data = ufunc(*self.whole_operands(operands), out=out and out[0].data)
-        return out[0] if out else MaskedValues(data, self.mask)
-
-    def _reduce(self, op: Op, method: str) -> Any:
-        if op is not Op.ADD and not len(self):
-            raise ArgumentError("a mask has picked nothing to reduce")
-        dtype = DType.of(self.dtype)
-        assert dtype is not None
-        neutral = self.dtype.type(build.neutral(op, dtype).value)
-        return getattr(np.where(_over(self.mask, self.data), self.data, neutral), method)()
-
-    def sum(self) -> Any:
-        return self._reduce(Op.ADD, "sum")
-
-    def min(self) -> Any:
-        return self._reduce(Op.MIN, "min")
-
-    def max(self) -> Any:
-        return self._reduce(Op.MAX, "max")
-
-    def mean(self) -> Any:
-        return self.sum() / self.size
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function in (np.sum, np.min, np.max, np.mean) and len(args) == 1 and not kwargs:
-            return getattr(self, function.__name__)()
-        return self.__array__()
-
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ArgumentTypeError(
-            "what a mask picks from a grid's field is no array, since each rank holds only a part of it",
-            hint="Reduce it, store it through the same mask, or apply the mask to what `gather()` gives.",
-        )
-
-    __bool__ = __array__

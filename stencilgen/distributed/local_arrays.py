@@ -11,7 +11,8 @@ from stencilgen.distributed.layouts import FieldLayout
 from stencilgen.ir.program import ProgramBuffer
 from stencilgen.runtime import cuda
 
-_FLAGS = 64
+FLAGS = 64
+"""The bits of a vote's flags that stand for lent arrays."""
 
 
 class _Loan:
@@ -44,11 +45,11 @@ class LocalArray:
 
 def lent_flags(local_arrays: Iterable[LocalArray]) -> int:
     """A bit for each array that this rank may have written unseen."""
-    return sum({1 << each.number % _FLAGS for each in local_arrays if each.was_lent})
+    return sum({1 << each.number % FLAGS for each in local_arrays if each.was_lent})
 
 
 def distrust(local_arrays: Iterable[LocalArray], flags: int) -> None:
     """Makes the halos stale of the arrays that any rank has lent. `flags` unites their `lent_flags`."""
-    for local_array in local_arrays if flags else ():
-        if flags >> local_array.number % _FLAGS & 1:
+    for local_array in local_arrays if flags % 2**FLAGS else ():
+        if flags >> local_array.number % FLAGS & 1:
             local_array.fresh, local_array.was_lent = frozenset(), bool(local_array.loans)

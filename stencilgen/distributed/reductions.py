@@ -45,12 +45,9 @@ def shared_reduction(reduce: Reduce, own: View | None, ranks: int, strict: bool)
     def variable(role: str) -> Scalar:
         return Scalar(f"{result.name}.{role}", DType.FLOAT64)
 
-    # All the bits that are dropped together weigh less than the last one of the largest element.
-    carries = source.size.bit_length()
-    width, largest = _PRECISION - carries, variable("largest")
+    largest = variable("largest")
     band_of = functools.partial(SumBand, op=Op.ADD, source=source, absolute=reduce.absolute, span=span)
-    starts = range(0, _PRECISION + carries, width)
-    bands = [band_of(variable(f"bits{n}"), largest=largest, bits=(n, n + width)) for n in starts]
+    bands = [band_of(variable(f"bits{bits[0]}"), largest=largest, bits=bits) for bits in _bands(source.size)]
     total = bands[-1].result
     additions = [Compute(total, build.binary(Op.ADD, total, band.result)) for band in reversed(bands[:-1])]
     return [
@@ -59,6 +56,25 @@ def shared_reduction(reduce: Reduce, own: View | None, ranks: int, strict: bool)
         *additions,
         Compute(result, build.cast(total, result.dtype)),
     ]
+
+
+def _bands(count: int) -> list[tuple[int, int]]:
+    """The bits of each band for a sum of so many elements, counted down from the largest one's first."""
+    # All the bits that are dropped together weigh less than the last one of the largest element.
+    carries = count.bit_length()
+    width = _PRECISION - carries
+    return [(start, start + width) for start in range(0, _PRECISION + carries, width)]
+
+
+def band_sums(part: Any, largest: Any, axes: tuple[int, ...], count: int) -> Any:
+    """A rank's sums of each band along some axes, on a new last axis. Each whole sum has `count` elements.
+
+    `largest` has the greatest magnitude in each sum, over all ranks.
+    """
+    values, is_finite = part.astype(float, copy=False), np.isfinite(largest)
+    with np.errstate(all="ignore"):
+        bands = (np.where(is_finite, _band(values, largest, bits), values) for bits in _bands(count))
+        return np.stack([band.sum(axes, keepdims=True) for band in bands], -1)
 
 
 class ReductionRunner:
@@ -97,14 +113,14 @@ class ReductionRunner:
         return part.min() if step.op is Op.MIN else part.max()
 
 
-def _band(values: Any, largest: np.float64, bits: tuple[int, int]) -> Any:
+def _band(values: Any, largest: Any, bits: tuple[int, int]) -> Any:
     """As `band` in spans.h."""
 
     def exponent(words: Any) -> Any:
         return (words >> 52 & 2047).clip(1, None)
 
     words = values.view(np.int64)
-    below = int(exponent(largest.view(np.int64))) - exponent(words)
+    below = exponent(largest.view(np.int64)) - exponent(words)
 
     def leading(count: int) -> Any:
         dropped = (below + _PRECISION - count).clip(0, _PRECISION)

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import time
 import weakref
+import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from stencilgen.building.executables import make_executable
 from stencilgen.distributed.communicator import Communicator
 from stencilgen.distributed.distribution import GridDistribution
 from stencilgen.distributed.exchanges import ExchangedBody, place_exchanges, rank_program, without_unread
-from stencilgen.distributed.local_arrays import LocalArray, distrust, lent_flags
+from stencilgen.distributed.local_arrays import FLAGS, LocalArray, distrust, lent_flags
 from stencilgen.distributed.rehearsals import RecordingLink, share_records
 from stencilgen.errors import ArgumentError, CaptureError
 from stencilgen.ir import views
@@ -51,6 +52,9 @@ from stencilgen.runtime.plans.executable import Finish, Link
 from stencilgen.runtime.recording import now
 
 _NEWS = 1
+_MOST_CHECKS = 16
+"""Are traced one by one, since each takes passes over the whole program."""
+_HASH_BITS = 2**32 - 1
 _trips: "weakref.WeakKeyDictionary[Communicator, dict[str, dict[int, int]]]" = weakref.WeakKeyDictionary()
 """What all ranks have learned of each program's pace. A rank's own segments come and go unknown to others."""
 
@@ -74,6 +78,10 @@ class GridSegment(CompiledSegment):
         inputs = zip(captured.inputs, captured.program.inputs, strict=True)
         self._steering = [index for index, variable in inputs if variable in steering]
         self._may_diverge = self._own.communicator.size > 1 and may_diverge(body, fields)
+        self._common_stops, checked = _common_stops(body, fields)
+        inputs = zip(captured.inputs, captured.program.inputs, strict=True)
+        self._tested = [index for index, variable in inputs if variable in checked - steering]
+        self._checks_alike, self._status = False, 0
 
     @functools.cached_property
     def _shared(self) -> tuple[ProgramIR, ExchangedBody]:
@@ -159,9 +167,13 @@ class GridSegment(CompiledSegment):
         if any(local_array.loans and self._is_aliased(local_array, values) for local_array in local_arrays):
             return "it uses a field both whole and through `local`"
         settings = [local_array.number for local_array in local_arrays], [values[n] for n in self._steering]
-        flags = vote(f"{self._digest[:16]} on {settings}", lent_flags(local_arrays))
+        # The union of the flags changes a hash, or its complement, if any rank has another.
+        own = zlib.crc32(repr([values[n] for n in self._tested]).encode())
+        checked = (own << 32 | own ^ _HASH_BITS) << FLAGS
+        flags = vote(f"{self._digest[:16]} on {settings}", lent_flags(local_arrays) | checked)
         if flags is None:
             return "other ranks have other plans here"
+        self._checks_alike = flags >> FLAGS == checked >> FLAGS
         distrust(local_arrays, flags)
         return ""
 
@@ -191,7 +203,14 @@ class GridSegment(CompiledSegment):
             self._refresh(local_arrays)
             for slot in self._placed.changed & local_arrays.keys():
                 local_arrays[slot].fresh = frozenset()
-            return super().run(values, given, signals)
+            self._status = 0
+            try:
+                return super().run(values, given, signals)
+            except Exception as error:
+                if not (self._checks_alike and self._status in self._common_stops):
+                    raise
+                common = error
+        raise common  # on every rank, so none is left waiting
 
     def _refresh(self, local_arrays: Mapping[int, LocalArray]) -> None:
         """Exchanges the halos that the plan starts with."""
@@ -200,6 +219,7 @@ class GridSegment(CompiledSegment):
         )
 
     def _finished(self, values: Sequence[Any], finish: Finish) -> None:
+        self._status = finish.status
         if self._is_shared and not finish.status:
             local_arrays = self._local_arrays(values)
             for slot, patch in self._placed.after:
@@ -264,20 +284,33 @@ def _uses_fields(body: Sequence[Step], fields: Collection[int]) -> bool:
     return any(not slots_used(step).isdisjoint(fields) for step in steps(body) if not isinstance(step, Swap))
 
 
-def may_diverge(body: Sequence[Step], fields: Collection[int], also: type[Step] = Leave) -> bool:
+def may_diverge(body: Sequence[Step], fields: Collection[int], also: Collection[Step] = ()) -> bool:
     """True if an ordinary array, which may differ between ranks, is among what steers the steps."""
     steering = _steering(body, fields, also)
     ordinary = (step for step in body if isinstance(step, Reduce) and step.source.slot not in fields)
     return any(reduce.result in steering for reduce in ordinary)
 
 
-def _steering(body: Sequence[Step], fields: Collection[int], also: type[Step] = Leave) -> set[Scalar]:
-    """The variables that decide which steps on fields are done, and which of the kind `also`."""
+def _common_stops(body: Sequence[Step], fields: Collection[int]) -> tuple[set[int], set[Scalar]]:
+    """The statuses of the errors that all ranks meet together, if they agree on these variables."""
+    checks = [step for step in body if isinstance(step, Check)]
+    suspects = checks if checks and may_diverge(body, fields, checks) else []
+    own = {
+        check.exit for check in suspects if len(suspects) > _MOST_CHECKS or may_diverge(body, fields, [check])
+    }
+    common = [check for check in checks if check.exit not in own]
+    return {check.exit for check in common}, _steering(body, fields, common) if common else set()
+
+
+def _steering(body: Sequence[Step], fields: Collection[int], also: Collection[Step] = ()) -> set[Scalar]:
+    """The variables that decide which steps on fields are done, and which of those in `also`."""
     found: set[Scalar] = set()
+    others = set(map(id, also))
 
     def matters(step: Step) -> bool:
         is_on_fields = not slots_used(step).isdisjoint(fields)
-        return is_on_fields or isinstance(step, (Leave, also)) or not found.isdisjoint(variables_set(step))
+        is_wanted = isinstance(step, Leave) or id(step) in others
+        return is_on_fields or is_wanted or not found.isdisjoint(variables_set(step))
 
     while True:
         deciding = (step for step in body if isinstance(step, Branch | Repeat | Compute | Check))

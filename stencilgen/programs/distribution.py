@@ -46,17 +46,11 @@ _FUNCTIONS = """
     sum min max amin amax mean var std any all count_nonzero prod cumsum cumprod ptp argmin argmax average
     allclose array_equal dot vdot einsum diff gradient roll pad repeat tile
     concatenate stack vstack hstack dstack append split array_split take take_along_axis putmask
-    where select clip round around isclose sinc polyval nan_to_num isposinf isneginf
+    where nonzero select clip round around fix isclose sinc polyval nan_to_num isposinf isneginf
     empty_like zeros_like ones_like full_like copy copyto shape ndim size ravel reshape
 """
 FUNCTIONS = TURNS | {getattr(np, name) for name in _FUNCTIONS.split()} | {np.linalg.norm}
 """Besides the universal functions, those of NumPy that take a distributed array."""
-NOT_STRICT = (
-    "a sum along I or J alone would depend on the cuts, and the grid is strict",
-    None,
-    "Sum each part as a whole, or make the grid without `strict`.",
-)
-"""The arguments of an error."""
 
 
 def keeps_columns(view: View) -> bool:

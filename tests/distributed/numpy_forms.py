@@ -1,7 +1,7 @@
 """NumPy's operations on fields, against NumPy: `python -m tests.distributed.numpy_forms MODE [NAME...]`.
 
-Each form runs as it is, and as a program that must be captured whole. With the mode `interpreted`, the plans'
-kernels run on NumPy. Any other mode is a backend.
+Each form runs as it is, and as a program that must be captured whole, unless its name says otherwise. With
+the mode `interpreted`, the plans' kernels run on NumPy. Any other mode is a backend.
 """
 
 import sys
@@ -196,6 +196,31 @@ def other_functions(a, b, wet, profile, rows, columns):
 
 
 @form
+def keywords_and_picked_values(a, b, wet, profile, rows, columns):
+    np.cumsum(a, axis=2, out=b)
+    b[..., [0, 2]] += np.fix(3.0 * a[..., [3, 1]])
+    b[np.nonzero(wet)] = np.where(a[wet] > 0.5, np.clip(b[wet], 0.0, 1.0), 2.0)
+    picked = a[wet].std(), (a[wet] > 0.99).any(), np.linalg.norm(b[wet]), b.ravel().max()
+    return *picked, *np.modf(b), wet.sum(axis=0, dtype=float), np.multiply.outer(wet, profile)
+
+
+@form
+def layers_in_python(a, b, wet, profile, rows, columns):
+    a[[0, -1]] = a[[1, -2]]
+    a[:, columns] -= profile
+    b[rows, :, 1] = a[:6, :, 2]
+    b[:, np.arange(13) % 5 == 1] = 3.0
+    return a[np.arange(17) - 1], b[:, columns, 0], a[rows[:0]]
+
+
+@form
+def others_in_python(a, b, wet, profile, rows, columns):
+    picked = a[wet].mean(axis=0), b[wet].max(0), a[5:5].sum()
+    tables = np.interp(a, [0.0, 0.3, 0.6, 1.0], profile), np.average(a, axis=2, weights=profile)
+    return *picked, *tables, np.maximum.accumulate(a, axis=1), np.minimum.accumulate(wet)
+
+
+@form
 def coarser_grids(a, b, wet, profile, rows, columns):
     if a.shape[0] > 2:
         coarse = a[::2, ::2].copy()
@@ -295,7 +320,7 @@ def main(mode, *names):
     with interpreting(mode == "interpreted"):
         for name in names or FORMS:
             report = check(name, grid)
-            assert "python " not in report, report
+            assert "python " not in report or name.endswith("_in_python"), report
         if not names:
             check_halos(grid)
             check_pause(grid)

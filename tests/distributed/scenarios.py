@@ -364,6 +364,24 @@ def fails_in_a_plan():
     a.max()
 
 
+def an_error_on_all_ranks_can_be_caught():
+    (_, a, b), stencil = torus("dace:cpu"), built(cross, "dace:cpu")
+
+    @stencilgen.program
+    def step(limit):
+        for _ in range(3):
+            stencil(a, b)
+            if (largest := b.max()) > limit:
+                raise RuntimeError(f"unstable: {largest:.2f}")
+            stencil(b, a)
+
+    with pytest.raises(RuntimeError, match=f"unstable: {crossed(VALUES).max():.2f}"):
+        step(0.0)
+    step(1e30)
+    assert (b.gather(None) == crossed(crossed(crossed(crossed(crossed(VALUES)))))).all()
+    assert not in_python(step)
+
+
 def _stray_on_one_rank(wrap):
     """The others are by then waiting for its halo. Not even catching the error may leave them there."""
     grid, stencil = Grid(SHAPE, 2, True, backend="dace:cpu"), built(gather, "dace:cpu")

@@ -25,8 +25,13 @@ def check_strict_sums(grid):
         wanted = [values.dtype.type(math.fsum(part.flat)) for part in (values, values[1:9:2, 3])]
         q = grid.scatter(values)
         assert sums(q) == program(q) == (*wanted, values[2, 2, 2])
+        for axis in ((0,), (1, 2)):
+            rows = np.moveaxis(values, axis, range(-len(axis), 0))
+            rows = rows.reshape(*rows.shape[: -len(axis)], -1)
+            assert (q.sum(axis) == np.apply_along_axis(math.fsum, -1, rows).astype(values.dtype)).all()
     for strange, total in (((np.inf, 1.0), np.inf), ((np.inf, -np.inf), np.nan), ((1.0, np.nan), np.nan)):
         noise[0, 0, 0], noise[-1, -1, -1] = strange
         q = grid.scatter(noise)
         np.testing.assert_equal([q.sum(), program(q)[0]], [total, total])
+        np.testing.assert_allclose(q.sum(axis=(0, 1)), noise.sum(axis=(0, 1)), 1e-12)
     assert not in_python(program)

@@ -102,7 +102,7 @@ MISUSES = {
     "one mask": lambda f, a, b: b.__setitem__(a > 0.5, a[a > 0.6]),
     "is no array": lambda f, a, b: np.asarray(a),
     "each rank holds": lambda f, a, b: np.add(a, 1.0, out=np.zeros((6, 5, 2))),
-    "slices and integers": lambda f, a, b: a[[1, 2]],
+    "slices and integers": lambda f, a, b: a[[[1, 2]]],
     "do not fit": lambda f, a, b: a.__setitem__(..., np.zeros(7)),
     "its halo has 1": lambda f, a, b: f(a, b, origin=(0, -1, 0), domain=(6, 5, 2)),
     "needs a `domain`": lambda f, a, b: f(a, b, origin=(1, 1, 0)),
@@ -187,18 +187,11 @@ def test_strict_sums_are_right_in_every_bit(backend):
 
 
 def test_a_field_takes_the_functions_that_a_capture_does():
-    assert arithmetic.FUNCTIONS.keys() == distribution.FUNCTIONS
+    assert arithmetic.FUNCTIONS.keys() == distribution.FUNCTIONS | {np.interp}
     assert {name for name in dir(GridField) if hasattr(np.ndarray, name) and name[0] != "_"} == {
         "T",
         *distribution.METHODS,
     }
-
-
-@pytest.mark.parametrize("wrap", [lambda function: function, stencilgen.program], ids=["alone", "program"])
-def test_a_strict_grid_refuses_a_sum_that_depends_on_the_cuts(wrap):
-    field = Grid((4, 4), 1, strict=True).zeros()
-    with pytest.raises(ArgumentError, match="would depend on the cuts"):
-        wrap(lambda q: q.sum(axis=0))(field)
 
 
 def test_a_stencil_takes_no_field_of_other_columns(grid):

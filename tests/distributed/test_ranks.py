@@ -38,7 +38,7 @@ def test_each_point_is_printed_once():
 
 def test_refusals_reach_all_ranks():
     names = ["what_cannot_be_shared_is_refused_on_all_ranks", "different_calls_are_refused_on_all_ranks"]
-    succeed(4, *SCENARIOS, *names)
+    succeed(4, *SCENARIOS, *names, "an_error_on_all_ranks_can_be_caught")
 
 
 def test_ranks_tune_alone_and_profile_their_messages(tmp_path):
