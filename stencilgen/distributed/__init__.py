@@ -5,7 +5,7 @@
 | Which rank has a point              | `decomposition.py`, `layouts.py`                      |
 | A rank's share of a step            | `shares.py`, and from there `reads.py`                |
 | One call or operation, with no plan | `fields.py`, `arithmetic.py`, `stepwise.py`           |
-| A program                           | `segments.py`, `exchanges.py`                         |
+| A program                           | `segments.py`, `exchanges.py`, `prefetching.py`       |
 | Tuning                              | `rehearsals.py`                                       |
 | A save                              | `saves.py`                                            |
 """

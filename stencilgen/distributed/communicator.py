@@ -20,6 +20,8 @@ from stencilgen.ir.types import Op
 
 _GRACE_S = 3
 _ALL_BITS = 2**64 - 1
+_GREATEST = 2**63 - 1
+_NAN_FOR = {Op.MIN: -_GREATEST, Op.MAX: _GREATEST}
 _SHOWN_GROUPS = 4
 _ENDED = "it has ended"
 _communicators: list[tuple[Any, "Communicator"]] = []
@@ -68,6 +70,8 @@ class Communicator:
         self.size: int = comm.Get_size() if comm else 1
         self._fields_made = 0
         self._may_offer = True
+        word = memoryview(bytearray(8))
+        self._real, self._integer = word.cast("d"), word.cast("q")
 
     def next_field(self) -> int:
         """A number for a field on which the ranks have just agreed."""
@@ -133,18 +137,32 @@ class Communicator:
             _stop_all(self.mpi)
 
     def combine(self, op: Op, value: np.generic) -> np.generic:
-        """Reduces over the ranks. One does it and tells the others, since MPI promises no equal bits."""
+        """Reduces a number over the ranks. MPI gives them all the same result."""
         if not self.comm:
             return value
-        # MPI's minimum and maximum may drop a NaN, so a second word says whether there is one.
-        is_nan = int(value != value) * (-1 if op is Op.MIN else 1)
-        own = np.array([0 if is_nan else value, is_nan], float if value.dtype.kind == "f" else np.int64)
-        operation = {Op.ADD: self.mpi.SUM, Op.MIN: self.mpi.MIN, Op.MAX: self.mpi.MAX}[op]
-        self.comm.Reduce(own, total := np.empty_like(own), operation, 0)
-        self.comm.Bcast(total, 0)
-        with np.errstate(all="ignore"):
-            result: np.generic = value.dtype.type(np.nan if total[1] else total[0])
-        return result
+        is_float = isinstance(value, np.floating)
+        (self._real if is_float else self._integer)[0] = value.item()
+        if is_float and op is Op.ADD:
+            self.comm.Allreduce(self.mpi.IN_PLACE, self._real, self.mpi.SUM)
+        else:
+            # MPI's minimum and maximum of floats may drop a NaN, so integers in the same order stand in.
+            if is_float:
+                is_nan = value != value
+                self._integer[0] = _NAN_FOR[op] if is_nan else _in_order(self._integer[0])
+            operation = self.mpi.SUM if op is Op.ADD else self.mpi.MIN if op is Op.MIN else self.mpi.MAX
+            self.comm.Allreduce(self.mpi.IN_PLACE, self._integer, operation)
+            if is_float:
+                self._integer[0] = _in_order(self._integer[0])
+        total = (self._real if is_float else self._integer)[0]
+        if isinstance(value, np.float32):
+            with np.errstate(over="ignore"):
+                return np.float32(total)
+        return type(value)(total)
+
+
+def _in_order(bits: int) -> int:
+    """Turns a float's bits into an integer that sorts as the float does, and back."""
+    return bits ^ (bits >> 63 & _GREATEST)
 
 
 class _Vote:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from stencilgen.distributed.decomposition import Decomposition
 from stencilgen.distributed.fused_reductions import fuse_reductions
 from stencilgen.distributed.layouts import FieldLayout
+from stencilgen.distributed.prefetching import find_shares
 from stencilgen.distributed.shares import Halos, Sharer, merged
 from stencilgen.ir import views
 from stencilgen.ir.boxes import covers
@@ -16,6 +17,7 @@ from stencilgen.ir.modes import Device
 from stencilgen.ir.program import (
     Branch,
     BufferPart,
+    Check,
     Control,
     Copy,
     Exchange,
@@ -122,12 +124,17 @@ def without_unread(program: ProgramIR) -> tuple[Step, ...]:
 
 def place_exchanges(program: ProgramIR, sharer: Sharer) -> ExchangedBody:
     """Gives a rank its share of a body, with exchanges. Programs run repeatedly, so it counts as a loop."""
-    body = without_unread(program)
+    body = _distinct(without_unread(program))
     placer = _Placer(body, sharer)
     before = placer.carried(body, NONE)
     placed, after = placer.body(body, before, [])
     written = frozenset().union(*(share.writes for share in placer.shares.values()))
     return ExchangedBody(placed, before, after or NONE, written.union(swapped_slots(body)))
+
+
+def _distinct(body: Sequence[Step]) -> tuple[Step, ...]:
+    """Copies the steps, since one may stand at several places, and its share depends on its place."""
+    return tuple(map_bodies(replace(step), _distinct) for step in body)
 
 
 def rank_program(
@@ -146,7 +153,7 @@ def rank_program(
 class _Placer:
     def __init__(self, body: Sequence[Step], sharer: Sharer) -> None:
         self.sharer = sharer
-        self.shares = {id(step): sharer.share(step) for step in steps(body)}
+        self.shares = dict(find_shares(body, sharer))
 
     def wanted(self, body: Sequence[Step], later: Halos = NONE) -> Halos:
         """The halos that may be read before their fields are written."""
@@ -158,6 +165,8 @@ class _Placer:
                     later = self.wanted(then, later) | self.wanted(otherwise, later)
                 case Repeat(_, inner):
                     later |= self.wanted(inner)
+                case Leave() | Check():
+                    pass
                 case _:
                     share = self.shares[id(step)]
                     later = _without(later, share.writes) | share.reads
@@ -202,6 +211,8 @@ class _Placer:
                     fresh = None if step.trips is None else head
                     for each in exits:
                         fresh = _common(fresh, each)
+                case Check():
+                    pass
                 case _:
                     share = self.shares[id(step)]
                     if stale(share.reads, fresh):

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from stencilgen.runtime import cuda
 
 _LONGEST = 2**30
 """Bytes in one message, since MPI counts them in an `int`."""
+_MOST_PREPARED = 1024
+_Call = tuple[Callable[[Any, int], Any], Any, int]
+"""The function that starts a message, with its memory and its peer."""
 _ANSWERS_TRULY_FROM = {"Open MPI": 5, "MVAPICH": 3}
 """Earlier versions say only whether they were built for CUDA, and not whether that is switched on."""
 
@@ -25,18 +29,26 @@ class MpiLink:
     def __init__(self, communicator: Communicator) -> None:
         self._communicator = communicator
         self._requests: list[Any] = []
+        self._prepared: dict[tuple[int, int, int], tuple[Post, list[_Call]]] = {}
 
     def post(self, step: Post, outbox: int, inbox: int) -> None:
+        key = id(step), outbox, inbox  # an entry keeps its step alive
+        if key not in self._prepared:
+            if len(self._prepared) > _MOST_PREPARED:
+                self._prepared.clear()
+            self._prepared[key] = step, list(self._calls(step, outbox, inbox))
+        self._requests = [start(memory, peer) for start, memory, peer in self._prepared[key][1]]
+
+    def _calls(self, step: Post, outbox: int, inbox: int) -> Iterator[_Call]:
         mpi, comm = self._communicator.mpi, self._communicator.comm
         for start, box, messages in ((comm.Irecv, inbox, step.receives), (comm.Isend, outbox, step.sends)):
             for peer, offset, size in messages:
                 for done in range(0, size, _LONGEST):
                     memory = mpi.buffer.fromaddress(box + offset + done, min(size - done, _LONGEST))
-                    self._requests.append(start([memory, mpi.BYTE], peer))
+                    yield start, [memory, mpi.BYTE], peer
 
     def wait(self) -> None:
         self._communicator.mpi.Request.Waitall(self._requests)
-        self._requests.clear()
 
     def combine(self, op: Op, value: np.generic) -> np.generic:
         return self._communicator.combine(op, value)

@@ -28,6 +28,13 @@ class Reading(NamedTuple):
     exchanges: Sequence[Exchange] = ()
 
 
+class Fetch(NamedTuple):
+    """The box of a field that each rank is sent, or None for one that needs nothing."""
+
+    slot: int
+    boxes: Sequence[Box | None]
+
+
 def is_wide(view: View) -> bool:
     """True if a view of a field has several rows and several columns, so that no rank may hold it whole."""
     return min(map(len, views.part_of(view).box[:2])) > 1
@@ -42,6 +49,10 @@ class Reader:
     def __init__(self, rank: int, fields: Mapping[int, FieldLayout], first_temporary: int) -> None:
         self.rank, self.fields, self._first_temporary = rank, fields, first_temporary
         self.temporaries: list[ProgramBuffer] = []
+        self.fetches: list[Fetch] = []
+        """Those planned so far, but for any that reaches into a periodic halo."""
+        self.held: dict[int, tuple[View, Box] | None] = {}
+        """For the fields that need no fetch, the temporary and the box that it holds. See `prefetch`."""
 
     def temporary(self, dtype: DType, shape: tuple[int, ...], order: Sequence[int] | None = None) -> View:
         slot = self._first_temporary + len(self.temporaries)
@@ -98,8 +109,28 @@ class Reader:
         layout = self.fields[source.slot]
         # A periodic halo is sent by the rank that holds it, once that has been exchanged.
         walled = replace(layout, grid=layout.grid.with_walls())
-        reading = self._send(walled, source.slot, needed)
-        return reading._replace(halos=list(_periodic_halos(layout, walled, source)))
+        if halos := list(_periodic_halos(layout, walled, source)):
+            return self._send(walled, source.slot, needed)._replace(halos=halos)
+        if source.slot not in self.held:
+            self.fetches.append(
+                Fetch(source.slot, [views.part_of(view).box if view else None for view in needed])
+            )
+            return self._send(walled, source.slot, needed)
+        if (own := needed[self.rank]) and (held := self.held[source.slot]):
+            dims = (
+                dim._replace(start=dim.start - each.start)
+                for dim, each in zip(own.dims, held[1], strict=True)
+            )
+            return Reading(View(held[0].slot, tuple(dims), own.shape))
+        return Reading(None)
+
+    def prefetch(self, fetch: Fetch) -> Sequence[Exchange]:
+        """Sends each rank a box without gaps. While that is `held`, it serves all fetches of its field."""
+        layout, own = self.fields[fetch.slot], fetch.boxes[self.rank]
+        needed = [views.of_box(fetch.slot, box) if box else None for box in fetch.boxes]
+        view, _, exchanges = self._send(replace(layout, grid=layout.grid.with_walls()), fetch.slot, needed)
+        self.held[fetch.slot] = (view, own) if view and own else None
+        return exchanges
 
     def _halos(self, target: View, source: View) -> list[BufferPart] | None:
         """The patches that the ranks need, or None if one would read beyond its halo."""

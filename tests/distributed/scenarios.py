@@ -27,6 +27,7 @@ from tests.distributed.random_steps import blend, built, cross, skewed
 from tests.distributed.sums import SUMS_SHAPE, check_strict_sums
 from tests.language.test_fewer_axes import smooth
 from tests.programs.models import in_python
+from tests.random_programs.interpreted import interpreting
 from tests.random_programs.pauses import pausing
 
 RANK, SHAPE = MPI.COMM_WORLD.rank, (16, 20, 3)
@@ -153,6 +154,20 @@ def the_interior_runs_while_messages_are_in_flight():
     )
     with pytest.raises(ArgumentError, match="no graph"):
         program.to_sdfg(built(cross, "dace:cpu"), a, b, 2)
+
+
+def neighbouring_reads_share_a_fetch():
+    def refine(fine, coarse):
+        fine[::4, ::4] += coarse
+        fine[2:-2:4, ::4] += coarse[1:] + coarse[:-1]
+        coarse *= 2.0
+        fine[::4, 2:-2:4] += coarse[:, 1:] + coarse[:, :-1]
+
+    field, wanted = torus("dace:cpu")[1], VALUES.copy()
+    with interpreting(True):
+        (program := stencilgen.program(refine))(field, field[::4, ::4].copy())
+    refine(wanted, wanted[::4, ::4].copy())
+    assert (field.gather(None) == wanted).all() and program.report().count("wait for") == 2
 
 
 def a_constant_field_is_exchanged_once():

@@ -16,7 +16,11 @@ def test_halos_are_tracked():
 
 def test_programs_plan_their_exchanges():
     names = ["the_interior_runs_while_messages_are_in_flight", "a_constant_field_is_exchanged_once"]
-    names += ["strict_sums_have_the_same_bits", "own_messages_never_meet_the_grids"]
+    names += [
+        "neighbouring_reads_share_a_fetch",
+        "strict_sums_have_the_same_bits",
+        "own_messages_never_meet_the_grids",
+    ]
     succeed(4, *SCENARIOS, *names, "a_view_in_a_program_is_not_trusted", "reductions_are_global")
 
 
