@@ -177,6 +177,19 @@ def test_a_model_opens_with_one_screen_whose_rows_add_up():
     assert re.search(rf" 1  diffuse .*stencils.py:{line_of('self.call(diffuse')} +60 x 60 x 20 ", report)
 
 
+def test_an_edge_within_a_chain_counts_for_little():
+    a, b = (stencilgen.storage.ones((26, 26, 40), backend="dace:cpu") for _ in range(2))
+
+    @stencilgen.program
+    def step():
+        for q, out in [(a, b), (b, a)] * 3:
+            diffuse(q, out, 0.1, origin=(1, 1, 0), domain=(24, 24, 40))
+            find_flux(out, q, origin=(1, 0, 0), domain=(24, 1, 40))
+
+    shares = dict(re.findall(r"^ +\d+  (\w+) .* (\d+)%$", step.explain(), re.MULTILINE))
+    assert "chain" in str(step.plan()) and int(shares["find_flux"]) < 20 < int(shares["diffuse"])
+
+
 def test_a_models_detail_comes_on_request():
     report = stencilgen.program(Wrapped().step).explain(7)
     full = report.full()

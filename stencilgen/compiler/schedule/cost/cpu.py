@@ -63,15 +63,19 @@ class CpuModel:
         self.row = [1 if axis == schedule.march else size for axis, size in enumerate(self.tile)]
         self.line = [size if axis == schedule.vector else 1 for axis, size in enumerate(self.tile)]
 
-    def seconds(self, resident: float) -> float:
-        schedule, domain = self.schedule, self.domain
-        shares = domain[schedule.march] if schedule.width or schedule.band else domain[K] // self.tile[K]
-        workers = min(self.cpu.workers, shares) if self.kernel.points(domain) > schedule.parallel_above else 1
+    def seconds(self, resident: float, is_chained: bool = False) -> float:
+        """A chain keeps all threads busy, however small one of its kernels is."""
+        workers = self.cpu.workers if is_chained else self._workers()
         occupancy = workers / self.cpu.workers
         traffic = [self._traffic(level, resident / workers) for level in range(len(self.cpu.caches))]
         traffic[-1] /= self._memory_use()
         operations = sum(map(self._operations, self.loops))
         return roofline_seconds(self.cpu, [size / occupancy for size in traffic], operations / occupancy)
+
+    def _workers(self) -> int:
+        schedule, domain = self.schedule, self.domain
+        shares = domain[schedule.march] if schedule.width or schedule.band else domain[K] // self.tile[K]
+        return min(self.cpu.workers, shares) if self.kernel.points(domain) > schedule.parallel_above else 1
 
     def _accesses(self, loops: Iterable[_InnerLoop]) -> _Accesses:
         found: _Accesses = {}

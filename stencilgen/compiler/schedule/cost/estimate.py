@@ -11,8 +11,8 @@ from stencilgen.compiler.schedule.cost.roofline import roofline_seconds
 from stencilgen.compiler.schedule.cost.work import operand_bytes, transfer_work
 from stencilgen.compiler.schedule.kernel import CpuSchedule
 from stencilgen.compiler.schedule.lowered import Lowered
-from stencilgen.ir.launches import Copies, Graph, KernelSpec, Launch
-from stencilgen.ir.nodes import Domain, Literal, Scalar
+from stencilgen.ir.launches import ChainLink, Copies, Graph, KernelSpec, Launch
+from stencilgen.ir.nodes import Domain, K, Literal, Scalar
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import Branch, Reduce, Repeat, Step
 
@@ -20,10 +20,12 @@ _CLEAR_GAIN = 1.25
 """The model cannot tell smaller differences between two schedules of one stencil."""
 _USUAL_TRIPS = 10
 _WINDOW_SECONDS = 1e-7
-"""What starting a kernel on one time tile takes."""
+"""What starting a kernel on one time tile, or on some levels of a chain, takes."""
 
 
-def expected_seconds(lowered: Lowered, domain: Domain, machine: Machine, resident: float = 0) -> float:
+def expected_seconds(
+    lowered: Lowered, domain: Domain, machine: Machine, resident: float = 0, is_chained: bool = False
+) -> float:
     """The time of one call.
 
     `resident` is the bytes that pass between two uses of an operand's element: by default, the call's own.
@@ -32,7 +34,7 @@ def expected_seconds(lowered: Lowered, domain: Domain, machine: Machine, residen
     for kernel in lowered.kernels:
         between = resident or operand_bytes(kernel, domain)
         if isinstance(kernel.schedule, CpuSchedule):
-            seconds += CpuModel(kernel, kernel.schedule, domain, machine).seconds(between)
+            seconds += CpuModel(kernel, kernel.schedule, domain, machine).seconds(between, is_chained)
         else:
             seconds += gpu_seconds(kernel, domain, machine, between)
     return seconds
@@ -99,6 +101,8 @@ def expected_trips(loop: Repeat, inputs: Mapping[Scalar, Any]) -> int:
 def _launch_seconds(launch: Launch, lowered: Lowered, machine: Machine, resident: int) -> float:
     """The time of one launch. In time tiles, only the first of a tile's steps waits for memory."""
     domain, tiles = launch.spec.domain, launch.tiles
+    if launch.link:
+        return _chained_seconds(launch.link, lowered, domain, machine, resident)
     untiled = expected_seconds(lowered, domain, machine, resident)
     if tiles is None:
         return untiled
@@ -111,3 +115,12 @@ def _launch_seconds(launch: Launch, lowered: Lowered, machine: Machine, resident
     held = share * machine.workers * sum(operand_bytes(kernel, domain) for kernel in lowered.kernels)
     in_cache = expected_seconds(lowered, domain, machine, held)
     return in_cache + (untiled - in_cache) / tiles.steps + windows * _WINDOW_SECONDS / machine.workers
+
+
+def _chained_seconds(
+    link: ChainLink, lowered: Lowered, domain: Domain, machine: Machine, resident: int
+) -> float:
+    """The time of a launch in a chain, whose threads start once for all of its kernels."""
+    windows = math.ceil(domain[K] / link.levels)
+    seconds = expected_seconds(lowered, domain, machine, resident, is_chained=True)
+    return seconds - machine.launch * (not link.is_last) + windows * _WINDOW_SECONDS / machine.workers
