@@ -60,6 +60,7 @@ class Profile:
         _drop_fast_paths()
 
     @property
+    @pipeline.without_collection()
     def kernels(self) -> list[KernelProfile]:
         """A row for each kernel, the slowest in total first. A machine's first use measures its bandwidth."""
         with self._recorder.lock:

@@ -8,6 +8,7 @@ from typing import Any, Self
 from stencilgen.building import graphs
 from stencilgen.building.record_keys import plan_choices
 from stencilgen.compiler.compose import compose
+from stencilgen.compiler.pipeline import without_collection
 from stencilgen.compiler.schedule.cost.estimate import expected_trips
 from stencilgen.errors import ArgumentError, counted, shown
 from stencilgen.explain.calling_lines import CallingLines
@@ -50,6 +51,7 @@ class ProgramReport(str):
     _lines: CallingLines
     _work_arrays: list[str]
 
+    @without_collection()
     def __new__(cls, name: str, segments: Sequence[CompiledSegment], obstacles: Sequence[Obstacle]) -> Self:
         forecast = Forecast(segments)
         all_steps = (step for segment in segments for step in steps(segment.captured.program.body))
@@ -75,6 +77,7 @@ class ProgramReport(str):
             raise ArgumentError(f"there is no kernel {shown(which)}", hint=hint)
         return "\n\n".join(self._detail(number, ir, sdfg, code) for number in numbers)
 
+    @without_collection()
     def full(self, *, ir: bool = False, sdfg: bool = False, code: bool = False) -> str:
         """This text, and then the whole table, the launch plans and each kernel's detail."""
         kernels, sections = self._forecast.kernels, [str(self)]
@@ -171,7 +174,8 @@ def _rows(kernels: Sequence[ExpectedKernel], lines: CallingLines, most: int) -> 
 
 
 def _totals(kernels: Sequence[ExpectedKernel]) -> tuple[str, str]:
-    return f"{sum(each.launches for each in kernels):.9g}", f"{sum(each.share for each in kernels):.0%}"
+    launches = sum(each.launches for each in kernels)  # of which a branch has halves
+    return f"{round(launches) if launches > 1 else launches:.9g}", f"{sum(k.share for k in kernels):.0%}"
 
 
 def _advice(

@@ -12,7 +12,7 @@ from stencilgen.compiler.schedule.cost import work
 from stencilgen.compiler.schedule.cost.work import KernelWork
 from stencilgen.compiler.schedule.lowered import Lowered
 from stencilgen.ir.boxes import Window
-from stencilgen.ir.launches import Copies, Launch
+from stencilgen.ir.launches import Copies, KernelSpec, Launch
 from stencilgen.ir.nodes import Call, Domain, Stmt
 from stencilgen.ir.operators import ARITHMETIC, EXACT_FUNCTIONS, LIBRARY_FUNCTIONS
 from stencilgen.ir.program import ProgramBuffer, Reduce, Routine
@@ -46,9 +46,12 @@ def scheduled_flops(lowered: Lowered, domain: Domain) -> int:
 
 
 def task_work(task: Launch | Copies | Reduce, buffers: Sequence[ProgramBuffer]) -> KernelWork:
-    if isinstance(task, Launch):
-        return stencil_work(pipeline.routine_of(compose(task.spec), task.spec.strict), task.spec.domain)
-    return work.transfer_work(task, buffers)
+    return _spec_work(task.spec) if isinstance(task, Launch) else work.transfer_work(task, buffers)
+
+
+@functools.lru_cache(maxsize=1024)
+def _spec_work(spec: KernelSpec) -> KernelWork:
+    return stencil_work(pipeline.routine_of(compose(spec), spec.strict), spec.domain)
 
 
 def _flops(body: Iterable[Stmt]) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from stencilgen.compiler.pipeline import without_collection
 from stencilgen.ir.modes import Device
 from stencilgen.ir.program import (
     Branch,
@@ -109,6 +110,7 @@ class Segment:
     """The obstacle only makes a value for a later callback, so reports leave it out."""
 
 
+@without_collection()
 def capture(
     start: Start,
     cells: Sequence[CellType],

@@ -8,7 +8,6 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from stencilgen.building.toolchain.compiler import find_compiler, warn_of_fallback
-from stencilgen.compiler import pipeline
 from stencilgen.ir.boxes import volume
 from stencilgen.ir.launches import effects
 from stencilgen.ir.modes import Device
@@ -149,10 +148,7 @@ class SegmentSite:
         return try_segment(segment, compiled, variables)
 
     def _capture(self, variables: FunctionType) -> Variant:
-        with pipeline.without_collection():
-            segment = capture(
-                self.start, variables.__closure__ or (), variables, self.limit, True, self._indices
-            )
+        segment = capture(self.start, variables.__closure__ or (), variables, self.limit, True, self._indices)
         compiled = None
         if segment.captured and self._is_worth_compiling(segment.captured):
             compiled = self.context.compile_segment(segment.captured, self.context.workspace)
