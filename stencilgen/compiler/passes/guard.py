@@ -110,6 +110,8 @@ def guard(stencil: Stencil, fused: Iterable[str] = (), finds_nans: bool = False)
         if writer.tainted <= shadowed:
             break
         shadowed = shadowed | writer.tainted
+    if not writer.numbers:  # it checks each of its own indices, as an adjoint does
+        return Guarded(stencil)
     if len(result.parameters) == len(stencil.parameters):
         return Guarded(result)
     tag = int(hashlib.sha256(format_stencil(stencil).encode()).hexdigest()[:10], 16)
