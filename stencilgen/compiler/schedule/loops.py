@@ -1,13 +1,12 @@
 """Fuses the statements of a block into as few loops as their dependences allow."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from stencilgen.compiler.analysis import cost
 from stencilgen.compiler.analysis.extents import StatementHalo
 from stencilgen.compiler.schedule.kernel import Loop, is_straight
-from stencilgen.ir.boxes import NO_HALO, Halo
-from stencilgen.ir.nodes import I, J, Range, RegionBox
+from stencilgen.ir.boxes import NO_HALO, Halo, join
+from stencilgen.ir.nodes import I, J, Range, RegionBox, Stmt
 from stencilgen.ir.traversal import expressions, peel_regions, uses, written
 
 LONGEST_LOOP = 120
@@ -41,14 +40,17 @@ def fuse_loops(
                 least = max(least, reader.get(access.name, 0), neighbour.get(access.name, -1) + 1)
         halo, reach = (NO_HALO, NO_HALO) if written([stmt]) & outputs else (placed.halo, reached.halo)
         halo = _clipped_by(boxes, halo, reach)
-        candidates = similar.setdefault((boxes, halo, reach, mixes_loops or is_straight(stmt)), [])
+        is_elastic = mixes_loops and _may_run_further(boxes, stmt, outputs)
+        kind = (boxes,) if is_elastic else (boxes, halo, reach, mixes_loops or is_straight(stmt))
+        candidates = similar.setdefault(kind, [])
         is_expensive = split_expensive and any(map(cost.is_expensive, expressions([stmt])))
         allowed = (n for n in candidates if n >= least and not (is_expensive and n in expensive))
         index = next((n for n in allowed if len(loops[n].body) < LONGEST_LOOP), len(loops))
         if index == len(loops):
             loops.append(Loop((), boxes, halo, reach))
             candidates.append(index)
-        loops[index] = replace(loops[index], body=(stmt, *loops[index].body))
+        loop = loops[index]
+        loops[index] = Loop((stmt, *loop.body), boxes, join(loop.halo, halo), join(loop.reach, reach))
         if is_expensive:
             expensive.add(index)
         for access, is_write, _ in found:
@@ -57,14 +59,27 @@ def fuse_loops(
     return tuple(reversed(loops))
 
 
+def _may_run_further(boxes: Sequence[RegionBox], stmt: Stmt, outputs: set[str]) -> bool:
+    """Whether a statement may take a wider reach than it needs, to share a loop.
+
+    In a region within the domain it then reads no more of any argument, and nothing uses its extra values.
+    """
+    accesses = [use.access for use in uses([stmt])]
+    is_private = all(each.is_static and each.name not in outputs for each in accesses)
+    return is_private and is_straight(stmt) and _is_within(boxes, I) and _is_within(boxes, J)
+
+
 def _clipped_by(boxes: Sequence[RegionBox], halo: Halo, reach: Halo) -> Halo:
     """A halo that gives the same points. In a region within the domain, any does, and so the reach."""
+    i, j = (reach[axis] if _is_within(boxes, axis) else halo[axis] for axis in (I, J))
+    return i, j
 
+
+def _is_within(boxes: Sequence[RegionBox], axis: int) -> bool:
     def is_within(limits: Range) -> bool:
         start, stop = limits.start, limits.stop
         if not (start and stop) or start.from_end or not stop.from_end:
             return False
         return start.offset >= 0 and stop.offset <= 0
 
-    i, j = (reach[axis] if any(is_within(box[axis]) for box in boxes) else halo[axis] for axis in (I, J))
-    return i, j
+    return any(is_within(box[axis]) for box in boxes)
