@@ -99,7 +99,7 @@ class _Forwarder:
         )
         source = View(copy.source.slot, dims, view.shape)
         old, new = (views.strides_of(each, self.buffers[each.slot]) for each in (view, source))
-        pairs = zip(old, new, strict=True)
+        pairs = ((a, b) for a, b, size in zip(old, new, view.shape, strict=True) if a or b or size > 1)
         is_alike = all((a == 1) == (b == 1) and (a > 0) == (b > 0) and b for a, b in pairs)
         return source if is_alike else None
 
