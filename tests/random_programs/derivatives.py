@@ -1,4 +1,7 @@
-"""Checks a random program's tangent by central differences, and its gradient by the dot-product identity."""
+"""Checks a random program's tangent by central differences, and its gradient by the dot-product identity.
+
+Where it is smooth, a Hessian-vector product is compared with differences of the gradient.
+"""
 
 import tempfile
 import traceback
@@ -75,11 +78,15 @@ def _compared(case, backend, path):
     numbers = np.random.default_rng(case.seed)
     changes = [first.xp.asarray(numbers.standard_normal(each.shape)) for each in first.varied]
 
-    def cost_at(step):
+    def moved(step):
         run = _Run(case, backend, path, kinds)
         for array, change in zip(run.varied, changes, strict=True):
             array += step * change
-        return float(run.cost(run.varied, _AMOUNT + step))
+        return run.cost, (run.varied, _AMOUNT + step)
+
+    def cost_at(step):
+        cost, arguments = moved(step)
+        return float(cost(*arguments))
 
     below, centre, above = map(cost_at, (-_STEP, 0.0, _STEP))
     run = _Run(case, backend, path, kinds)
@@ -98,4 +105,28 @@ def _compared(case, backend, path):
         return Outcome("failed", f"the tangent is {tangent}, and the differences give {left} and {right}")
     if not abs(product - tangent) <= tolerance * (size + 1e-3):
         return Outcome("failed", f"the gradient gives {product}, and the tangent {tangent}")
+    if is_smooth and (problem := _second_derivative_problem(moved, changes)):
+        return Outcome("failed", problem)
     return Outcome("passed", notes=("smooth" if is_smooth else "not smooth",))
+
+
+def _second_derivative_problem(moved, changes):
+    """`moved(step)` gives the cost and its arguments, so far along the changes."""
+
+    def flat(arrays):
+        return np.concatenate([(each.get() if hasattr(each, "get") else each).ravel() for each in arrays])
+
+    def slope_at(step):
+        cost, arguments = moved(step)
+        return flat(stencilgen.grad(cost)(*arguments))
+
+    cost, arguments = moved(0.0)
+    try:
+        centre, found = map(flat, stencilgen.jvp(stencilgen.grad(cost), arguments, (changes, 1.0)))
+    except DerivativeError:  # a library call has only first derivatives
+        return None
+    left, right = (centre - slope_at(-_STEP)) / _STEP, (slope_at(_STEP) - centre) / _STEP
+    allowed = 1e-4 * (abs(found).max() + abs(centre).max() + 1e-2) + abs(left - right)
+    if (wrong := ~(abs(found - (left + right) / 2) <= allowed)).any():
+        return f"second derivatives are {found[wrong][:3]}, and the differences give {left[wrong][:3]}"
+    return None
