@@ -14,7 +14,7 @@ from stencilgen.ir import views
 from stencilgen.ir.boxes import box_hull, volume
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Scalar
-from stencilgen.ir.program import BufferPart, ProgramBuffer, Step, Swap, View, cycles
+from stencilgen.ir.program import Branch, BufferPart, ProgramBuffer, Repeat, Step, Swap, View, cycles
 from stencilgen.ir.types import Op
 from stencilgen.programs.capture.numbers.terms import Term, call
 
@@ -93,22 +93,43 @@ class Checkpoints:
         """Runs `turn` on each trip's state in `copy`, from the last. `advance` makes the next state."""
         trip, at = writer.variable("trip", self.count), writer.variable("at", 0)
         copy = copy._replace(variables={**copy.variables, self.count: at})
+
+        def fetch(is_at_hand: bool) -> None:
+            if is_at_hand:
+                self._restore(writer, copy, pops=True)
+            else:
+                self._advance(writer, advance, copy, trip)
+
         with writer.repeat(self.count):
             writer.set(trip, Term(trip) - 1)
             if self.keeps_all:
                 self._restore(writer, copy, pops=True)
             else:
                 is_at_hand = Term(self.variables[self.count][0]).equals(Term(trip))
-                writer.either(is_at_hand, lambda pops: self._restore(writer, copy, pops))
-                with writer.repeat(None):
-                    writer.leave_if(Term(at).equals(Term(trip)))
-                    stride = _stride(writer, Term(trip) - Term(at) + 1, self.capacity + 1 - Term(self.depth))
-                    with writer.repeat(stride):
-                        writer.emit(*advance)
-                    writer.increase(at, stride)
-                    with writer.when(Term(at) < Term(trip)):
-                        self._push(writer, copy)
+                writer.either(is_at_hand, fetch)
             writer.emit(*turn)
+
+    def _advance(self, writer: StepWriter, advance: Sequence[Step], copy: WorkingCopy, trip: Scalar) -> None:
+        """Goes from the latest checkpoint to the state of a later trip, and leaves more on the way.
+
+        If it can, it hands its arrays over to each, and copies them back just before the next trip.
+        The planner then lets that trip read the checkpoint itself, and little is left of the copy.
+        """
+        is_straight = not any(isinstance(step, Branch | Repeat) for step in advance)
+        hands_over = is_straight and any(_may_swap(writer, copy.view(part)) for part in self.arrays)
+        if not hands_over:
+            self._restore(writer, copy, pops=False)
+        at, latest = copy.variables[self.count], Term(self.variables[self.count][0])
+        with writer.repeat(None):
+            stride = _stride(writer, Term(trip) - latest + 1, self.capacity + 1 - Term(self.depth))
+            if hands_over:
+                self._restore(writer, copy, pops=False)
+                writer.emit(*advance)
+            with writer.repeat(writer.atom(Term(stride) - 1) if hands_over else stride):
+                writer.emit(*advance)
+            writer.increase(at, stride)
+            writer.leave_if(Term(at).equals(Term(trip)))
+            self._push(writer, copy, hands_over)
 
     def _permute(self, writer: StepWriter, order: Sequence[int]) -> None:
         """Gives each place the state that is now in the place that `order` has for it."""
@@ -121,31 +142,38 @@ class Checkpoints:
                 for target, source in zip(cycle, [*(own[n] for n in cycle[1:]), first], strict=True):
                     writer.set(own[target], source)
 
-    def _push(self, writer: StepWriter, copy: WorkingCopy) -> None:
+    def _push(self, writer: StepWriter, copy: WorkingCopy, hands_over: bool = False) -> None:
         self._permute(writer, [self.capacity - 1, *range(self.capacity - 1)])
-        for part, (top, *_) in self.arrays.items():
-            writer.copy(writer.allocator.whole(top), copy.view(part))
+        for own, top in self._swap_with_top(writer, copy, hands_over):
+            writer.copy(top, own)
         for variable, (latest, *_) in self.variables.items():
             writer.set(latest, copy.variables.get(variable, variable))
         writer.set(self.depth, Term(self.depth) + 1)
 
     def _restore(self, writer: StepWriter, copy: WorkingCopy, pops: bool) -> None:
         """Brings the latest state back. If it `pops` that too, whole arrays can change places."""
-        # On a GPU, each new set of addresses would need CUDA graphs of its own.
-        may_swap, pairs = pops and writer.allocator.device() is Device.CPU, []
-        for part, (top, *_) in self.arrays.items():
-            target = copy.view(part)
-            if may_swap and target == writer.allocator.whole(target.slot):
-                pairs += [(target.slot, top), (top, target.slot)]
-            else:
-                writer.copy(target, writer.allocator.whole(top))
-        if pairs:
-            writer.emit(Swap(tuple(pairs), span=writer.span))
+        for own, top in self._swap_with_top(writer, copy, pops):
+            writer.copy(own, top)
         for variable, (latest, *_) in self.variables.items():
             writer.set(copy.variables[variable], latest)
         if pops:
             self._permute(writer, [*range(1, self.capacity), 0])
             writer.set(self.depth, Term(self.depth) - 1)
+
+    def _swap_with_top(
+        self, writer: StepWriter, copy: WorkingCopy, is_wanted: bool
+    ) -> list[tuple[View, View]]:
+        """Swaps what it may of a state with the latest checkpoint. Gives the pairs that are left to copy."""
+        pairs = [(copy.view(part), writer.allocator.whole(top)) for part, (top, *_) in self.arrays.items()]
+        swapped = [(own, top) for own, top in pairs if is_wanted and _may_swap(writer, own)]
+        if moves := tuple((a.slot, b.slot) for pair in swapped for a, b in (pair, pair[::-1])):
+            writer.emit(Swap(moves, span=writer.span))
+        return [pair for pair in pairs if pair not in swapped]
+
+
+def _may_swap(writer: StepWriter, view: View) -> bool:
+    """On a GPU, each new set of addresses would need CUDA graphs of its own."""
+    return writer.allocator.device() is Device.CPU and view == writer.allocator.whole(view.slot)
 
 
 def _stride(writer: StepWriter, length: Term, room: Term) -> Scalar:

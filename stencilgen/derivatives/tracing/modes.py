@@ -45,7 +45,7 @@ def capture_jvp(
     seed(call.structures, call.inputs, call.sources, given, "tangent", writer, call.lines.definition())
     writer.emit(*with_tangents(call.body, call.shadows))
     tangent = collected(call.structures, call.outputs, call.sinks, writer)
-    call.emit(fold_zeros(writer.steps, trace.buffers))
+    call.emit(fold_zeros(writer.steps, writer.allocator))
     return (call.result, tangent, call.aux) if has_aux else (call.result, tangent)
 
 
@@ -82,7 +82,7 @@ def capture_gradient(
     seed(call.structures, call.outputs, call.sinks, 1.0, "cotangent", writer, None)
     writer.emit(*sweeps.backward)
     gradients = collected(call.structures, call.inputs, call.sources, writer)
-    call.emit([*sweeps.forward, *fold_zeros(writer.steps, trace.buffers)])
+    call.emit([*sweeps.forward, *fold_zeros(writer.steps, writer.allocator)])
 
     gradient = gradients if isinstance(places, tuple | list) else gradients[0]
     if heap.plain(trace, with_value):

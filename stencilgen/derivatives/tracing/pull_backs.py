@@ -97,7 +97,7 @@ class BackwardSweep:
         seed(structures, self.outputs, sinks, cotangent, "cotangent", writer, trace.span or self.span)
         writer.emit(*renamed(self.body, slots, variables))
         gradients = collected(structures, self.inputs, sources, writer)
-        trace.emit(*fold_zeros(writer.steps, trace.buffers))
+        trace.emit(*fold_zeros(writer.steps, writer.allocator))
         return gradients[0] if self.is_single else gradients
 
 
