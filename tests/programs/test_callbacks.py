@@ -13,6 +13,7 @@ import pytest
 
 import stencilgen
 from stencilgen.errors import ArgumentTypeError, CaptureError
+from stencilgen.programs.running.activations import Activation
 from tests.programs.models import INSIDE, in_python, setting, written
 
 
@@ -163,3 +164,43 @@ def test_the_plan_of_a_latest_call_with_a_callback_is_refused_with_its_line(cpu)
 
     with pytest.raises(CaptureError, match=r"(?s)no place in a plan.*m\.log\.append"):
         cpu.agree(step, captured=False).plan()
+
+
+def test_shapes_that_keep_changing_are_soon_built_no_more(built):
+    def thin_out(x):
+        for _ in range(40):
+            x = np.delete(x, 0)
+            x[:] = 0.5 * x * (1.0 - x) + 0.25
+        return x
+
+    x = np.linspace(0.0, 1.0, 100_000)
+    np.testing.assert_allclose(stencilgen.program(thin_out)(x), thin_out(x), rtol=1e-14)
+    assert 0 < len(built()) <= 8
+
+
+def test_a_loop_that_leads_to_no_plan_runs_as_it_was_written(monkeypatch):
+    def find(data):
+        for place in range(len(data)):
+            if data[place]:
+                break
+        else:
+            place = None
+        return place
+
+    asked, needs = [], Activation.needs
+    monkeypatch.setattr(Activation, "needs", lambda frame, n: asked.append(n) or needs(frame, n))
+    program, data = stencilgen.program(find), (np.arange(9000) == 5000).astype(np.uint8)
+    assert program(data) == 5000 and 256 < len(asked) < 270
+    asked.clear()
+    assert program(data[:5000]) is None and len(asked) == 2
+
+
+def test_a_loop_keeps_its_plans_if_only_some_trips_have_one(interpreted):
+    def run(u, marks):
+        for mark in marks:
+            if mark:
+                u[1:] = 0.5 * (u[1:] + u[:-1]) - u[1:] * u[:-1]
+
+    marks, program = (np.arange(1000) % 400 == 0).astype(np.uint8), stencilgen.program(run)
+    program(np.ones(200_000), marks)
+    assert program._functions.context.plans_run == 3

@@ -674,3 +674,34 @@ def test_integers_divided_by_settings(interpreted):
     program, k = agree(run, noise(np, 9, dtype=np.int8), 4), noise(np, 9, dtype=np.int8)
     for size in (5, -6, 300):
         assert_alike(outcome(program, (k, size)), outcome(run, (k, size)), 0)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int16, np.int32, np.int64, np.float32, np.float64])
+def test_whole_reductions_see_every_element(dtype):
+    def reduce(u):
+        return u.sum(), u.min(), u.max(), u[::2].max(), u[1:].min()
+
+    program, size = stencilgen.program(reduce), 2 * 1024 + 131
+    special = {"b": [True], "i": [-100, 100], "f": [-100, 100, np.nan, -np.inf]}[np.dtype(dtype).kind]
+    for place, value in itertools.product([0, 1, 77, 1023, 1024, size - 4, size - 1], special):
+        u = (np.arange(size) % 7 * (dtype is not bool)).astype(dtype)
+        u[place] = value
+        assert_alike(program(u), reduce(u), 0)
+        if u.dtype.kind == "f":
+            assert_alike(_greatest_size(u), abs(u).max(), 0)
+    assert_alike(program(u := np.full(size, 127).astype(dtype)), reduce(u), 0)
+    assert not in_python(program)
+
+
+@stencilgen.program
+def _greatest_size(u):
+    return abs(u).max()
+
+
+def test_what_a_mask_picks_is_not_copied_for_a_later_statement():
+    def mean(u, depth):
+        wet = u[depth > 0.5]
+        return wet.mean()
+
+    u, depth = np.random.default_rng(0).random((2, 10_000))
+    assert str(agree(mean, u, depth, ulps=100).plan()).count("float64[10000]") == 2

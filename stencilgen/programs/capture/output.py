@@ -63,6 +63,7 @@ def call_back(
     )
     trace.takes_grids = False
     trace.changes += 1
+    trace.array_writes += 1
     trace.declared_calls.append(
         DeclaredCall(call, dict(trace.store), trace.guards.statement, may_raise, True)
     )

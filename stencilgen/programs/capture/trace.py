@@ -185,6 +185,7 @@ class Trace:
         self.written: dict[int, set[BufferPart]] = {}
         self.changes = 0
         """Counts the writes to arrays, and to places outside."""
+        self.array_writes = 0
         self.iterated: list[Callable[[int], bool]] = []
         """For each iterator, a test that it would still give the same values after so many."""
         self.inputs: dict[Scalar, Object] = {}
@@ -240,11 +241,11 @@ class Trace:
                 self._shareable.add(step)
 
     def moment(self) -> Moment:
-        return Moment(self.steps, len(self.steps), self.changes)
+        return Moment(self.steps, len(self.steps), self.array_writes)
 
     def is_unchanged_since(self, moment: Moment) -> bool:
         """Whether every array and variable that existed then still holds the same."""
-        if moment.block is not self.steps or moment.changes != self.changes:
+        if moment.block is not self.steps or moment.array_writes != self.array_writes:
             return False
         return not any(
             isinstance(s, Control) and not isinstance(s, Check) for s in self.steps[moment.steps :]

@@ -135,7 +135,7 @@ class Moment(NamedTuple):
 
     block: list[Any]
     steps: int
-    changes: int
+    array_writes: int
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """One call of a hooked function: runs plans in place of its statements, and tells it which to skip."""
 
+import collections
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable
@@ -10,6 +11,7 @@ from stencilgen.programs.capture.pauses import UNSET, set_cell
 from stencilgen.programs.capture.positions import REST
 from stencilgen.programs.running.compiled import Handover
 from stencilgen.programs.running.hooks import Hooked
+from stencilgen.programs.running.idle_loops import LoopHistory
 from stencilgen.programs.running.signals import Deferral
 from stencilgen.programs.running.sites import Match, ProgramContext, SegmentSite, try_segment
 
@@ -27,6 +29,8 @@ class FunctionSites:
         starts = (start._replace(is_outermost=is_outermost) for start in hooked.starts)
         self.usual = [SegmentSite(start, context) for start in starts]
         self.resumed: dict[int, SegmentSite] = {}
+        self.context = context
+        self.loops = collections.defaultdict[int, LoopHistory](LoopHistory)
         self.leads_to_plans = False
         """Whether a plan has ever run in it, or in a function that it has called."""
         self._callers: set[FunctionSites] = set()
@@ -108,8 +112,12 @@ class Activation:
             self.take_over(outcome, 0)
 
     def is_plain(self, number: int) -> bool:
-        """Whether all the statements within this one are left to Python."""
-        return number + 1 in self._plain and not self.is_seeking
+        """Whether all the statements within this loop are left to Python."""
+        return not self.is_seeking and (number + 1 in self._plain or self._sites.loops[number].start())
+
+    def is_plain_trip(self, number: int) -> bool:
+        sites = self._sites
+        return not self.is_seeking and sites.loops[number].start_trip(sites.context.plans_run)
 
     def _attempt(self, number: int, site: SegmentSite) -> bool | Handover:
         """Runs the site's segment for this call, which it captures and builds if need be. Answers as `needs`.
@@ -127,6 +135,9 @@ class Activation:
         if isinstance(found, int):
             return True
         if found.compiled:
+            if not site.is_due(found.compiled):
+                site.obstacles[site.span, "its shapes keep changing, and these have seldom been used"] = None
+                return True
             site.context.before_build(found.compiled, found.values)
             found.compiled.build()
 
@@ -154,6 +165,7 @@ class Activation:
 
         self.is_seeking = False
         self._sites.note_plan()
+        site.context.plans_run += 1
         result = compiled.run(values, addresses, signals)
         if isinstance(result, Handover):
             return result

@@ -59,10 +59,13 @@ def with_hooks(definition: FunctionSource, code: CodeType) -> Hooked:
             start = Start(definition, names, originals[number:], is_guarded, False, code)
             starts.append(start._replace(is_in_loop=original in in_loops))
             is_inside = is_guarded or isinstance(stmt, ast.Try | ast.TryStar | ast.With)
+            after_blocks = []
             for old, new in zip(blocks_of(original), blocks_of(stmt), strict=True):
                 new[:] = hooked(old, new, is_inside)
-            _add_seeking(stmt, own, ends)
+                after_blocks.append(len(starts))
             hook.body, ends[own] = [_unless_plain(original, stmt, own)], len(starts)
+            if isinstance(stmt, ast.If | ast.While | ast.For):
+                _add_seeking(stmt, own, after_blocks[0])
             result.append(hook)
         return result
 
@@ -103,23 +106,25 @@ def _unless(test: str, instead: str, usual: ast.expr) -> ast.IfExp:
 
 
 def _unless_plain(original: ast.stmt, hooked: ast.stmt, number: int) -> ast.stmt:
-    """Lets a loop in which no plan would pay run as it was written, without the cost of the hooks."""
+    """Lets a loop in which no plan would pay, or its trip, run as written, without the cost of the hooks."""
     cannot_repeat = (*SCOPES, ast.Global, ast.Nonlocal)
     if not isinstance(original, ast.For | ast.While) or any(
         isinstance(n, cannot_repeat) for n in ast.walk(original)
     ):
         return hooked
-    choice: ast.If = _parsed(f"if frame.is_plain({number}): pass", original)
-    choice.body, choice.orelse = [copy.deepcopy(original)], [hooked]
-    return choice
+    assert isinstance(hooked, ast.For | ast.While)
+
+    def choice(test: str, plain: list[ast.stmt], otherwise: list[ast.stmt]) -> ast.If:
+        made: ast.If = _parsed(f"if frame.{test}({number}): pass", original)
+        made.body, made.orelse = copy.deepcopy(plain), otherwise
+        return made
+
+    hooked.body = [choice("is_plain_trip", original.body, hooked.body)]
+    return choice("is_plain", [original], [hooked])
 
 
-def _add_seeking(stmt: ast.stmt, number: int, ends: dict[int, int]) -> None:
-    if not isinstance(stmt, ast.If | ast.While | ast.For):
-        return
-    otherwise = number + 1
-    for _ in stmt.body:
-        otherwise = ends[otherwise]
+def _add_seeking(stmt: ast.If | ast.While | ast.For, number: int, otherwise: int) -> None:
+    """`otherwise` is the number of the first statement after its body."""
     is_in_body = f"frame.sought < {otherwise}"
     if not isinstance(stmt, ast.For):
         stmt.test = _unless("frame.is_seeking", is_in_body, stmt.test)

@@ -23,6 +23,10 @@ _MOST_VARIANTS = 32
 """Of those that call the same stencils. A framework's wrapper has as many more as the model has stencils."""
 _MOST_IN_ALL = 1024
 _FEW_VARIANTS = 4
+_STEADY_VARIANTS = 8
+"""A site with more has shapes that keep changing, as an array of the particles that are left has."""
+_BUILD = 0.5
+"""Seconds that a small plan takes to build."""
 _FEW_ELEMENTS = 2**21
 """Work on more takes some twenty times as long as it does to start a plan."""
 _FEW_OPERATIONS = 4
@@ -35,7 +39,7 @@ _RETRIES = 3
 """How often a capture that met a `Transient` obstacle is thrown away, to be tried again at the next call."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ProgramContext:
     """What all sites of one program share. The two functions bring in grids and the tuner, from above."""
 
@@ -43,6 +47,9 @@ class ProgramContext:
     before_build: Callable[[CompiledSegment, Sequence[Any]], None]
     workspace: Workspace = field(default_factory=Workspace)
     lock: threading.RLock = field(default_factory=threading.RLock)
+    plans_run: int = 0
+    is_unsteady: bool = False
+    """Whether some site has had more than `_STEADY_VARIANTS` without stencils."""
 
 
 Variant = tuple[Segment, CompiledSegment | None]
@@ -89,6 +96,8 @@ class SegmentSite:
         self._successors: dict[int, Variant] = {}
         """By the `id` of a segment, the variant that matched next. A model's calls come in the same order."""
         self._has_plans = False
+        self._unpaid: dict[CompiledSegment, float] = {}
+        """For a plan that may not recur, the seconds that NumPy must yet spend before it is built."""
         self.trusted_calls = 0
         """How many more calls leave it to Python without asking the guards. Python is never wrong."""
         self.plain = range(0)
@@ -130,6 +139,23 @@ class SegmentSite:
         is_expensive = len(variant[0].guards.__code__.co_code) > _CHEAP_GUARDS
         self.trusted_calls = _TRUST if self._streak >= (1 if is_expensive else _TRUST) else 0
 
+    def is_due(self, compiled: CompiledSegment) -> bool:
+        """Counts a use of a plan that is not built, and says whether to build it now."""
+        if compiled not in self._unpaid:
+            return True
+        program = compiled.captured.program
+        self._unpaid[compiled] -= python_cost.seconds_in_numpy(program.body, program.device)
+        return self._unpaid[compiled] <= 0
+
+    def _may_not_recur(self, captured: Captured) -> bool:
+        """Whether a new variant is short array arithmetic, in a program whose shapes keep changing."""
+        if captured.stencils or captured.distribution or not captured.needs_kernels:
+            return False
+        if any(isinstance(step, Repeat) for step in steps(captured.program.body)):
+            return False
+        self.context.is_unsteady |= len(self.variants) >= _STEADY_VARIANTS
+        return self.context.is_unsteady and bool(self.variants)
+
     def _has_too_many(self) -> bool:
         kinds = Counter(segment.captured and segment.captured.stencils for segment, _ in self.variants)
         return len(self.variants) >= _MOST_IN_ALL or max(kinds.values(), default=0) >= _MOST_VARIANTS
@@ -139,7 +165,7 @@ class SegmentSite:
         with self.context.lock:
             if self._has_too_many():  # what keeps changing is left out from now on
                 self.limit = min(deepest, self.limit - 1)
-                self.variants, self._successors, self._matched = [], {}, None
+                self.variants, self._successors, self._matched, self._unpaid = [], {}, None, {}
             if not self.limit:
                 return 0
             segment, compiled = self._capture(variables)
@@ -152,6 +178,8 @@ class SegmentSite:
         compiled = None
         if segment.captured and self._is_worth_compiling(segment.captured):
             compiled = self.context.compile_segment(segment.captured, self.context.workspace)
+            if self._may_not_recur(segment.captured):
+                self._unpaid[compiled] = _BUILD
         if segment.obstacle and not segment.captured and not segment.is_incidental:
             self.obstacles[segment.obstacle] = None
         if segment.is_transient and self._retries:

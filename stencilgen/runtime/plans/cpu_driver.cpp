@@ -1,4 +1,6 @@
 // The plan machine's driver for the CPU: runs the launches, copies and reductions that cpu_driver.py encodes.
+#include <type_traits>
+
 #include "machine.h"
 #include "stencilgen/chains.h"
 #include "stencilgen/threads.h"
@@ -53,30 +55,84 @@ void run_copies(const Copy* copies, int64_t number, int64_t threads) {
   sg::for_each_share(threads, [&](int64_t part) { share(part, threads); });
 }
 
-// Reduces the elements `start:stop`, in eight lanes where they are contiguous.
-template <Operator op, class T> widest<T> reduce_part(const Reduction& reduction, int64_t start, int64_t stop) {
+// The sum of a block of contiguous elements, of which it says how many it has taken. Floats go in eight lanes.
+template <bool is_absolute, class T> int64_t sum_of(const T* from, int64_t size, widest<T>& result) {
+  using W = widest<T>;
+  if constexpr (is_real<T>) {
+    W lanes[8] = {};
+    int64_t n = 0;
+    for (; n + 8 <= size; n += 8)
+#pragma omp simd
+      for (int lane = 0; lane < 8; ++lane) lanes[lane] += is_absolute ? sg::abs(W(from[n + lane])) : W(from[n + lane]);
+    for (; n < size; ++n) lanes[0] += is_absolute ? sg::abs(W(from[n])) : W(from[n]);
+    for (const W lane : lanes) result += lane;
+  } else {
+    // Narrow lanes are faster, and a block cannot overflow them.
+    using Lane = std::conditional_t<std::is_same_v<T, uint8_t>, uint16_t, std::conditional_t<sizeof(T) <= 2, int32_t, uint64_t>>;
+    Lane total = 0;
+#pragma omp simd reduction(+ : total)
+    for (int64_t n = 0; n < size; ++n) total += Lane(from[n]);
+    result = W(total);
+  }
+  return size;
+}
+
+// The same for the least or the greatest. It takes none if there is a NaN, which vectors would lose.
+template <Operator op, bool is_absolute, class T> int64_t extreme_of(const T* from, int64_t size, widest<T>& result) {
+  typedef T Vector __attribute__((vector_size(32)));
+  constexpr int width = sizeof(Vector) / sizeof(T), count = 4;
+  if (size < count * width) return 0;
+  const auto at = [&](int64_t n, Vector& value) {
+    __builtin_memcpy(&value, from + n, sizeof value);
+    if constexpr (is_absolute) {
+      using Bits = decltype(value < value);
+      value = Vector(Bits(value) & ~Bits(-Vector()));
+    }
+  };
+  Vector best[count], value;
+  decltype(value < value) is_nan = {};
+  for (Vector& each : best) at(0, each);
+  int64_t n = 0;
+  for (; n + count * width <= size; n += count * width)
+#pragma GCC unroll 4
+    for (int k = 0; k < count; ++k) {
+      at(n + k * width, value);
+      is_nan |= value != value;
+      best[k] = (op == least ? value < best[k] : value > best[k]) ? value : best[k];
+    }
+  for (const Vector& each : best) best[0] = (op == least ? each < best[0] : each > best[0]) ? each : best[0];
+  for (int lane = 0; lane < width; ++lane)
+    if (is_nan[lane]) return 0;
+  for (int lane = 0; lane < width; ++lane) result = combine(op, result, widest<T>(best[0][lane]));
+  return n;
+}
+
+// Reduces the elements `start:stop`.
+template <Operator op, bool is_absolute, class T> widest<T> reduce_part(const Reduction& reduction, int64_t start, int64_t stop) {
   using W = widest<T>;
   const int64_t step = reduction.spans.dimensions[0].first;
   const T* source = static_cast<const T*>(reduction.source);
-  const bool is_absolute = is_real<T> && reduction.is_absolute;
-  const W neutral = op == sum ? 0 : is_absolute ? sg::abs(W(*source)) : W(*source);
+  const auto value_of = [](T element) { return is_absolute ? sg::abs(W(element)) : W(element); };
+  const W neutral = op == sum ? 0 : value_of(*source);
   W total = neutral;
   for_rows(reduction.spans, start, stop, [&](int64_t first, int64_t, int64_t length) {
-    for (int64_t done = 0; done < length; done += block) {
+    const int64_t most = op == sum ? block : length;
+    for (int64_t done = 0; done < length; done += most) {
       const T* from = source + first + done * step;
-      const int64_t size = lesser(block, length - done);
-      auto at = [&](int64_t n) { return is_absolute ? sg::abs(W(from[n])) : W(from[n]); };
-      W lanes[8] = {neutral, neutral, neutral, neutral, neutral, neutral, neutral, neutral};
+      const int64_t size = lesser(most, length - done);
+      W result = neutral;
       int64_t n = 0;
-      for (; step == 1 && n + 8 <= size; n += 8)
-#pragma omp simd
-        for (int lane = 0; lane < 8; ++lane) lanes[lane] = combine(op, lanes[lane], at(n + lane));
-      for (; n < size; ++n) lanes[0] = combine(op, lanes[0], at(n * step));
-      for (int lane = 1; size >= 8 && lane < 8; ++lane) lanes[0] = combine(op, lanes[0], lanes[lane]);
-      total = combine(op, total, lanes[0]);
+      if constexpr (op == sum) n = step == 1 ? sum_of<is_absolute>(from, size, result) : 0;
+      else n = step == 1 ? extreme_of<op, is_absolute>(from, size, result) : 0;
+      for (; n < size; ++n) result = combine(op, result, value_of(from[n * step]));
+      total = combine(op, total, result);
     }
   });
   return total;
+}
+
+template <bool is_absolute, class T> auto reducer_for(int64_t op) {
+  return op == sum ? reduce_part<sum, is_absolute, T> : op == least ? reduce_part<least, is_absolute, T> : reduce_part<greatest, is_absolute, T>;
 }
 
 // Adds a band of the elements `start:stop`. Nothing is rounded, so any order will do.
@@ -97,9 +153,11 @@ template <class T> widest<T> sum_band(const Reduction& reduction, int64_t start,
 // Reduces parts, and then pairs of their results. The parts do not depend on the number of threads, so neither does a sum.
 template <class T> Value run_reduction(const Reduction& reduction, int64_t threads) {
   const int64_t total = count(reduction.spans), parts = lesser(most_parts, total / (4 * block) + 1);
-  auto part_of = reduction.op == sum ? reduce_part<sum, T> : reduction.op == least ? reduce_part<least, T> : reduce_part<greatest, T>;
-  if constexpr (is_real<T>)
+  auto part_of = reducer_for<false, T>(reduction.op);
+  if constexpr (is_real<T>) {
+    if (reduction.is_absolute) part_of = reducer_for<true, T>(reduction.op);
     if (reduction.band.to) part_of = sum_band<T>;
+  }
   widest<T> results[most_parts];
   const int64_t shares = total > threaded_above ? threads : 1;
   const auto reduce_share = [&](int64_t share) {

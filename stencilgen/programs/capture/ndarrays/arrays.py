@@ -257,6 +257,7 @@ def writable(trace: Trace, array: Array) -> View:
     if len(parts) > _MOST_PARTS:
         raise Unsupported("it writes an array in too many pieces")
     trace.changes += 1
+    trace.array_writes += 1
     facts.forget(trace, views.part_of(view))
     return view
 
