@@ -54,6 +54,8 @@ _SHORT = 8
 """A loop over so few constants is unrolled, so that its trips can fuse."""
 _LONGEST_UNROLLED = 256
 _MOST_UNROLLED_OPERATIONS = 512
+_MOST_NESTED_TRIPS = 1024
+"""Of all the loops over ranges that are unrolled within a long one."""
 _FARTHEST = 2**31
 _MOST_ROUNDS = 8
 _LARGE = 200
@@ -319,7 +321,13 @@ class LoopCapture:
             raise NotStatic("the loop is too long to unroll")
         values = python_functions.lazily(trace, source)
         iterators = trace.iterated[self.first_iterator :] if not isinstance(source, TracedRange) else []
+        earlier_trips = trace.unrolled_trips
         for begun, value in enumerate(values, 1):
+            if isinstance(source, TracedRange):
+                trace.unrolled_trips += 1
+                is_large = not self.is_short and trace.unrolled_trips - earlier_trips > _MOST_NESTED_TRIPS
+                if is_large and not self.items and output.can_call_back(trace):
+                    raise NotStatic("the loop is too long to unroll")
             rest = (
                 RestOfRange(source.start, source.stop, 1, begun)
                 if self.items

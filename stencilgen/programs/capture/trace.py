@@ -186,6 +186,7 @@ class Trace:
         self.changes = 0
         """Counts the writes to arrays, and to places outside."""
         self.array_writes = 0
+        self.unrolled_trips = 0
         self.iterated: list[Callable[[int], bool]] = []
         """For each iterator, a test that it would still give the same values after so many."""
         self.inputs: dict[Scalar, Object] = {}

@@ -26,7 +26,7 @@ from stencilgen.runtime.plans.arguments import ArgumentEncoder
 from stencilgen.runtime.plans.assembler import Assembly
 from stencilgen.runtime.plans.instructions import Interrupt, Register, slot_register
 from stencilgen.runtime.plans.interpreter import Reals, Words
-from stencilgen.runtime.plans.library_calls import call_library
+from stencilgen.runtime.plans.library_calls import LibraryCaller
 
 Allocation = tuple[Any, int]
 """The memory for a replay's local arrays and scratch, and its address."""
@@ -81,6 +81,7 @@ class Executable(abc.ABC):
         self._swapped = [(slot, slot_register(slot)) for slot in swapped_slots(assembly.program.body)]
         self._inputs = self._located(assembly.program.inputs)
         self._outputs = self._located(assembly.program.outputs)
+        self._library = LibraryCaller(assembly)
         self._initial = assembly.registers.initial()
         self._initial[Register.THREADS] = threads
 
@@ -140,7 +141,7 @@ class Executable(abc.ABC):
                 if watcher:  # the tuner's trials have none, and call nothing
                     watcher.call_back(finish(step.exit, self._located(step.variables)))
             elif isinstance(step, LibraryCall):
-                call_library(step, self._assembly, words, reals)
+                self._library.call(step, words, reals)
             elif step:
                 assert link is not None
                 with recording.messages(step, self._assembly.program.device):

@@ -17,30 +17,44 @@ from stencilgen.runtime.plans.assembler import Assembly
 from stencilgen.runtime.plans.instructions import slot_register
 from stencilgen.runtime.plans.interpreter import Reals, Words
 
+_MOST_ARRAYS = 1024
 _latest = threading.local()
 """Holds the `error` of a call, from when it fails until its plan has stopped."""
 
 
-def call_library(step: LibraryCall, assembly: Assembly, words: Words, reals: Reals) -> None:
-    program, registers = assembly.program, assembly.registers.given
+class LibraryCaller:
+    """Makes the library calls of one plan."""
 
-    def value_of(operand: LibraryArray | Atom) -> Any:
-        if isinstance(operand, LibraryArray):
-            slot = operand.view.slot
-            return borrowed_array(operand, program.buffers[slot], words[slot_register(slot)], program.device)
+    def __init__(self, assembly: Assembly) -> None:
+        self._program, self._registers = assembly.program, assembly.registers.given
+        self._arrays: dict[tuple[int, int], Any] = {}
+        """By an operand's `id` and its buffer's address. Making one takes longer than many a call."""
+
+    def call(self, step: LibraryCall, words: Words, reals: Reals) -> None:
+        sources = [self._value(each, words, reals) for each in step.sources]
+        targets = [self._value(each, words, reals) for each in step.targets]
+        if step.succeeded is None:
+            return step.invoke(sources, targets)
+        try:
+            step.invoke(sources, targets)
+            words[self._registers[step.succeeded]] = True
+        except Exception as error:
+            _latest.error = error
+            words[self._registers[step.succeeded]] = False
+
+    def _value(self, operand: LibraryArray | Atom, words: Words, reals: Reals) -> Any:
         if isinstance(operand, Literal):
             return operand.value
-        return (reals if operand.dtype.is_float else words)[registers[operand]]
-
-    sources, targets = list(map(value_of, step.sources)), list(map(value_of, step.targets))
-    if step.succeeded is None:
-        return step.invoke(sources, targets)
-    try:
-        step.invoke(sources, targets)
-        words[registers[step.succeeded]] = True
-    except Exception as error:
-        _latest.error = error
-        words[registers[step.succeeded]] = False
+        if not isinstance(operand, LibraryArray):
+            return (reals if operand.dtype.is_float else words)[self._registers[operand]]
+        slot, program = operand.view.slot, self._program
+        start = words[slot_register(slot)]
+        if (array := self._arrays.get((id(operand), start))) is None:
+            if len(self._arrays) >= _MOST_ARRAYS:
+                self._arrays.clear()
+            array = borrowed_array(operand, program.buffers[slot], start, program.device)
+            self._arrays[id(operand), start] = array
+        return array
 
 
 def raise_latest_error() -> NoReturn:

@@ -317,6 +317,7 @@ def source_for(
 def assign(trace: Trace, target: Array, value: Value) -> None:
     """`target[...] = value`"""
     shape, dtype = target.view.shape, dtype_of(trace, target)
+    value = scalars.narrowed(trace, value, dtype) if device_of(trace, target) is Device.CPU else value
     if _is_plain_copy(trace, target, value):
         _copy(trace, target, value)
         return

@@ -83,11 +83,12 @@ def total(trace: Trace, op: Op, source: Reduced, dtype: DType) -> Number:
         source = source.with_value(build.cast(source.value, _INTEGERS[widest]))
     wide = accumulator(op, source.value.dtype)
     long = [axis for axis in source.order if source.shape[axis] > 1]
+    is_small = source.device is Device.CPU and math.prod(source.shape) <= _FEW_ELEMENTS
     if op is not Op.MUL and grids.gives_field(trace, source.value):
         partial = arrays.computed(trace, NAMES[op], source.value, source.shape, source.device)
     elif op is Op.MUL or not long:
         partial = along(trace, op, source, long, wide)
-    elif trace.derivatives:  # the adjoint is then pointwise, and fuses
+    elif trace.derivatives or is_small:  # an adjoint is then pointwise, and fuses
         partial = arrays.computed(trace, "terms", source.value, source.shape, source.device, source.order)
     else:
         partial = _sweep(trace, op, source, long[0], wide)

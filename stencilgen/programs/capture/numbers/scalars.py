@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stencilgen.ir import build
-from stencilgen.ir.boxes import Interval
+from stencilgen.ir.boxes import Interval, hull
 from stencilgen.ir.nodes import Call, Expr, Literal, Scalar
 from stencilgen.ir.operators import CLASSIFIERS, COMPARISONS, function_of
 from stencilgen.ir.program import Atom, Check
@@ -135,6 +135,34 @@ def converted(trace: Trace, value: Value, dtype: DType) -> Atom:
     return cast(trace, lift(trace, value).atom, dtype, is_constant=not isinstance(value, Number))
 
 
+def narrowed(trace: Trace, value: Value, dtype: DType) -> Value:
+    """What is stored in an array of `dtype`. A run-time integer that does not fit raises NumPy's error."""
+    parts = value.parts[1:] if isinstance(value, Mixed) else [value]
+    are_integers = all(isinstance(each, Number) and each.dtype.is_int for each in parts)
+    if not (dtype.is_int and are_integers) or any(map(is_cupy_number, parts)) or parts[-1].dtype <= dtype:
+        return value
+    wide = converted(trace, value, DType.INT64)
+    if (fits := _fits(trace, wide, dtype)) is not None:
+        regions.require_unnoticed(trace, (OverflowError,), "the store")
+        attempt = functools.partial(_try_store, dtype)
+        failure = Failure(dict(trace.store), attempt, (value,), trace.span, "an integer does not fit its array")
+        regions.stop_unless(trace, fits, failure)
+        return number(cast(trace, wide, dtype), Flavour.NUMPY)
+    return value
+
+
+def _try_store(dtype: DType, value: Any) -> None:
+    np.empty(1, dtype.numpy)[0] = value
+
+
+def _fits(trace: Trace, atom: Atom, dtype: DType) -> Atom | None:
+    """Whether an integer keeps its value in a narrower type, or None if that is known."""
+    (low, high), limits = bounds_of(trace, atom), np.iinfo(dtype.numpy)
+    if limits.min <= low and high <= limits.max:
+        return None
+    return trace.compute(build.binary(Op.EQ, cast(trace, cast(trace, atom, dtype), atom.dtype), atom))
+
+
 def cast(trace: Trace, atom: Atom, dtype: DType, is_constant: bool = False) -> Atom:
     if atom.dtype is dtype or isinstance(atom, Literal):
         return build.literal(atom.value, dtype) if isinstance(atom, Literal) else atom
@@ -240,6 +268,8 @@ def _select_alike(trace: Trace, condition: Atom, first: Number, second: Number) 
         a if a == b else trace.compute(build.select(condition, a, b))
         for a, b in ((first.atom, second.atom), (first.flavour, second.flavour))
     )
+    if atom.dtype.is_int and atom != first.atom:
+        trace.bounds[atom] = hull(bounds_of(trace, each.atom) for each in (first, second))
     chosen = Number(atom, flavour, first.flavours | second.flavours)
     aliases.note_shared(trace, chosen, first, second)
     return chosen
@@ -369,8 +399,13 @@ class _Arithmetic:
         for each in self.numbers if len(flavours) > 1 else ():
             flavour = self.op(Op.MAX, flavour, each.flavour)
         for each, argument in zip(self.numbers, self.arguments, strict=True):
-            if each.dtype > dtype and dtype.is_int:  # NumPy raises for a Python int that does not fit
+            if each.dtype <= dtype or not dtype.is_int:
+                continue
+            # NumPy raises for a Python int that does not fit, but for a comparison.
+            if not isinstance(argument, Number) or op in COMPARISONS or Flavour.CUPY in flavours:
                 require_range(trace, argument, (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max))
+            elif (fits := _fits(trace, each.atom, dtype)) is not None:
+                self.check(fits)
         atoms = [cast(trace, each.atom, dtype) for each in self.numbers]
         is_python = Flavour.PYTHON in flavours and self.is_checked
         if Flavour.NUMPY in flavours and self.is_checked and op not in COMPARISONS:
