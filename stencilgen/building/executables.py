@@ -1,9 +1,10 @@
 """Makes a launch plan ready to run. Kernels are cached one by one, and compiled in parallel."""
 
+import functools
 from collections.abc import Callable
 
 from stencilgen.building import cache
-from stencilgen.building.helpers import load_gpu_helpers, load_machine, load_threads
+from stencilgen.building.helpers import load_gpu_helpers, load_loops, load_machine, load_threads
 from stencilgen.building.record_keys import kernel_choices
 from stencilgen.building.requests import KernelRequest, SpecSource
 from stencilgen.building.service import Pending, build_service
@@ -48,7 +49,8 @@ def start_executable(
         kernels = dict(zip(specs, building.result(), strict=True))
         for kernel in kernels.values():
             threads.attach(kernel.library, load_threads(toolchain.compiler, folder))
-        return CpuPlan(plan, kernels, plan_machine, machine.thread_count(), workspace)
+        build_loops = functools.partial(load_loops, toolchain.compiler, folder)
+        return CpuPlan(plan, kernels, plan_machine, machine.thread_count(), workspace, build_loops)
 
     return Pending(finish, building.jobs)
 

@@ -1,4 +1,4 @@
-"""Builds and loads the runtime's own native code, which is the same for all stencils and programs."""
+"""Builds and loads the runtime's own native code, which is no kernel's."""
 
 import ctypes
 import functools
@@ -20,7 +20,7 @@ from stencilgen.compiler.hardware.machine import processor
 from stencilgen.errors import BuildError
 from stencilgen.runtime import cuda
 from stencilgen.runtime.cpu import replay, threads
-from stencilgen.runtime.plans import cpu_driver, cpu_plan, gpu_driver, gpu_loops
+from stencilgen.runtime.plans import cpu_driver, cpu_plan, gpu_driver, gpu_loops, native_loops
 from stencilgen.runtime.runners.gpu import GpuVariant
 
 Loaded = TypeVar("Loaded")
@@ -33,6 +33,8 @@ class NativeHelper:
     name: str
     write_source: Callable[[Path], str | Path]
     flags: Callable[[Compiler], Sequence[str]]
+    details: tuple[str, ...] = ()
+    """What its code depends on, besides our own."""
 
     def fetch(self, compiler: Compiler, folder: Path, open_library: Callable[[str], Loaded]) -> Loaded:
         def load(entry: Path) -> Loaded:
@@ -45,7 +47,7 @@ class NativeHelper:
         cache.build_if_unclaimed(self._entry(compiler, folder), functools.partial(self._fill, compiler))
 
     def _entry(self, compiler: Compiler, folder: Path) -> Path:
-        return cache.entry_for(folder, self.name, compiler, processor())
+        return cache.entry_for(folder, self.name, compiler, processor(), *self.details)
 
     def _fill(self, compiler: Compiler, draft: Path) -> None:
         compiler.build(Path(self.write_source(draft)), draft / LIBRARY, self.flags(compiler))
@@ -103,6 +105,12 @@ def load_machine(compiler: Compiler, folder: Path) -> ctypes.CDLL:
     machine = _MACHINE.fetch(compiler, folder, cpu_plan.open_machine)
     threads.attach(machine, load_threads(compiler, folder))
     return machine
+
+
+def load_loops(compiler: Compiler, folder: Path, source: str) -> ctypes.CDLL:
+    """What runs one plan's loops over single elements."""
+    write = functools.partial(native_loops.write_loops, source)
+    return NativeHelper("loops", write, _machine_flags, (source,)).fetch(compiler, folder, ctypes.CDLL)
 
 
 @functools.cache

@@ -124,6 +124,24 @@ class Copies(Work):
 
 
 @dataclass(frozen=True, slots=True)
+class Load(Work):
+    """The plan machine reads one element of a view. Each index is inside its axis."""
+
+    result: Scalar
+    source: View
+    index: tuple[Atom, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Store(Work):
+    """The plan machine writes one element of a view."""
+
+    target: View
+    index: tuple[Atom, ...]
+    value: Atom
+
+
+@dataclass(frozen=True, slots=True)
 class Task:
     """A node of a graph. `after` has the numbers of those that it depends on; without `work`, it only joins.
 
@@ -189,8 +207,11 @@ def effects(step: Step) -> Effects:
             read = tuple(part_of(each.view) for each in step.sources if isinstance(each, LibraryArray))
             filled = tuple(part_of(each.view) for each in step.targets)
             return Effects(read, filled, filled)
-        case Reduce():
+        case Reduce() | Load():
             return Effects((part_of(step.source),))
+        case Store(target, index):
+            written = (part_of(target),)
+            return Effects((), written, () if index else written)
     return Effects()
 
 
@@ -218,6 +239,10 @@ def variables_read(step: Step) -> set[Scalar]:
             values = [copy.source for copy in step.copies]
         case Compute():
             values = list(walk(step.value))
+        case Load():
+            values = list(step.index)
+        case Store():
+            values = [*step.index, step.value]
         case Callback():
             values = list(step.variables)
         case SumBand():
@@ -236,4 +261,4 @@ def variables_read(step: Step) -> set[Scalar]:
 def variables_set(step: Step) -> set[Scalar]:
     if isinstance(step, LibraryCall) and step.succeeded:
         return {step.succeeded}
-    return {step.result} if isinstance(step, Compute | Reduce | Combine) else set()
+    return {step.result} if isinstance(step, Compute | Reduce | Combine | Load) else set()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from stencilgen.ir.launches import Copies, Graph, Launch, Task, slots_used, title_of
+from stencilgen.ir.launches import Copies, Graph, Launch, Load, Store, Task, slots_used, title_of
 from stencilgen.ir.printer import format_expr
 from stencilgen.ir.program import (
     Atom,
@@ -50,6 +50,10 @@ def format_steps(body: Iterable[Step], buffers: Sequence[ProgramBuffer], indent:
         match step:
             case Compute(result, value):
                 yield f"{indent}{result.name} = {format_expr(value)}"
+            case Load(result, source, index):
+                yield f"{indent}{result.name} = {_element(source, index, buffers)}"
+            case Store(target, index, value):
+                yield f"{indent}{_element(target, index, buffers)} = {format_expr(value)}"
             case Swap(moves):
                 sides = (", ".join(buffers[move[side]].name for move in moves) for side in (0, 1))
                 yield f"{indent}swap {' = '.join(sides)}"
@@ -80,6 +84,11 @@ def format_steps(body: Iterable[Step], buffers: Sequence[ProgramBuffer], indent:
             case Graph(tasks):
                 yield f"{indent}graph:"
                 yield from (f"{indent}  {line}" for task in tasks for line in _task(task, buffers))
+
+
+def _element(view: View, index: Sequence[Atom], buffers: Sequence[ProgramBuffer]) -> str:
+    subscript = f"[{', '.join(map(format_expr, index))}]" if index else ""
+    return format_view(view, buffers[view.slot].name) + subscript
 
 
 def _library_operands(operands: Iterable[LibraryArray | Atom], buffers: Sequence[ProgramBuffer]) -> str:

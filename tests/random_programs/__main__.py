@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from tests.random_programs import case as stencil_case
-from tests.random_programs import level_case, numpy_case, stepping_case
+from tests.random_programs import element_case, level_case, numpy_case, stepping_case
 from tests.random_programs.check import check
 from tests.random_programs.derivatives import check_derivatives
 from tests.random_programs.reduce import reduce
@@ -31,6 +31,7 @@ _GENERATORS = {
     "numpy": numpy_case.generate,
     "stepping": stepping_case.generate,
     "levels": level_case.generate,
+    "elements": element_case.generate,
 }
 
 

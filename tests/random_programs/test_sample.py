@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.random_programs import level_case, numpy_case, stepping_case
+from tests.random_programs import element_case, level_case, numpy_case, stepping_case
 from tests.random_programs.__main__ import fallback_reasons
 from tests.random_programs.case import generate
 from tests.random_programs.check import check
@@ -55,7 +55,9 @@ def test_plain_numpy_matches_its_undecorated_self(seeds, is_interpreted):
 
 
 @pytest.mark.parametrize("seed", range(10))
-@pytest.mark.parametrize(("kind", "cases"), [("stepping", stepping_case), ("levels", level_case)])
+@pytest.mark.parametrize(
+    ("kind", "cases"), [("stepping", stepping_case), ("levels", level_case), ("elements", element_case)]
+)
 def test_a_loop_matches_its_undecorated_self(kind, cases, seed):
     outcome = check(cases.generate(seed), "dace:cpu", is_interpreted=True)
     replay = f"python -m tests.random_programs --kind {kind} --replay {seed}"

@@ -39,13 +39,15 @@ def fuse_calls(
     choices: PlanChoices,
     witness: Witness = lambda *_: None,
     target: Machine | None = None,
+    numbered: ProgramIR | None = None,
 ) -> ProgramIR:
     """f(a, t); g(t, b); h(a, c)  ->  one kernel, in which `t` is a temporary if nothing reads it later
 
     Works backward. Each call moves down to the nearest group that it is legal and worth while to join.
+    `numbered` has the calls that the choices count, if some of them are no longer in the program.
     """
     grouper = Grouper(program.buffers)
-    runs = (step for step in steps(program.body) if isinstance(step, Run))
+    runs = (step for step in steps((numbered or program).body) if isinstance(step, Run))
     numbers = {id(run): n for n, run in enumerate(runs)}
 
     def sink(run: Run, alone: Group, entries: list[_PlacedStep]) -> bool:

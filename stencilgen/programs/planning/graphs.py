@@ -9,6 +9,8 @@ from stencilgen.ir.launches import (
     Copies,
     Graph,
     Launch,
+    Load,
+    Store,
     Task,
     effects,
     variables_read,
@@ -31,6 +33,7 @@ from stencilgen.programs.planning.coalesce import coalesce
 from stencilgen.programs.planning.hazards import find_hazards
 
 MOST_STREAMS = 8
+_OUTSIDE_GRAPHS = Control | Communication | Load | Store
 
 
 Arrange = Callable[[Sequence[Step]], Sequence[Step]]
@@ -39,7 +42,7 @@ Arrange = Callable[[Sequence[Step]], Sequence[Step]]
 
 def make_plan(program: ProgramIR, arrange: Arrange = tuple) -> LaunchPlan:
     def planned(body: Sequence[Step]) -> Iterator[Step]:
-        for is_cut, run in itertools.groupby(body, lambda step: isinstance(step, Control | Communication)):
+        for is_cut, run in itertools.groupby(body, lambda step: isinstance(step, _OUTSIDE_GRAPHS)):
             for step in run if is_cut else _cut(program.buffers, list(run), arrange):
                 yield map_bodies(step, planned)
 

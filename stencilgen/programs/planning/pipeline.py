@@ -11,6 +11,7 @@ from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import ProgramIR
 from stencilgen.programs.planning.chain_levels import chain_levels
 from stencilgen.programs.planning.double_buffering import double_buffer
+from stencilgen.programs.planning.element_loops import access_elements
 from stencilgen.programs.planning.forward_copies import forward_copies
 from stencilgen.programs.planning.fuse_calls import fuse_calls
 from stencilgen.programs.planning.graphs import make_plan
@@ -34,13 +35,19 @@ def ready_to_fuse(program: ProgramIR) -> ProgramIR:
 
 @without_collection()
 def plan_program(
-    program: ProgramIR, chosen: PlanChoices = planner.DEFAULTS, target: machine.Machine | None = None
+    program: ProgramIR,
+    chosen: PlanChoices = planner.DEFAULTS,
+    target: machine.Machine | None = None,
+    accesses_elements: bool = False,
 ) -> LaunchPlan:
     """Plans a captured program, and checks the plan. Its kernels are lowered later, by `lower_spec`.
 
-    It is for this machine, unless there is a `target`.
+    It is for this machine, unless there is a `target`. With `accesses_elements`, the CPU's plan machine may.
     """
-    program = fuse_calls(ready_to_fuse(program), chosen, target=target)
+    program = ready = ready_to_fuse(program)
+    if accesses_elements and program.device is Device.CPU and not program.is_share:
+        program = access_elements(program)
+    program = fuse_calls(program, chosen, target=target, numbered=ready)
     program = share_memory(program)
     if program.device is Device.CPU:
         program = expand_exchanges(tile_loops(program, chosen, machine.thread_count()))

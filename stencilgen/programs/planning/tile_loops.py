@@ -9,7 +9,7 @@ from stencilgen.compiler.analysis.usage import has_ordered_levels
 from stencilgen.compiler.compose import compose
 from stencilgen.compiler.schedule.plan_choices import PlanChoices
 from stencilgen.ir.boxes import NO_HALO, Interval, hull
-from stencilgen.ir.launches import Launch, TimeTiles
+from stencilgen.ir.launches import Launch, Load, Store, TimeTiles
 from stencilgen.ir.nodes import I, J, K, Stencil
 from stencilgen.ir.program import (
     Callback,
@@ -50,7 +50,7 @@ def _find_tiles(program: ProgramIR, loop: Step, choices: PlanChoices, threads: i
         return None
     launches = [step for step in steps(loop.body) if isinstance(step, Launch)]
     if not launches or any(
-        isinstance(step, Copy | Reduce | Callback | LibraryCall) for step in steps(loop.body)
+        isinstance(step, Copy | Reduce | Callback | LibraryCall | Load | Store) for step in steps(loop.body)
     ):
         return None
     reaches = _find_reaches(program, loop, launches)

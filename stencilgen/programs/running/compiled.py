@@ -98,7 +98,7 @@ class CompiledSegment:
         return plan_choices(self.program)
 
     def make_plan(self) -> LaunchPlan:
-        return plan_program(self.program, self._choices())
+        return plan_program(self.program, self._choices(), accesses_elements=True)
 
     def make_open_plan(self) -> LaunchPlan:
         """The plan for a graph, which takes every input and writes its scratch."""

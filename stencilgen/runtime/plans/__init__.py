@@ -8,5 +8,6 @@
 
 Only the interpreter stands twice, because running on a GPU must need no C++ compiler. A small loop
 moves to the GPU, where `gpu_loops.py` and `gpu_loops.cu` run `machine.h` between its kernels.
+On the CPU, `native_loops.py` compiles the instructions of loops over single elements.
 A bundle has a compiler at its build, so it uses `machine.h` for both devices, from aot/native.
 """

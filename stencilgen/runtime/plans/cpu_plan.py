@@ -4,7 +4,7 @@ import ctypes
 import functools
 import struct
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from stencilgen.runtime import recording
 from stencilgen.runtime.arrays.memory import address
 from stencilgen.runtime.cpu.launch import CpuVariant, States, pause_at_fork
 from stencilgen.runtime.faults import plan_error
+from stencilgen.runtime.plans import native_loops
+from stencilgen.runtime.plans.assembler import NATIVE_FUNCTION
 from stencilgen.runtime.plans.cpu_driver import CpuCode
 from stencilgen.runtime.plans.executable import Allocation, Executable, Finish, Link, Watcher
 from stencilgen.runtime.plans.instructions import Interrupt, Opcode, Register
@@ -59,7 +61,7 @@ class Workspace:
 
 
 class CpuPlan(Executable):
-    """A plan with its compiled CPU kernels."""
+    """A plan with its compiled CPU kernels. `load_loops` builds the source of its native loops."""
 
     def __init__(
         self,
@@ -68,6 +70,7 @@ class CpuPlan(Executable):
         machine: ctypes.CDLL,
         threads: int,
         workspace: Workspace,
+        load_loops: Callable[[str], ctypes.CDLL],
     ) -> None:
         scratch = {spec: kernel.scratch for spec, kernel in kernels.items()}
         self._code = code = CpuCode(plan, scratch, {spec: each.arguments for spec, each in kernels.items()})
@@ -79,6 +82,10 @@ class CpuPlan(Executable):
             self._states.append(States(kernel.library, threads) if spec.is_windowed else kernel.states({}))
             self._initial[function] = kernel.entry_point
             self._initial[idle_states] = ctypes.addressof(self._states[-1].idle)
+        if source := native_loops.loops_source(code.assembly):
+            self._loops = load_loops(source)
+            entry = ctypes.cast(self._loops[native_loops.FUNCTION], ctypes.c_void_p).value
+            self._initial[code.assembly.registers.given[NATIVE_FUNCTION]] = entry or 0
         self._has_loops = any(each.opcode is Opcode.REPEAT for each in code.assembly.code)
         self._machine = functools.partial(machine.sg_replay, _start(code.instructions), _start(code.tasks))
 

@@ -26,10 +26,15 @@ class Opcode(enum.IntEnum):
     REPEAT = 6  # goes to place `number`, by way of the host if the time in the subject has passed
     SETTLE = 7  # has the driver finish the work that it has put off
     STOP_UNLESS = 8  # returns to the host with the status `number` if the subject is 0
+    # Only the CPU has these.
+    ADVANCE = 9  # subject = the address in register `first`, plus `number` times register `second`
+    LOAD = 10  # subject = the element `number` bytes from the address in register `first`
+    STORE = 11  # that element = subject
+    NATIVE = 12  # if the subject has a function, that goes on from here, and gives the next place
 
 
 class Instruction(NamedTuple):
-    """Eight words. Only `COMPUTE` has the last five: two types, and its operands' registers."""
+    """Eight words. The last five are for arithmetic and elements: two types, and the operands' registers."""
 
     opcode: Opcode
     subject: int = 0

@@ -3,6 +3,8 @@
 from collections.abc import Callable, MutableSequence, Sequence
 from typing import Any
 
+import numpy as np
+
 from stencilgen.ir.operators import function_of
 from stencilgen.ir.types import DType, Op
 from stencilgen.runtime.plans.instructions import OPS, Instruction, Interrupt, Opcode, Register
@@ -21,7 +23,7 @@ class Interpreter:
     def __init__(self, code: Sequence[Instruction]) -> None:
         self._code = [each[:3] for each in code]
         self._computations = {
-            place: _computation(each) for place, each in enumerate(code) if each.opcode is Opcode.COMPUTE
+            place: _DECODERS[each.opcode](each) for place, each in enumerate(code) if each.opcode in _DECODERS
         }
 
     def resume(self, words: Words, reals: Reals, graphs: Sequence[LaunchGraph], stream: Any) -> int:
@@ -35,7 +37,7 @@ class Interpreter:
                     graphs[number](words, stream)
                 case Opcode.SWAP:
                     words[subject], words[number] = words[number], words[subject]
-                case Opcode.COMPUTE:
+                case Opcode.COMPUTE | Opcode.ADVANCE | Opcode.LOAD | Opcode.STORE:
                     self._computations[place - 1](words, reals)
                 case Opcode.MOVE:
                     words[subject] = words[number]
@@ -70,3 +72,26 @@ def _computation(instruction: Instruction) -> Callable[[Words, Reals], None]:
             words[result] = int(value)
 
     return compute
+
+
+def _access(instruction: Instruction) -> Callable[[Words, Reals], None]:
+    """The same for the instructions on elements."""
+    opcode, subject, number, _, operand_type, first, second, _ = instruction
+    dtype = DType(operand_type)
+    element_type: Any = np.ctypeslib.as_ctypes_type(dtype.numpy)
+
+    def access(words: Words, reals: Reals) -> None:
+        values = reals if dtype.is_float else words
+        if opcode is Opcode.ADVANCE:
+            words[subject] = words[first] + number * words[second]
+        elif opcode is Opcode.LOAD:
+            values[subject] = element_type.from_address(words[first] + number).value
+        else:
+            element_type.from_address(words[first] + number).value = values[subject]
+
+    return access
+
+
+_DECODERS = {Opcode.COMPUTE: _computation} | dict.fromkeys(
+    (Opcode.ADVANCE, Opcode.LOAD, Opcode.STORE), _access
+)

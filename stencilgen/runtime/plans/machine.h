@@ -6,8 +6,12 @@
 
 #ifdef __CUDACC__
 #define SG_MACHINE __device__
+#define SG_FOLDED __device__
+#define SG_LAMBDA
 #else
 #define SG_MACHINE
+#define SG_FOLDED inline __attribute__((always_inline))  // in a native loop, to the code for one instruction
+#define SG_LAMBDA __attribute__((always_inline))
 #include <time.h>
 #endif
 
@@ -26,7 +30,7 @@ SG_MACHINE double seconds() {
 }
 
 // The value of a `compute` instruction whose operands have type T.
-template <class T> SG_MACHINE Value evaluate(const Instruction& instruction, const Value* registers) {
+template <class T> SG_FOLDED Value evaluate(const Instruction& instruction, const Value* registers) {
   const Value first = registers[instruction.first], second = registers[instruction.second];
   const T a = get<T>(first), b = get<T>(second);
   switch (instruction.number) {
@@ -55,7 +59,7 @@ template <class T> SG_MACHINE Value evaluate(const Instruction& instruction, con
     case op_cast: {
       const Type type = Type(instruction.result_type);
       Value value = put(a != 0);
-      if (type != bool_type) with_type(type, [&](auto zero) { value = put(decltype(zero)(a)); });
+      if (type != bool_type) with_type(type, [&](auto zero) SG_LAMBDA { value = put(decltype(zero)(a)); });
       return value;
     }
   }
@@ -82,6 +86,38 @@ template <class T> SG_MACHINE Value evaluate(const Instruction& instruction, con
   return put(abs(a));
 }
 
+// Does an instruction that neither jumps nor needs a driver.
+SG_FOLDED void execute(const Instruction& instruction, Value* registers) {
+  const int64_t number = instruction.number;
+  const Type type = Type(instruction.operand_type);
+  Value& subject = registers[instruction.subject];
+  switch (instruction.opcode) {
+    case opcode_compute:
+      return with_type(type, [&](auto zero) SG_LAMBDA { subject = evaluate<decltype(zero)>(instruction, registers); });
+    case opcode_move:
+      subject = registers[number];
+      return;
+    case opcode_swap: {
+      const Value held = subject;
+      subject = registers[number];
+      registers[number] = held;
+      return;
+    }
+#ifndef __CUDACC__
+    case opcode_advance:
+      subject.integer = registers[instruction.first].integer + number * registers[instruction.second].integer;
+      return;
+    case opcode_load:
+    case opcode_store:
+      return with_type(type, [&](auto zero) SG_LAMBDA {
+        auto* element = reinterpret_cast<decltype(zero)*>(registers[instruction.first].integer + number);
+        if (instruction.opcode == opcode_load) subject = put(*element);
+        else *element = get<decltype(zero)>(subject);
+      });
+#endif
+  }
+}
+
 // Goes on from `register_place` until the plan ends or needs its host. Returns an interrupt or an exit.
 // A driver has `run(graph)` and `settle()`, which return false if a kernel has failed, and `needs_host()`.
 template <class Driver> SG_MACHINE int64_t interpret(const Instruction* code, Value* registers, Driver& driver) {
@@ -93,18 +129,6 @@ template <class Driver> SG_MACHINE int64_t interpret(const Instruction* code, Va
       case opcode_run:
         if (!driver.run(number)) return interrupt_failed;
         break;
-      case opcode_compute:
-        with_type(Type(instruction.operand_type), [&](auto zero) { subject = evaluate<decltype(zero)>(instruction, registers); });
-        break;
-      case opcode_move:
-        subject = registers[number];
-        break;
-      case opcode_swap: {
-        const Value held = subject;
-        subject = registers[number];
-        registers[number] = held;
-        break;
-      }
       case opcode_jump_unless:
         if (!subject.integer) place = number;
         break;
@@ -121,6 +145,18 @@ template <class Driver> SG_MACHINE int64_t interpret(const Instruction* code, Va
         break;
       case opcode_stop_unless:
         if (!subject.integer) return number;
+        break;
+#ifndef __CUDACC__
+      case opcode_native:
+        if (subject.integer) place = reinterpret_cast<int64_t (*)(int64_t, Value*)>(subject.integer)(place, registers);
+        break;
+      case opcode_load:
+      case opcode_store:
+        if (!driver.settle()) return interrupt_failed;
+        [[fallthrough]];
+#endif
+      default:
+        execute(instruction, registers);
     }
   }
 }

@@ -145,7 +145,9 @@ def narrowed(trace: Trace, value: Value, dtype: DType) -> Value:
     if (fits := _fits(trace, wide, dtype)) is not None:
         regions.require_unnoticed(trace, (OverflowError,), "the store")
         attempt = functools.partial(_try_store, dtype)
-        failure = Failure(dict(trace.store), attempt, (value,), trace.span, "an integer does not fit its array")
+        failure = Failure(
+            dict(trace.store), attempt, (value,), trace.span, "an integer does not fit its array"
+        )
         regions.stop_unless(trace, fits, failure)
         return number(cast(trace, wide, dtype), Flavour.NUMPY)
     return value

@@ -56,6 +56,8 @@ from stencilgen.programs.planning.sweeps.counters import (
     follow,
 )
 
+SWEEP = "sweep"
+"""The name of the stencil."""
 _MOST_LEFT_OUT = 10
 _Place = View | Scalar
 """What holds a value: a view over the sweep's domain, or one of the program's variables."""
@@ -158,7 +160,7 @@ class SweepWriter:
         body = tuple(map_targets(map_expressions(stmt, on_accesses(settled)), settled) for stmt in body)
         own = (access for place, access in self._places.items() if place not in in_memory)
         stencil = Stencil(
-            "sweep",
+            SWEEP,
             (
                 *(each.field for each in fields),
                 *(Scalar(name, atom.dtype) for name, atom in self._arguments.items()),
