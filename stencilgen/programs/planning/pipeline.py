@@ -15,6 +15,7 @@ from stencilgen.programs.planning.element_loops import access_elements
 from stencilgen.programs.planning.forward_copies import forward_copies
 from stencilgen.programs.planning.fuse_calls import fuse_calls
 from stencilgen.programs.planning.graphs import make_plan
+from stencilgen.programs.planning.join_formulas import join_formulas
 from stencilgen.programs.planning.messages import expand_exchanges
 from stencilgen.programs.planning.order_slabs import order_slabs
 from stencilgen.programs.planning.remove_dead_work import remove_dead_work
@@ -30,7 +31,7 @@ def tidy_program(program: ProgramIR) -> ProgramIR:
 
 def ready_to_fuse(program: ProgramIR) -> ProgramIR:
     """The program whose calls `PlanChoices` counts."""
-    return remove_dead_work(forward_copies(double_buffer(sweep_loops(order_slabs(program)))))
+    return join_formulas(remove_dead_work(forward_copies(double_buffer(sweep_loops(order_slabs(program))))))
 
 
 @without_collection()
