@@ -118,6 +118,12 @@ SG_FOLDED void execute(const Instruction& instruction, Value* registers) {
   }
 }
 
+// The same in a native loop. The compiler folds each kind once, which is far quicker than for each instruction.
+template <int64_t opcode, int64_t op, int64_t result_type, int64_t operand_type>
+SG_FOLDED void execute_as(Value* registers, int64_t subject, int64_t number, int64_t first, int64_t second, int64_t third) {
+  execute({opcode, subject, opcode == opcode_compute ? op : number, result_type, operand_type, first, second, third}, registers);
+}
+
 // Goes on from `register_place` until the plan ends or needs its host. Returns an interrupt or an exit.
 // A driver has `run(graph)` and `settle()`, which return false if a kernel has failed, and `needs_host()`.
 template <class Driver> SG_MACHINE int64_t interpret(const Instruction* code, Value* registers, Driver& driver) {

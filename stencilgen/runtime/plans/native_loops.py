@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stencilgen.runtime.plans.assembler import Assembly
 from stencilgen.runtime.plans.cpu_driver import write_machine
-from stencilgen.runtime.plans.instructions import Opcode, Register
+from stencilgen.runtime.plans.instructions import Instruction, Opcode, Register
 
 FUNCTION = "sg_run_loop"
 _TRIPS_AT_ONCE = 1024
@@ -55,8 +55,14 @@ def _nest(assembly: Assembly, nest: range) -> Iterator[str]:
             case Opcode.NATIVE | Opcode.SETTLE:
                 text = ";"
             case _:
-                text = f"execute({{{', '.join(str(int(word)) for word in instruction)}}}, r);"
+                text = _call(instruction)
         yield f"  at_{place}: {text}"
+
+
+def _call(instruction: Instruction) -> str:
+    opcode, subject, number, result_type, operand_type, *operands = map(int, instruction)
+    kind = opcode, number if opcode == Opcode.COMPUTE else 0, result_type, operand_type
+    return f"execute_as<{', '.join(map(str, kind))}>(r, {', '.join(map(str, (subject, number, *operands)))});"
 
 
 def write_loops(source: str, folder: Path) -> Path:
