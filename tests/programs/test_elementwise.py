@@ -199,3 +199,18 @@ def test_cupys_numbers_are_changed_in_place():
     agree(adaptive, cupy.arange(1.0, 5.0), ulps=64).plan()
     for function in (with_a_second_name, chosen):
         agree(function, cupy.arange(1.0, 5.0), captured=None)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_unusual_lanes_of_library_functions(dtype):
+    def unusual(x, y):
+        return np.exp(x), np.log(x), x**y
+
+    values = np.array(
+        [0.0, -0.0, 1, -1, 0.5, -2.5, 3, -3, np.inf, -np.inf, np.nan, -80, -105, -700, -747], dtype
+    )
+    x, y = np.meshgrid(values, values)
+    program = agree(unusual, x, y, ulps=4)
+    with np.errstate(all="ignore"):
+        powers, wanted = program(x, y)[2], x**y
+    assert (np.signbit(powers) == np.signbit(wanted))[wanted == 0].all()
