@@ -215,6 +215,8 @@ def assignment_of(run: Run) -> tuple[Read, Expr] | None:
     body = [stmt for block in stencil.blocks for stmt in block.body]
     if not run.routine.is_array_operation or len(body) != 1 or not isinstance(body[0], Assign):
         return None
+    if any(any(each.origin) for each in run.operands):
+        return None
     places, atoms = {each.field.name: on_domain(each, run) for each in run.operands}, dict(run.scalars)
 
     def unnamed(node: Expr) -> Expr:

@@ -20,6 +20,7 @@ from stencilgen.programs.planning.messages import expand_exchanges
 from stencilgen.programs.planning.order_slabs import order_slabs
 from stencilgen.programs.planning.remove_dead_work import remove_dead_work
 from stencilgen.programs.planning.share_memory import share_memory
+from stencilgen.programs.planning.split_components import split_components
 from stencilgen.programs.planning.sweeps import sweep_loops
 from stencilgen.programs.planning.tile_loops import tile_loops
 from stencilgen.programs.planning.validation import validate
@@ -31,7 +32,8 @@ def tidy_program(program: ProgramIR) -> ProgramIR:
 
 def ready_to_fuse(program: ProgramIR) -> ProgramIR:
     """The program whose calls `PlanChoices` counts."""
-    return join_formulas(remove_dead_work(forward_copies(double_buffer(sweep_loops(order_slabs(program))))))
+    program = forward_copies(double_buffer(sweep_loops(order_slabs(program))))
+    return join_formulas(remove_dead_work(split_components(program)))
 
 
 @without_collection()
