@@ -9,7 +9,6 @@ from stencilgen.building.record_keys import kernel_choices
 from stencilgen.building.requests import KernelRequest, SpecSource
 from stencilgen.building.service import Pending, build_service
 from stencilgen.building.toolchain.devices import GpuToolchain, native_toolchain
-from stencilgen.compiler import pipeline
 from stencilgen.compiler.hardware import machine
 from stencilgen.compiler.schedule.choices import Choices
 from stencilgen.compiler.schedule.lowered import Lowered
@@ -67,4 +66,4 @@ def make_executable(plan: LaunchPlan, workspace: Workspace, waits: bool) -> Exec
 
 def lower_kernel(spec: KernelSpec, device: Device, chosen: Choices) -> Lowered:
     """A plan's kernel, as it would be built here."""
-    return pipeline.lower_spec(spec, find_machine(device), chosen)
+    return SpecSource(spec, find_machine(device), chosen).lower()

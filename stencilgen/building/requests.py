@@ -13,6 +13,7 @@ from stencilgen.building.toolchain.devices import Toolchain
 from stencilgen.compiler import pipeline
 from stencilgen.compiler.codegen.generated import GpuProgram
 from stencilgen.compiler.hardware.machine import Machine
+from stencilgen.compiler.merge_axes import merge_axes
 from stencilgen.compiler.schedule.choices import Choices
 from stencilgen.compiler.schedule.layout import Layout
 from stencilgen.compiler.schedule.lowered import Lowered, Target
@@ -75,10 +76,10 @@ class SpecSource:
         return self.spec.members[0].routine.stencil.span
 
     def lower(self) -> Lowered:
-        return pipeline.lower_spec(self.spec, self.machine, self.choices)
+        return pipeline.lower_spec(merge_axes(self.spec), self.machine, self.choices)
 
     def graph(self, lowered: Lowered) -> "SDFG":
-        return graphs.spec_graph(self.spec, lowered)
+        return graphs.spec_graph(merge_axes(self.spec), lowered)
 
     def facts(self, lowered: Lowered, sdfg: "SDFG") -> dict[str, Any]:
         """What its caller must know, beside the code."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stencilgen.compiler.passes.unfold_powers import unfold_powers
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
 from stencilgen.ir.types import DType, Op
@@ -65,9 +66,9 @@ def _by_constant(op: Op, divisor: int, dividend: Term) -> Term:
 
 
 def _constant_power(exponent: float, base: Term) -> Term:
-    """The third and the fourth power are products, whose two roundings are within a library's error."""
-    if exponent in (3, 4):
-        return base * base * (base if exponent == 3 else base * base)
+    """A small whole power is a product, whose roundings are within a library's error."""
+    if exponent in (-3, -2, *range(3, 9)) and base.dtype.is_float:
+        return Term(unfold_powers(call(Op.POW, base, exponent).expr, strict=False))
     return call(Op.POW, base, exponent)
 
 
@@ -83,7 +84,7 @@ def _require_natural(trace: Trace, operands: Sequence[Value]) -> None:
 def _is_special_exponent(trace: Trace, exponent: Value, dtype: DType) -> bool:
     """Whether an exponent gets a kernel of its own. Others may change from call to call."""
     if isinstance(exponent, Object) and dtype.is_float:
-        return trace.guards.holds("{} in (-1, 0.5, 1, 2)", exponent)
+        return trace.guards.holds("{} in (-1, 0.5, 1, 2, 3, 4, 5)", exponent)
     return not isinstance(exponent, Array | Number | Mixed)
 
 

@@ -22,6 +22,7 @@ NAMES = {Op.ADD: "sum", Op.MUL: "prod", Op.MIN: "min", Op.MAX: "max"}
 _INTEGERS = {each.size: each for each in DType if each.is_int}
 _FEW_ELEMENTS = 4096
 """Stay in the nearest cache, so fusing their producer with the reduction would gain nothing."""
+_FEW_TERMS = 4
 _GPU_THREADS, _WARP = 2**16, 32
 _CPU_LANES, _CPU_ROWS = 2048, 16
 _LONGEST_GPU_SCAN = 4096
@@ -162,6 +163,14 @@ def _sweep(trace: Trace, op: Op, source: Reduced, axis: int, dtype: DType) -> Ar
         trace.require_quiet()
     shape, pieces = source.shape, _pieces(trace, source, axis)
     left = (*shape[:axis], pieces, *shape[axis + 1 :])
+    if shape[axis] <= _FEW_TERMS and not trace.distribution:  # components, whose sum can then fuse
+        value = build.cast(source.value, accumulator(op, source.value.dtype))
+        total: Expr = build.neutral(op, value.dtype)
+        for place in range(shape[axis]):
+            subscripts = expressions.same_axes(len(shape))
+            subscripts[axis] = Dim(place)
+            total = build.binary(op, total, expressions.reindexed(value, left, subscripts))
+        return arrays.computed(trace, NAMES[op], build.cast(total, dtype), left, source.device, source.order)
     result = arrays.allocate(
         trace, NAMES[op], dtype, left, source.order, source.device, grids.gives_field(trace, source.value)
     )
