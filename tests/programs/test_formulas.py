@@ -1,7 +1,9 @@
 """Long formulas and stacked states, which planning makes ready to fuse."""
 
 import numpy as np
+import pytest
 
+from stencilgen.compiler.merge_axes import merge_axes
 from tests.programs.comparing import agree
 from tests.programs.models import kernels
 
@@ -44,3 +46,22 @@ def test_a_stacked_state_fuses_with_its_components():
 
     plan = agree(step, np.random.default_rng(0).random((2, 16, 12))).plan()
     assert len(kernels(plan)) == 2  # one for each component
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_vectors_with_three_components(order):
+    def push(x, v, mass):
+        v -= x / (mass * np.sum(x * x, axis=1, keepdims=True) ** 5 + 1.0)
+        return x.max(axis=1)
+
+    x, v = (np.array(each, order=order) for each in np.random.default_rng(0).random((2, 100, 3)))
+    assert len(kernels(agree(push, x, v, np.ones((100, 1)), ulps=1000).plan())) <= 2
+
+
+def test_short_rows_are_merged_only_where_they_have_no_gaps():
+    def scale(u, v, w, weights):
+        return 2.0 * u + 1.0, 3.0 * v[:, 1:] + 1.0, w * weights
+
+    u, v, w = np.random.default_rng(0).random((3, 20, 4, 3))
+    plan = agree(scale, u, v, w, np.arange(3.0)).plan()
+    assert {merge_axes(spec).domain for spec in plan.specs()} == {(240, 1, 1), (20, 9, 1), (80, 1, 3)}
