@@ -18,7 +18,7 @@ def powers(x, count):
 def test_a_formula_with_many_live_values_is_one_kernel():
     def polynomial(x, depth, out):
         terms = powers(x, 7) + powers(x + 1.0, 7) + powers(x - 1.0, 7)
-        out += sum(term * (0.5 * depth) for term in reversed(terms))
+        out += sum(term * depth for term in reversed(terms))
         return terms[3]
 
     x, depth = np.random.default_rng(0).random((2, 6, 5, 20))
@@ -55,7 +55,8 @@ def test_vectors_with_three_components(order):
         return x.max(axis=1)
 
     x, v = (np.array(each, order=order) for each in np.random.default_rng(0).random((2, 100, 3)))
-    assert len(kernels(agree(push, x, v, np.ones((100, 1)), ulps=1000).plan())) <= 2
+    plan = agree(push, x, v, np.ones((100, 1)), ulps=1000).plan()
+    assert str(plan).count("[100, 3]") == 2  # only the arguments
 
 
 def test_short_rows_are_merged_only_where_they_have_no_gaps():

@@ -37,7 +37,7 @@ from stencilgen.programs.planning.liveness import Live, rewrite_backward
 _FEWEST_OPERATIONS = 40
 """Fusion does as well with fewer, and can weigh each of them."""
 _MOST_NUMBERS = 320
-"""They are arguments of the kernel, and a GPU has room for 4 KB of those."""
+"""Each is an argument of the kernel."""
 _MOST_OPERATIONS = 512
 _FEW_ARRAYS, _MOST_ARRAYS, _OPERATIONS_PER_ARRAY = 16, 64, 4
 
