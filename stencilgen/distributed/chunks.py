@@ -17,8 +17,8 @@ from stencilgen.ir.boxes import Box, within
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import I, J
 
-_CHUNKS_IN_A_SHARE = 32
-"""A chunk exists up to four times while it is encoded."""
+_CHUNKS_IN_A_SHARE = 64
+"""A chunk exists up to six times while Zarr encodes or decodes it."""
 _LEAST_BYTES, _MOST_BYTES = 2**16, 2**25
 
 
