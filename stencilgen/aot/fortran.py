@@ -205,10 +205,13 @@ def _create(signature: Signature, names: StateNames) -> Iterator[str]:
     body = [
         f"integer(c_int64_t) :: sg_words(0:{entry.words + 3})",
         "integer(c_int) :: sg_code",
+        *["type(c_funptr) :: sg_entry"] * bool(entry.ranks),
         "sg_words = 0",
     ]
     if entry.ranks:
-        body += ["sg_words(0) = transfer(c_funloc(sg_mpi), sg_words(0))", "sg_words(1) = comm"]
+        # Without the variable, gfortran -O0 puts the address in read-only memory, and the linker warns.
+        body += ["sg_entry = c_funloc(sg_mpi)", "sg_words(0) = transfer(sg_entry, sg_words(0))"]
+        body += ["sg_words(1) = comm"]
     body += [f"sg_code = {entry.create_symbol}(c_null_ptr, sg_words)"]
     body += ["call sg_finish(sg_code, status, message)", "if (sg_code /= 0) return"]
     body += [f"state%sg_handle = sg_words({STATE_WORD})"]
@@ -222,7 +225,7 @@ def _create(signature: Signature, names: StateNames) -> Iterator[str]:
         body += [f"state%{names.settings}%{name} = {_get(word, parameter.type)}"]
     yield "! Makes a state like the example's, with arrays of its own."
     yield f"recursive subroutine {names.create}({', '.join(dummies)})"
-    yield from _indented(["use, intrinsic :: iso_c_binding, only: c_funloc"] * bool(entry.ranks))
+    yield from _indented(["use, intrinsic :: iso_c_binding, only: c_funloc, c_funptr"] * bool(entry.ranks))
     yield from (*_indented([*dummies.values(), *body]), "end subroutine", "")
 
 

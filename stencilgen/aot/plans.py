@@ -188,6 +188,7 @@ class ProgramBuild:
         ]
         exits = [self._exit(status, ending, registers) for status, ending in self._exported.endings.items()]
         exits += [(status, Raw("bad_argument"), reason, ()) for status, reason in code.refusals.items()]
+        exits = [(*each, each[0] in share.lone_stops) for each in exits]
         return (
             *(share.ranks, share.rank, columns, state_bytes),
             *(

@@ -9,8 +9,8 @@ from stencilgen.distributed.distribution import GridDistribution
 from stencilgen.distributed.exchanges import make_exchange, place_exchanges, rank_program
 from stencilgen.distributed.layouts import FieldLayout
 from stencilgen.distributed.reads import Reader
-from stencilgen.distributed.segments import may_diverge
 from stencilgen.distributed.shares import Sharer
+from stencilgen.distributed.steering import common_checks, may_diverge
 from stencilgen.errors import CaptureError
 from stencilgen.ir import views
 from stencilgen.ir.program import Check, ProgramBuffer, ProgramIR, Role, steps
@@ -24,6 +24,8 @@ class RankProgram(NamedTuple):
     ranks: int = 0
     rank: int = 0
     columns: tuple[slice, ...] = ()
+    lone_stops: frozenset[int] = frozenset()
+    """The statuses with which it may stop while other ranks go on."""
 
 
 def example_grid(captured: Captured) -> Decomposition | None:
@@ -41,9 +43,11 @@ def rank_programs(captured: Captured, program: ProgramIR, counts: Sequence[int])
         hint = "Build it in one process, and give the numbers of ranks with `--ranks`."
         raise CaptureError("the example's grid has several ranks", program.span, hint)
     body = list(steps(program.body))
-    if max(counts) > 1 and may_diverge(body, fields, [step for step in body if isinstance(step, Check)]):
-        message = "a branch, a loop or an error depends on an array that may differ between ranks"
+    if max(counts) > 1 and may_diverge(body, fields):
+        message = "a branch or a loop depends on an array that may differ between ranks"
         raise CaptureError(message, program.span, "Pass that number in, or make the array a field.")
+    stops = frozenset(step.exit for step in body if isinstance(step, Check))
+    lone_stops = stops - {check.exit for check in common_checks(body, fields)}
     i, j = example.grid.axes
     for count in counts:
         grid = decompose(
@@ -59,7 +63,7 @@ def rank_programs(captured: Captured, program: ProgramIR, counts: Sequence[int])
             )
             held = {slot: _local_buffer(program.buffers[slot], layouts[slot], rank) for slot in fields}
             own = rank_program(program, sharer, held, [*refresh, *placed.body])
-            yield RankProgram(own, count, rank, grid.slices(rank))
+            yield RankProgram(own, count, rank, grid.slices(rank), lone_stops)
 
 
 def _layout(field: ProgramBuffer, grid: Decomposition) -> FieldLayout:

@@ -16,21 +16,17 @@ from stencilgen.distributed.distribution import GridDistribution
 from stencilgen.distributed.exchanges import ExchangedBody, place_exchanges, rank_program, without_unread
 from stencilgen.distributed.local_arrays import FLAGS, LocalArray, distrust, lent_flags
 from stencilgen.distributed.rehearsals import RecordingLink, share_records
+from stencilgen.distributed.steering import common_checks, may_diverge, steering_variables
 from stencilgen.errors import ArgumentError, CaptureError
 from stencilgen.ir import views
 from stencilgen.ir.boxes import boxes_meet, covers
-from stencilgen.ir.launches import effects, slots_used, variables_read, variables_set
+from stencilgen.ir.launches import effects, slots_used
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import (
-    Branch,
     BufferPart,
-    Check,
-    Compute,
     Copy,
-    Leave,
     Pause,
     ProgramIR,
-    Reduce,
     Repeat,
     Role,
     Step,
@@ -52,8 +48,6 @@ from stencilgen.runtime.plans.executable import Finish, Link
 from stencilgen.runtime.recording import now
 
 _NEWS = 1
-_MOST_CHECKS = 16
-"""Are traced one by one, since each takes passes over the whole program."""
 _HASH_BITS = 2**32 - 1
 _trips: "weakref.WeakKeyDictionary[Communicator, dict[str, dict[int, int]]]" = weakref.WeakKeyDictionary()
 """What all ranks have learned of each program's pace. A rank's own segments come and go unknown to others."""
@@ -74,11 +68,13 @@ class GridSegment(CompiledSegment):
         loops = (step for step in body if isinstance(step, Repeat) and _uses_fields([step], fields))
         self._shared_pauses = [loop.pause.exit for loop in loops if loop.pause]
         self._digest = hashlib.sha256(repr((captured.program, self._shared_pauses)).encode()).hexdigest()
-        steering = _steering(body, fields)
+        steering = steering_variables(body, fields)
         inputs = zip(captured.inputs, captured.program.inputs, strict=True)
         self._steering = [index for index, variable in inputs if variable in steering]
         self._may_diverge = self._own.communicator.size > 1 and may_diverge(body, fields)
-        self._common_stops, checked = _common_stops(body, fields)
+        checks = common_checks(body, fields)
+        self._common_stops = {check.exit for check in checks}
+        checked = steering_variables(body, fields, checks) if checks else steering
         inputs = zip(captured.inputs, captured.program.inputs, strict=True)
         self._tested = [index for index, variable in inputs if variable in checked - steering]
         self._checks_alike, self._status = False, 0
@@ -282,39 +278,3 @@ def _double_buffered(program: ProgramIR, fields: Collection[int]) -> tuple[Progr
 
 def _uses_fields(body: Sequence[Step], fields: Collection[int]) -> bool:
     return any(not slots_used(step).isdisjoint(fields) for step in steps(body) if not isinstance(step, Swap))
-
-
-def may_diverge(body: Sequence[Step], fields: Collection[int], also: Collection[Step] = ()) -> bool:
-    """True if an ordinary array, which may differ between ranks, is among what steers the steps."""
-    steering = _steering(body, fields, also)
-    ordinary = (step for step in body if isinstance(step, Reduce) and step.source.slot not in fields)
-    return any(reduce.result in steering for reduce in ordinary)
-
-
-def _common_stops(body: Sequence[Step], fields: Collection[int]) -> tuple[set[int], set[Scalar]]:
-    """The statuses of the errors that all ranks meet together, if they agree on these variables."""
-    checks = [step for step in body if isinstance(step, Check)]
-    suspects = checks if checks and may_diverge(body, fields, checks) else []
-    own = {
-        check.exit for check in suspects if len(suspects) > _MOST_CHECKS or may_diverge(body, fields, [check])
-    }
-    common = [check for check in checks if check.exit not in own]
-    return {check.exit for check in common}, _steering(body, fields, common) if common else set()
-
-
-def _steering(body: Sequence[Step], fields: Collection[int], also: Collection[Step] = ()) -> set[Scalar]:
-    """The variables that decide which steps on fields are done, and which of those in `also`."""
-    found: set[Scalar] = set()
-    others = set(map(id, also))
-
-    def matters(step: Step) -> bool:
-        is_on_fields = not slots_used(step).isdisjoint(fields)
-        is_wanted = isinstance(step, Leave) or id(step) in others
-        return is_on_fields or is_wanted or not found.isdisjoint(variables_set(step))
-
-    while True:
-        deciding = (step for step in body if isinstance(step, Branch | Repeat | Compute | Check))
-        sources = (step for step in deciding if any(map(matters, steps([step]))))
-        if not (more := set().union(*map(variables_read, sources)) - found):
-            return found
-        found |= more

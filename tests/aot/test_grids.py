@@ -47,7 +47,7 @@ def launched(ranks, compiler, source, folder, cwd):
 @needs("mpirun", "mpifort", "pkg-config")
 def test_a_short_fortran_host_runs_on_two_ranks(folder, new_model, tmp_path):
     source = (EXAMPLE / "main.f90").read_text()
-    printed = launched(2, ["mpifort", *FORTRAN[1:]], source, folder, tmp_path)
+    printed = launched(2, ["mpifort", *FORTRAN[1:], "-O0", "-Wl,--fatal-warnings"], source, folder, tmp_path)
     model, (i, j, _) = new_model(), np.ogrid[1:21, 1:16, :1]
     model.q[...] = (7 * i + 3 * j) % 11
     model.advance(5)
@@ -79,14 +79,55 @@ def test_ranks_share_a_gpu(new_model, tmp_path):
     check_c_host(tmp_path / "plume", new_model(), tmp_path, "-DON_GPU")
 
 
+PROBING_HOST = """
+#include <stdio.h>
+#include "probes.h"
+int main(void) {
+  int rank;
+  double total;
+  probes_listen_state state;
+  MPI_Init(NULL, NULL);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  if (probes_listen_create(&state, MPI_COMM_WORLD) || probes_listen(&state, &total)) return 1;
+  printf("heard %g\\n", total), fflush(stdout);
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank) state.rows.data[0] = 99;
+  probes_listen(&state, &total);
+  puts("went on");
+  return MPI_Finalize();
+}
+"""
+
+
+class Probes:
+    def __init__(self):
+        self.q = stencilgen.Grid((4, 6), 1).scatter(np.arange(24.0).reshape(4, 6))
+        self.rows, self.columns = np.array([1, 3]), np.array([0, 5])
+
+    @stencilgen.program
+    def listen(self):
+        return self.q[self.rows, self.columns].sum()
+
+
+@needs("mpirun", "mpicc", "pkg-config")
+def test_receivers_work_on_ranks_and_one_ranks_stray_index_stops_all(tmp_path):
+    if not has_mpi_headers():
+        pytest.skip("needs the headers of mpicc")
+    stencilgen.compile({"listen": Probes().listen}, tmp_path / "probes", ranks=[2])
+    host = link(["mpicc", *C[1:]], PROBING_HOST, [tmp_path / "probes"], tmp_path)
+    command = ["timeout", "200", "mpirun", "-n", "2", host]
+    done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
+    assert done.stdout == 2 * "heard 29\n" and "rank 1 of 2 has failed, and stops all" in done.stderr
+
+
 def test_python_is_sent_to_the_source(folder):
     with pytest.raises(ArgumentError, match="on a grid, and Python cannot call it"):
         stencilgen.load(folder).advance(None, 1)
 
 
 def fill(q, profile):
-    assert profile.min() > 0.0
-    q[...] = 1.0
+    if profile.min() > 0.0:
+        q[...] = 1.0
 
 
 @pytest.mark.parametrize(

@@ -47,12 +47,13 @@ struct Output {
   int64_t value;
 };
 
-// One way in which the program can end, by the machine's status.
+// One way in which the program can end, by the machine's status. One rank may take it alone if `is_lone`.
 struct Exit {
   int64_t status;
   Status result;
   const char* failure;
   List<Output> outputs;
+  bool is_lone;
 };
 
 // What one `rank` of so many runs. A program without a grid has one share, for no ranks.
@@ -181,7 +182,11 @@ void call(const Program& program, void* stream, int64_t* words) {
     set_registers(share, words, registers);
     device.check_earlier_calls();
   });
-  communicator.together([&] { status = run_plan(share, communicator, device, registers); });
+  communicator.together([&] {
+    status = run_plan(share, communicator, device, registers);
+    for (const Exit& exit : share.exits)
+      if (exit.status == status && exit.is_lone && communicator.size > 1) fail(exit.result, "%s", exit.failure);
+  });
   for (const Exit& exit : share.exits)
     if (exit.status == status) take_exit(share, exit, registers, words);
 }
