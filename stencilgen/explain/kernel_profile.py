@@ -26,3 +26,5 @@ class KernelProfile:
     is_in_program: bool
     is_between_ranks: bool = False
     """It is no kernel, but messages, or the wait for them."""
+    is_python_call: bool = False
+    """It is no kernel, but a library's function or a callback, which a plan has had Python call."""

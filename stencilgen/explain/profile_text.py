@@ -28,6 +28,7 @@ class _Limit(enum.Enum):
     RANKS = (
         "wait for other ranks. Give each rank more points, cores of its own, and as much work as the others."
     )
+    PYTHON = "are of functions that a plan has Python call. `program` and `tune()` cannot make those faster."
     OTHER = (
         "are far from the limits of memory and of plain arithmetic. On a compiled backend, try `tune()`, "
         "and see `explain()` for their costliest lines."
@@ -72,6 +73,8 @@ def _times(kernels: Sequence[KernelProfile], total: float) -> tuple[str, ...]:
 def _limit(kernel: KernelProfile, machine: Machine | None) -> _Limit | None:
     if kernel.is_between_ranks:
         return _Limit.RANKS
+    if kernel.is_python_call:
+        return _Limit.PYTHON
     if machine is None:
         return None
     if kernel.seconds / kernel.calls < _SHORT_CALL:

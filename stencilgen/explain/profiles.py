@@ -22,7 +22,7 @@ from stencilgen.ir.launches import Launch, title_of
 from stencilgen.ir.modes import Device
 from stencilgen.ir.span import Span
 from stencilgen.runtime import recording
-from stencilgen.runtime.recording import MessageJob, PlanJob, RecordedJob, StencilJob
+from stencilgen.runtime.recording import HostJob, PlanJob, RecordedJob, StencilJob
 from stencilgen.runtime.runners.base import Runner
 from stencilgen.tuning.hardware import find_hardware
 
@@ -77,11 +77,12 @@ class Profile:
             moved = sum(calls * (work.read + work.written) for calls, work in works)
             flops = sum(calls * work.flops for calls, work in works)
             share = moved / seconds / machines[row.device].bandwidths[-1] if row.device in machines else None
-            is_shared = isinstance(own[0], MessageJob)
+            on_host = own[0] if isinstance(own[0], HostJob) else None
+            kinds = (on_host.is_between_ranks, not on_host.is_between_ranks) if on_host else (False, False)
             count = sum(calls for calls, _ in works)
             at, is_in_program = lines.choose(*_spans(own[0])), not isinstance(own[0], StencilJob)
             kernels.append(
-                KernelProfile(*row, count, seconds, moved, flops, share, at, is_in_program, is_shared)
+                KernelProfile(*row, count, seconds, moved, flops, share, at, is_in_program, *kinds)
             )
         return sorted(kernels, key=lambda kernel: -kernel.seconds)
 
@@ -132,7 +133,7 @@ def _drop_fast_paths() -> None:
 def _row(job: RecordedJob) -> _Row:
     if isinstance(job, StencilJob):
         return _Row(job.interface.stencil.name, job.file, job.line, job.device)
-    if isinstance(job, MessageJob):
+    if isinstance(job, HostJob):
         return _Row(job.name, job.span.file, job.span.line, job.device)
     works = job.tiled_with or (job.work,)
     name = ", ".join(dict.fromkeys(map(title_of, works))) + " in time tiles" * bool(job.tiled_with)
@@ -144,7 +145,7 @@ def _spans(job: RecordedJob) -> tuple[Span | None, Span | None]:
     """Where a job was called, and where its stencil, or the last of them, is defined."""
     if isinstance(job, StencilJob):
         return Span(job.file, job.line, 0, 0), job.interface.stencil.span
-    if isinstance(job, MessageJob):
+    if isinstance(job, HostJob):
         return job.span, None
     work = job.tiled_with[0] if job.tiled_with else job.work
     definition = work.spec.members[-1].routine.stencil.span if isinstance(work, Launch) else None
@@ -154,7 +155,7 @@ def _spans(job: RecordedJob) -> tuple[Span | None, Span | None]:
 def _work(job: RecordedJob) -> KernelWork:
     if isinstance(job, StencilJob):
         return stencil_work(pipeline.routine_of(job.interface.without_limits, False), job.domain)
-    if isinstance(job, MessageJob):
+    if isinstance(job, HostJob):
         return KernelWork(job.bytes, 0, 0)
     return task_work(job.work, job.program.buffers)
 

@@ -9,7 +9,7 @@ from stencilgen.building import graphs
 from stencilgen.building.record_keys import plan_choices
 from stencilgen.compiler.compose import compose
 from stencilgen.compiler.pipeline import without_collection
-from stencilgen.compiler.schedule.cost.estimate import expected_trips
+from stencilgen.compiler.schedule.cost.estimate import expected_trips, runs_once
 from stencilgen.errors import ArgumentError, counted, shown
 from stencilgen.explain.calling_lines import CallingLines
 from stencilgen.explain.files import output_path, write_file
@@ -34,7 +34,7 @@ from stencilgen.explain.text import (
 from stencilgen.ir.launches import Copies, Launch, effects
 from stencilgen.ir.nodes import Literal, Scalar
 from stencilgen.ir.printer import format_stencil
-from stencilgen.ir.program import Repeat, Run, steps
+from stencilgen.ir.program import Callback, LibraryCall, Repeat, Run, steps
 from stencilgen.ir.span import Span
 from stencilgen.programs.capture.segments import Obstacle
 from stencilgen.programs.planning.scratch_advice import advise_scratch
@@ -148,17 +148,22 @@ def _heading(name: str, forecast: Forecast) -> Iterator[str]:
         _trips(step, inputs)
         for plan, inputs in zip(forecast.plans, forecast.inputs, strict=True)
         for step in steps(plan.program.body)
-        if isinstance(step, Repeat)
+        if isinstance(step, Repeat) and not runs_once(step)
     ]
     if loops:
         yield f"That takes the trips of its loops to be {listed(loops, 2)}."
+    all_steps = (step for plan in forecast.plans for step in steps(plan.program.body))
+    if called := {f"`{printable(s.name)}`": None for s in all_steps if isinstance(s, Callback | LibraryCall)}:
+        yield f"It also calls {listed(list(called), 3)}, whose time only a profile shows."
     if len(forecast.plans) > 1:
         yield f"It has {len(forecast.plans)} plans with Python between them, and each is counted once."
 
 
 def _trips(loop: Repeat, inputs: Mapping[Scalar, Any]) -> str:
     is_known = isinstance(loop.trips, Literal) or loop.trips in inputs
-    return f"{expected_trips(loop, inputs)}{'' if is_known else ' (a guess)'} at {short_place(loop.span)}"
+    trips = expected_trips(loop, inputs) * loop.period
+    count = f"{trips} (a guess)" if not is_known else f"about {trips}" if loop.period > 1 else trips
+    return f"{count} at {short_place(loop.span)}"
 
 
 def _rows(kernels: Sequence[ExpectedKernel], lines: CallingLines, most: int) -> list[str]:

@@ -188,6 +188,8 @@ class Repeat(Node):
     trips: Atom | None
     body: tuple["Step", ...]
     pause: Pause | None = field(default=None, compare=False, repr=False)
+    period: int = field(default=1, compare=False, repr=False)
+    """For reports: how many trips of the user's loop the body does."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from stencilgen.ir.launches import Copies, Launch
 from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Domain
-from stencilgen.ir.program import Combine, Post, ProgramIR, Reduce, Wait
+from stencilgen.ir.program import Callback, Combine, LibraryCall, Post, ProgramIR, Reduce, Wait
 from stencilgen.ir.span import Span
 from stencilgen.runtime import cuda
 from stencilgen.runtime.checks.interface import Interface
@@ -46,16 +46,17 @@ class PlanJob:
     tiled_with: tuple[Launch, ...] = ()
 
 
-class MessageJob(NamedTuple):
-    """Something that a rank does with others: it starts messages, waits for them, or shares a reduction."""
+class HostJob(NamedTuple):
+    """A step that is no kernel. It calls a Python function, or else starts or awaits a grid's messages."""
 
     name: str
     bytes: int
     device: Device
     span: Span
+    is_between_ranks: bool
 
 
-RecordedJob = StencilJob | PlanJob | MessageJob
+RecordedJob = StencilJob | PlanJob | HostJob
 
 
 class Recorder:
@@ -108,7 +109,14 @@ def messages(step: Post | Wait | Combine, device: Device) -> contextlib.Abstract
         name, size = "reduce over ranks", step.result.dtype.size
     else:
         name, size = "wait for messages", 0
-    return timed(MessageJob(name, size, device, step.span or calling_line()), Device.CPU)
+    return timed(HostJob(name, size, device, step.span or calling_line(), True), Device.CPU)
+
+
+def python_call(step: Callback | LibraryCall, device: Device) -> contextlib.AbstractContextManager[None]:
+    """Records the time of a function that a plan has Python call, if a profile is open."""
+    if not active:
+        return contextlib.nullcontext()
+    return timed(HostJob(step.name, 0, device, step.span or calling_line(), False), device)
 
 
 @contextlib.contextmanager

@@ -177,6 +177,31 @@ def test_a_model_opens_with_one_screen_whose_rows_add_up():
     assert re.search(rf" 1  diffuse .*stencils.py:{line_of('self.call(diffuse')} +60 x 60 x 20 ", report)
 
 
+def test_a_loop_whose_arrays_take_turns_counts_its_own_trips():
+    @stencilgen.program
+    def relax(u, steps):
+        for _ in range(steps):
+            u[1:-1] = 0.5 * (u[2:] + u[:-2])
+
+    report = relax.explain(np.ones((40, 30)), 12)
+    assert "in 12 launches" in report and "to be about 12 at" in report
+    assert not relax.scratch_advice(np.ones((40, 30)), 12).candidates
+
+
+def test_a_loop_with_an_else_counts_once_and_library_calls_are_named():
+    @stencilgen.program
+    def damp(u):
+        for _ in range(500):
+            u[:] = 0.5 * np.sort(u)
+            if u.max() < 1.0:
+                break
+        else:
+            raise ValueError("no convergence")
+
+    _, loops, calls, *_ = damp.explain(np.ones(1000)).splitlines()
+    assert loops.count(" at ") == 1 and calls.startswith("It also calls `sort`,")
+
+
 def test_an_edge_within_a_chain_counts_for_little():
     a, b = (stencilgen.storage.ones((26, 26, 40), backend="dace:cpu") for _ in range(2))
 

@@ -198,6 +198,24 @@ def test_a_models_profile_fits_a_screen_and_looks_past_its_wrapper():
     assert wrapped.file == __file__ and wrapped.place == find_flux._defined.interface.stencil.span
 
 
+def test_a_plans_library_calls_and_callbacks_have_rows():
+    @stencilgen.callback
+    def look(array):
+        pass
+
+    @stencilgen.program
+    def step(u, steps):
+        for _ in range(steps):
+            u[:] = np.sort(u)
+            look(u)
+
+    with stencilgen.profile() as profile:
+        step(np.ones(100_000), 3)
+    called = {each.name.rpartition(".")[2]: each.calls for each in profile.kernels if each.is_python_call}
+    assert called == {"sort": 3, "look": 3}
+    assert re.search(r" sort .* python$", str(profile), re.MULTILINE)
+
+
 def measured(name, seconds, moved, flops, calls=1):
     return KernelProfile(name, "model.py", 1, Device.CPU, calls, seconds, moved, flops, None, None, False)
 

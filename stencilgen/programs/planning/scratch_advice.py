@@ -67,11 +67,11 @@ def advise_scratch(
     """Plans the program as it is, and as if the caller's `arrays` were marked, but for the `kept` slots."""
     names = names or {slot: program.buffers[slot].name for slot in arrays}
     unmarked = {slot for slot in arrays if program.buffers[slot].role is Role.GIVEN and slot not in kept}
-    before = _work_in(plan_program(program, choices))
+    before = plan_program(program, choices)
     chosen = unmarked - needed_scratch(_marked(program, unmarked))
     while True:  # until only those are marked that save something
-        after = _work_in(plan_program(_marked(program, chosen), choices)) if chosen else before
-        saved = _traffic(program, before) - _traffic(program, after)
+        after = plan_program(_marked(program, chosen), choices) if chosen else before
+        saved = _traffic(before) - _traffic(after)
         useful = chosen & saved.keys()
         useful -= needed_scratch(_marked(program, useful))
         if useful == chosen:
@@ -80,8 +80,9 @@ def advise_scratch(
 
     ranked = sorted(chosen, key=lambda slot: (-saved[slot], slot))
     candidates = (ScratchCandidate(names[n], arrays[n], saved[n]) for n in ranked)
-    bytes_before, bytes_after = (_traffic(program, work).total() for work in (before, after))
-    return ScratchAdvice(tuple(candidates), bytes_before, bytes_after, len(before), len(after))
+    bytes_before, bytes_after = (_traffic(plan).total() for plan in (before, after))
+    tasks_before, tasks_after = (len(_work_in(plan)) for plan in (before, after))
+    return ScratchAdvice(tuple(candidates), bytes_before, bytes_after, tasks_before, tasks_after)
 
 
 def _marked(program: ProgramIR, slots: Collection[int]) -> ProgramIR:
@@ -93,12 +94,12 @@ def _work_in(plan: LaunchPlan) -> list[Step]:
     return [task.work for graph in plan.graphs() for task in graph.tasks if task.work]
 
 
-def _traffic(program: ProgramIR, work: list[Step]) -> Counter[int]:
-    """By slot, the bytes that are read and written."""
+def _traffic(plan: LaunchPlan) -> Counter[int]:
+    """The bytes that are read and written in each slot. A plan may have more slots than its program had."""
     traffic = Counter[int]()
-    for reads, writes, _ in map(effects, work):
+    for reads, writes, _ in map(effects, _work_in(plan)):
         for slot, box in (*reads, *writes):
-            traffic[slot] += volume(box) * program.buffers[slot].dtype.size
+            traffic[slot] += volume(box) * plan.program.buffers[slot].dtype.size
     return traffic
 
 

@@ -134,17 +134,20 @@ class Executable(abc.ABC):
             outputs = [(reals if is_float else words)[register] for register, is_float in variables]
             return Finish(status, slots, outputs, local)
 
+        device = self._assembly.program.device
         while (status := resume(words, reals)) < 0:
             place = words[Register.PLACE]
             step = self._assembly.communications[place] if status == Interrupt.COMMUNICATES else None
             if isinstance(step, Callback):
                 if watcher:  # the tuner's trials have none, and call nothing
-                    watcher.call_back(finish(step.exit, self._located(step.variables)))
+                    with recording.python_call(step, device):
+                        watcher.call_back(finish(step.exit, self._located(step.variables)))
             elif isinstance(step, LibraryCall):
-                self._library.call(step, words, reals)
+                with recording.python_call(step, device):
+                    self._library.call(step, words, reals)
             elif step:
                 assert link is not None
-                with recording.messages(step, self._assembly.program.device):
+                with recording.messages(step, device):
                     self._communicate(step, link, words, reals)
             elif watcher and (pause := self._assembly.pauses.get(place)) and watcher.is_due(pause):
                 local = functools.partial(self._local, self._paused_block(memory))

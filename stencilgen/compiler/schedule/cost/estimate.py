@@ -14,7 +14,7 @@ from stencilgen.compiler.schedule.lowered import Lowered
 from stencilgen.ir.launches import ChainLink, Copies, Graph, KernelSpec, Launch
 from stencilgen.ir.nodes import Domain, K, Literal, Scalar
 from stencilgen.ir.plan import LaunchPlan
-from stencilgen.ir.program import Branch, Reduce, Repeat, Step
+from stencilgen.ir.program import Branch, Leave, Reduce, Repeat, Step
 
 _CLEAR_GAIN = 1.25
 """The model cannot tell smaller differences between two schedules of one stencil."""
@@ -92,10 +92,16 @@ def task_times(
 
 def expected_trips(loop: Repeat, inputs: Mapping[Scalar, Any]) -> int:
     """The trips of a loop if they are a constant or among the `inputs`, and else a guess."""
+    guess = math.ceil(_USUAL_TRIPS / loop.period)
     if loop.trips is None:
-        return _USUAL_TRIPS
-    trips = loop.trips.value if isinstance(loop.trips, Literal) else inputs.get(loop.trips, _USUAL_TRIPS)
+        return 1 if runs_once(loop) else guess
+    trips = loop.trips.value if isinstance(loop.trips, Literal) else inputs.get(loop.trips, guess)
     return max(int(trips), 0)
+
+
+def runs_once(loop: Repeat) -> bool:
+    """Whether it is a loop only so that its steps can leave it early."""
+    return loop.trips is None and any(isinstance(step, Leave) for step in loop.body)
 
 
 def _launch_seconds(launch: Launch, lowered: Lowered, machine: Machine, resident: int) -> float:

@@ -75,4 +75,4 @@ def _in_rounds(loop: Step, slots: Slots) -> list[Step]:
         places.append(counting.between if number < period - 1 else counting.after)
     alternate(places, all_copies, slots)
     rotation.apply(places, len(trip) + 1, slots)
-    return [*counting.before, replace(counting.loop, body=tuple(itertools.chain(*places)))]
+    return [*counting.before, replace(counting.loop, body=tuple(itertools.chain(*places)), period=period)]
