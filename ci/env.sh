@@ -3,6 +3,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 environments=$PWD/.venv
+unset PYTHONDONTWRITEBYTECODE  # tests start many processes, and each would compile SymPy anew
 
 if ! command -v uv >/dev/null; then
     [ -x "$environments/uv/bin/uv" ] || {
