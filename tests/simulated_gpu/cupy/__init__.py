@@ -1,0 +1,222 @@
+"""Stands in for CuPy with NumPy. As in CuPy, nothing moves between the host and the device unless it is asked to."""
+
+import functools
+import sys
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+
+from cupy import cuda
+
+__version__ = "14.0.0"
+
+
+class ndarray:
+    __array_priority__, __hash__ = 100, None
+
+    def __init__(self, shape, dtype=float, memptr=None, strides=None, order="C"):
+        dtype, shape = np.dtype(dtype), tuple(np.atleast_1d(shape).astype(int).tolist())
+        memptr = memptr or cuda.alloc(int(np.prod(shape)) * dtype.itemsize)
+        if strides is None and order == "F":
+            strides = np.empty(shape, dtype, order).strides
+        interface = {"shape": shape, "typestr": dtype.str, "data": (memptr.ptr, False), "version": 3}
+        interface["strides"] = None if strides is None else tuple(strides)
+        self._host = np.asarray(SimpleNamespace(__array_interface__=interface, memory=memptr))
+        self._memory, self.base = memptr.mem, None
+
+    @property
+    def data(self):
+        return cuda.MemoryPointer(self._memory, self._host.ctypes.data - self._memory.ptr)
+
+    @property
+    def device(self):
+        return cuda.Device()
+
+    @property
+    def __cuda_array_interface__(self):
+        return self._host.__array_interface__ | {"stream": cuda.get_current_stream().ptr or 1}
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, **options):
+        return self._host.__dlpack__(max_version=options.get("max_version"))
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
+
+    def __array_ufunc__(self, function, method, *operands, **options):
+        return _on_device(getattr(function, method), operands, options)
+
+    def __array_function__(self, function, types, arguments, options):
+        return _on_device(function, arguments, options)
+
+    def __reduce__(self):
+        return array, (self.get(),)
+
+    def __getitem__(self, index):
+        if all(type(each) is int for each in (index if isinstance(index, tuple) else [index])):
+            index = (*index, ...) if isinstance(index, tuple) else (index, ...)  # a view, and not a number
+        return _wrapped(self._host[_plain(index, [], takes_hosts=True)], [self])
+
+    def __setitem__(self, index, value):
+        self._host[_plain(index, [], takes_hosts=True)] = _plain(value, [])
+
+    def __iter__(self):
+        return (self[n] for n in range(len(self)))
+
+    def get(self, order="C"):
+        return np.array(self._host, order=order)
+
+    def set(self, values):
+        self._host[...] = values
+
+
+def _plain(value, seen, takes_hosts=False):
+    if isinstance(value, ndarray):
+        seen.append(value)
+        return value._host
+    if type(value) in (tuple, list):
+        return type(value)(_plain(each, seen, takes_hosts) for each in value)
+    if isinstance(value, np.ndarray) and value.ndim and not takes_hosts:
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    return value
+
+
+def _wrapped(value, sources):
+    """`value` on the device. It may be one of `sources`, or a view of one."""
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(_wrapped(each, sources) for each in value)
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    if same := [each for each in sources if each._host is value]:
+        return same[0]
+    made = object.__new__(ndarray)
+    if bases := [each for each in sources if np.may_share_memory(each._host, value)]:
+        made._host, made._memory = value, bases[0]._memory
+        made.base = bases[0] if bases[0].base is None else bases[0].base
+    else:
+        made._host, made.base = np.asarray(value), None
+        made._memory = cuda.UnownedMemory(made._host.ctypes.data, value.nbytes, made._host)
+    return made
+
+
+def _on_device(function, arguments, options):
+    seen = []
+    arguments, options = _plain(arguments, seen), {name: _plain(each, seen) for name, each in options.items()}
+    with np.errstate(all="ignore"):
+        return _wrapped(function(*arguments, **options), seen)
+
+
+def _method(name):
+    def method(*arguments, **options):
+        if "__" in name and getattr(arguments[-1], "__array_priority__", 0) > ndarray.__array_priority__:
+            return NotImplemented
+        if "__" in name and type(arguments[-1]) is not ndarray and _has_own_ufuncs(arguments[-1]):
+            return NotImplemented
+        return _on_device(getattr(np.ndarray, name), arguments, options)
+
+    method.__name__ = name
+    return method
+
+
+def _has_own_ufuncs(value):
+    return not isinstance(value, np.ndarray) and hasattr(value, "__array_ufunc__")
+
+
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+_METHODS = (
+    "all any argmax argmin astype clip conj conjugate copy cumprod cumsum diagonal dot fill flatten max mean min"
+    " nonzero prod ravel repeat reshape round sort squeeze std sum swapaxes take trace transpose var view"
+)
+_specials = [f"{side}{name}" for name in _OPERATORS.split() for side in ("", "r", "i")]
+for _name in [*_METHODS.split(), *(f"__{n}__" for n in _specials + "abs neg pos invert eq ne lt le gt ge".split())]:
+    setattr(ndarray, _name, _method(_name))
+for _name in "item tolist tobytes __len__ __bool__ __int__ __float__ __complex__ __format__ __repr__".split():
+    setattr(ndarray, _name, lambda self, *arguments, name=_name: getattr(self._host, name)(*arguments))
+for _name in "shape ndim size strides dtype itemsize nbytes flags".split():
+    setattr(ndarray, _name, property(lambda self, name=_name: getattr(self._host, name)))
+for _name in "T real imag".split():
+    setattr(ndarray, _name, property(lambda self, name=_name: _wrapped(getattr(self._host, name), [self])))
+
+
+class ufunc:
+    def __init__(self, function):
+        self._function, self.__name__, self.name = function, function.__name__, f"cupy_{function.__name__}"
+        self.nin, self.nout = function.nin, function.nout
+
+    def __call__(self, *operands, **options):
+        if others := [each for each in operands if type(each) is not ndarray and _has_own_ufuncs(each)]:
+            return others[0].__array_ufunc__(self._function, "__call__", *operands, **options)
+        return _on_device(self._function, operands, options)
+
+    def __getattr__(self, name):
+        return _like(getattr(self._function, name))
+
+
+class _Grid:
+    def __init__(self, grid):
+        self._grid = grid
+
+    def __getitem__(self, index):
+        return _wrapped(self._grid[index], [])
+
+
+@functools.cache
+def _like(original):
+    """What CuPy has in place of something of NumPy's."""
+    if isinstance(original, np.ufunc):
+        return ufunc(original)
+    if isinstance(original, ModuleType):
+        module = sys.modules[name] = ModuleType(name := original.__name__.replace("numpy", "cupy"))
+        module.__getattr__ = lambda name: _like(getattr(original, name))
+        return module
+    if original is np.mgrid or original is np.ogrid:
+        return _Grid(original)
+    if isinstance(original, type) or not callable(original):
+        return original
+
+    def function(*arguments, **options):
+        return _on_device(original, arguments, options)
+
+    function.__name__ = function.__qualname__ = original.__name__
+    return function
+
+
+def __getattr__(name):
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return _like(getattr(np, name))
+
+
+def asarray(value, dtype=None, order=None):
+    if not isinstance(value, ndarray) and (interface := getattr(value, "__cuda_array_interface__", None)):
+        memory = cuda.MemoryPointer(cuda.UnownedMemory(interface["data"][0], 0, value), 0)
+        value = ndarray(interface["shape"], interface["typestr"], memory, interface.get("strides"))
+    if isinstance(value, ndarray):
+        return _on_device(np.asarray, (value, dtype, order), {})
+    return array(value, dtype, order=order or "K")
+
+
+def array(value, dtype=None, copy=True, order="K"):
+    return _wrapped(np.array(_plain(value, [], takes_hosts=True), dtype, order=order), [])
+
+
+def empty(shape, dtype=float, order="C"):
+    return ndarray(shape, dtype, order=order)
+
+
+def asnumpy(value, order="C"):
+    return value.get(order) if isinstance(value, ndarray) else np.asarray(value)
+
+
+def from_dlpack(value):
+    exported = SimpleNamespace(__dlpack__=value.__dlpack__)
+    return _wrapped(np.from_dlpack(type("Export", (), {"__dlpack__": staticmethod(exported.__dlpack__)})()), [])
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_bytes=lambda: 0)
+
+
+fft, linalg = _like(np.fft), _like(np.linalg)
