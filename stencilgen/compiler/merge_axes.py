@@ -4,7 +4,7 @@ import itertools
 from dataclasses import replace
 
 from stencilgen.ir.launches import ArrayArgument, KernelSpec, Member
-from stencilgen.ir.nodes import ALL_LEVELS, CENTRE, Access, Assign, I, J, K, Level, Order
+from stencilgen.ir.nodes import ALL_LEVELS, CENTRE, Access, Assign, Domain, I, J, K, Level, Order
 from stencilgen.ir.traversal import walk
 
 _SHORT_ROW = 128
@@ -24,6 +24,11 @@ def merge_axes(spec: KernelSpec) -> KernelSpec:
         if spec.domain[outer] > 1 and 1 < spec.domain[inner] < _SHORT_ROW and _follows(spec, outer, inner):
             return merge_axes(_merged(spec, outer, inner))
     return spec
+
+
+def kernel_domain(spec: KernelSpec) -> Domain:
+    """The domain for which the spec's kernel is built, and on which it must be launched."""
+    return merge_axes(spec).domain
 
 
 def _is_elementwise(member: Member, spec: KernelSpec) -> bool:

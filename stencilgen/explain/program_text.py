@@ -8,6 +8,7 @@ from typing import Any, Self
 from stencilgen.building import graphs
 from stencilgen.building.record_keys import plan_choices
 from stencilgen.compiler.compose import compose
+from stencilgen.compiler.merge_axes import kernel_domain
 from stencilgen.compiler.pipeline import without_collection
 from stencilgen.compiler.schedule.cost.estimate import expected_trips, runs_once
 from stencilgen.errors import ArgumentError, counted, shown
@@ -123,8 +124,8 @@ class ProgramReport(str):
         if any(plan_choices(segment.program).split for segment in self._forecast.segments):
             details.append("The tuner found some of the program's calls to be faster apart.")
         source, lowered = compose(spec), self._forecast.lower(spec, kernel.device)
-        details.append(describe_limit(source, lowered, spec.domain))
-        details += describe_kernel(source, lowered, spec.domain)
+        details.append(describe_limit(source, lowered, kernel_domain(spec)))
+        details += describe_kernel(source, lowered, kernel_domain(spec))
         if ir:
             details.append(section("IR, optimised", [format_stencil(lowered.stencil)]))
         if sdfg or code:

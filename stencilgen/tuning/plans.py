@@ -10,6 +10,7 @@ from stencilgen.building.executables import lower_kernel
 from stencilgen.building.record_keys import kernel_choices, plan_choices, plan_key, spec_key
 from stencilgen.building.workers.cores import job_count
 from stencilgen.compiler.hardware.machine import Machine
+from stencilgen.compiler.merge_axes import kernel_domain
 from stencilgen.compiler.schedule import choices
 from stencilgen.compiler.schedule import plan_choices as planner
 from stencilgen.compiler.schedule.cost.estimate import expected_seconds, plan_seconds
@@ -123,7 +124,7 @@ def _tune_kernels(job: PlanCall, hardware: Machine, deadline: float, seed: int) 
         lowered, key = lower_kernel(spec, device, choices.DEFAULTS), spec_key(spec, device)
         if lowered.kernels:
             seconds, first = groups.get(key, (0.0, spec))
-            groups[key] = seconds + count * expected_seconds(lowered, spec.domain, hardware), first
+            groups[key] = seconds + count * expected_seconds(lowered, kernel_domain(spec), hardware), first
     left = sum(seconds for seconds, _ in groups.values())
     for key, (seconds, spec) in sorted(groups.items(), key=lambda item: -item[1][0]):
         if (now := time.monotonic()) + _LEAST_SECONDS / 4 > deadline:
@@ -132,7 +133,7 @@ def _tune_kernels(job: PlanCall, hardware: Machine, deadline: float, seed: int) 
         own, left = jobs[spec][1], left - seconds
         trials = plan_trials(own, functools.partial(_varied, own.plan, spec), seed)
         lower = functools.partial(lower_kernel, spec, device)
-        search = kernel_search(lower, spec.domain, device, hardware, trials, seed)
+        search = kernel_search(lower, kernel_domain(spec), device, hardware, trials, seed)
         yield run_search(search, spec.name, choices.DEFAULTS, records.folder_of({}), key, until)
 
 

@@ -705,3 +705,10 @@ def test_what_a_mask_picks_is_not_copied_for_a_later_statement():
 
     u, depth = np.random.default_rng(0).random((2, 10_000))
     assert str(agree(mean, u, depth, ulps=100).plan()).count("float64[10000]") == 2
+
+
+def test_an_update_of_short_rows_visits_each_element_once(xp):
+    def run(u):
+        u += 1.0
+
+    agree(run, noise(xp, 300, 3))

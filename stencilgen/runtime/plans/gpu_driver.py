@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from stencilgen.compiler.codegen.generated import LaunchConfig
+from stencilgen.compiler.merge_axes import kernel_domain
 from stencilgen.ir.launches import MOST_COPIES, Copies, KernelSpec, Launch, Task
 from stencilgen.ir.program import Reduce
 from stencilgen.ir.types import DType
@@ -78,7 +79,7 @@ class GraphCode(abc.ABC):
         return self._add_reduction(task, task.work, after) if task.work else after
 
     def _add_launch(self, task: Task, work: Launch, after: list[int]) -> list[int]:
-        domain = work.spec.domain
+        domain = kernel_domain(work.spec)
         singles = {name for name, atom in work.scalars if atom.dtype is DType.FLOAT32}
         for function, launch in self._functions(work.spec):
             names = [name for name, _ in launch.arguments]
@@ -144,7 +145,7 @@ class LoadedGraphCode(GraphCode):
     def _functions(self, spec: KernelSpec) -> Iterable[tuple[int, LaunchConfig]]:
         kernel = self._kernels[spec]
         for number, launch in enumerate(kernel.launches):
-            kernel.prepare(number, spec.domain)
+            kernel.prepare(number, kernel_domain(spec))
             yield kernel.functions[number].ptr, launch
 
     def _helper(self, name: str) -> int:

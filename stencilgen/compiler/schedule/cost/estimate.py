@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from stencilgen.compiler.hardware.machine import Machine
+from stencilgen.compiler.merge_axes import kernel_domain
 from stencilgen.compiler.schedule.cost.cpu import CpuModel
 from stencilgen.compiler.schedule.cost.gpu import gpu_seconds
 from stencilgen.compiler.schedule.cost.roofline import roofline_seconds
@@ -106,7 +107,7 @@ def runs_once(loop: Repeat) -> bool:
 
 def _launch_seconds(launch: Launch, lowered: Lowered, machine: Machine, resident: int) -> float:
     """The time of one launch. In time tiles, only the first of a tile's steps waits for memory."""
-    domain, tiles = launch.spec.domain, launch.tiles
+    domain, tiles = kernel_domain(launch.spec), launch.tiles
     if launch.link:
         return _chained_seconds(launch.link, lowered, domain, machine, resident)
     untiled = expected_seconds(lowered, domain, machine, resident)
