@@ -11,7 +11,7 @@ import pytest
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs CuPy and a GPU, and is skipped without them")
+    config.addinivalue_line("markers", "gpu(real=False): needs CuPy and a GPU, or else the simulated one")
     # Threads that spin while they wait would starve the other workers.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # The workers leave no core idle, and most stencils that a test could guess at belong to other tests.
@@ -24,18 +24,18 @@ def pytest_configure(config):
 
 
 @functools.cache
-def has_gpu():
+def has_gpu(real=False):
     try:
         import cupy
 
-        return cupy.cuda.runtime.getDeviceCount() > 0
+        return cupy.cuda.runtime.getDeviceCount() > 0 and not (real and "simulated" in cupy.__version__)
     except (ImportError, RuntimeError):
         return False
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("gpu") and not has_gpu():
+        if not all(has_gpu(**mark.kwargs) for mark in item.iter_markers("gpu")):
             item.add_marker(pytest.mark.skip(reason="needs CuPy and a GPU"))
 
 

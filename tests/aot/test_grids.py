@@ -71,7 +71,7 @@ def test_a_c_host_gives_its_own_communicators_and_errors_reach_all_ranks(folder,
     check_c_host(folder, new_model(), tmp_path)
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(real=True)
 @needs("mpirun", "mpicc", "pkg-config")
 def test_ranks_share_a_gpu(new_model, tmp_path):
     options = {"backend": "dace:gpu", "target": f"sm_{cuda.current_gpu().architecture}", "ranks": (1, 2)}

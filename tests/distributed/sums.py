@@ -28,10 +28,12 @@ def check_strict_sums(grid):
         for axis in ((0,), (1, 2)):
             rows = np.moveaxis(values, axis, range(-len(axis), 0))
             rows = rows.reshape(*rows.shape[: -len(axis)], -1)
-            assert (q.sum(axis) == np.apply_along_axis(math.fsum, -1, rows).astype(values.dtype)).all()
+            assert (
+                q.sum(axis).tolist() == np.apply_along_axis(math.fsum, -1, rows).astype(values.dtype).tolist()
+            )
     for strange, total in (((np.inf, 1.0), np.inf), ((np.inf, -np.inf), np.nan), ((1.0, np.nan), np.nan)):
         noise[0, 0, 0], noise[-1, -1, -1] = strange
         q = grid.scatter(noise)
         np.testing.assert_equal([q.sum(), program(q)[0]], [total, total])
-        np.testing.assert_allclose(q.sum(axis=(0, 1)), noise.sum(axis=(0, 1)), 1e-12)
+        np.testing.assert_allclose(q.sum(axis=(0, 1)).tolist(), noise.sum(axis=(0, 1)), 1e-12)
     assert not in_python(program)

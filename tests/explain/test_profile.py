@@ -322,7 +322,7 @@ def test_an_nvtx_range_is_closed_when_a_launch_fails(monkeypatch):
     assert library.mock_calls == [ranges.RangePush("diffuse"), mock.call.launch(7), ranges.RangePop()]
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(real=True)
 def test_a_gpu_program_is_timed_kernel_by_kernel_and_named_for_nsight(monkeypatch):
     names = []
     monkeypatch.setattr(nvtx, "is_watched", lambda: True)

@@ -73,6 +73,7 @@ class Exposed:
         self.__cuda_array_interface__ = array.__cuda_array_interface__ | changes
 
 
+@pytest.mark.gpu(real=True)
 def test_the_cuda_array_interface_and_its_stream(cp):
     stencil = gtscript.stencil("dace:gpu", double, device_sync=False)
     src, out = cp.zeros((8, 8, 8)), cp.zeros((8, 8, 8))
@@ -98,6 +99,7 @@ class Exported:
 
 
 @pytest.mark.parametrize("is_program", [False, True])
+@pytest.mark.gpu(real=True)
 def test_a_producer_with_an_unknown_stream_finds_the_result(cp, is_program):
     stencil = gtscript.stencil("dace:gpu", double, device_sync=False)
     call = program(lambda src, out: stencil(src, out)) if is_program else stencil
@@ -114,10 +116,12 @@ def test_a_producer_with_an_unknown_stream_finds_the_result(cp, is_program):
         call(src, Exposed(out, data=(out.data.ptr, True)))
 
 
+@pytest.mark.gpu(real=True)
 def test_doctor_runs_a_kernel(cp):
     assert f"sm_{cp.cuda.Device().compute_capability}" in doctor._check_gpu()
 
 
+@pytest.mark.gpu(real=True)
 def test_pytorch_tensors_and_their_stream(cp):
     torch = pytest.importorskip("torch")
     stencil = gtscript.stencil("dace:gpu", double, device_sync=False)
@@ -135,6 +139,7 @@ def test_pytorch_tensors_and_their_stream(cp):
 
 
 @pytest.mark.parametrize("waits", [True, False])
+@pytest.mark.gpu(real=True)
 def test_work_goes_on_the_current_stream(cp, waits):
     stencil = gtscript.stencil("dace:gpu", double, device_sync=waits)
     src, out = cp.zeros((8, 8, 8)), cp.zeros((8, 8, 8))
@@ -148,6 +153,7 @@ def test_work_goes_on_the_current_stream(cp, waits):
         assert (out == 6).all()
 
 
+@pytest.mark.gpu(real=True)
 def test_scratch_is_safe_across_streams_and_is_given_back(cp):
     """On 400 levels the columns no longer fit on chip."""
     stencil = gtscript.stencil("dace:gpu", layered, device_sync=False)
@@ -173,6 +179,7 @@ def test_scratch_is_safe_across_streams_and_is_given_back(cp):
         np.testing.assert_allclose(result.get(), layered_by_numpy(src, out, n), rtol=1e-9, atol=1e-7)
 
 
+@pytest.mark.gpu(real=True)
 def test_running_out_of_memory_is_an_exception(cp):
     stencil = gtscript.stencil("dace:gpu", layered)
     src, out = map(cp.asarray, arrays((70, 50, 400)))
@@ -194,6 +201,7 @@ def test_a_failed_launch_is_an_exception(cp, monkeypatch):
         gtscript.stencil("dace:gpu", layered)(src, out, 1.0, origin=ORIGIN)
 
 
+@pytest.mark.gpu(real=True)
 def test_arrays_past_2_to_the_31_elements(cp):
     if cp.cuda.Device().mem_info[0] < 12e9:
         pytest.skip("needs 12 GB on the GPU")
@@ -212,6 +220,7 @@ def test_arrays_past_2_to_the_31_elements(cp):
     assert out[-2, -1, -1] == np.int64(144).astype(np.int8)
 
 
+@pytest.mark.gpu(real=True)
 def test_dace_alone_runs_the_graph(cp, tmp_path):
     import dace
 

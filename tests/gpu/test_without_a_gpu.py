@@ -24,7 +24,7 @@ def test_without_cupy():
     assert "DeviceError: the GPU backends need CuPy" in error_of("import sys; sys.modules['cupy'] = None")
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(real=True)
 def test_without_a_device():
     assert "DeviceError: no GPU can be used" in error_of("", CUDA_VISIBLE_DEVICES="")
 

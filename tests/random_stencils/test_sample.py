@@ -44,7 +44,7 @@ def test_backend_matches_the_interpreter(backend, batch):
     assert sum(outcome.status == "refused" for outcome in outcomes.values()) <= 1
 
 
-@pytest.mark.parametrize("backend", ["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("backend", ["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu(real=True))])
 @pytest.mark.parametrize(("optimiser", "case_seed"), [("simplify", 1000003), ("auto_optimize", 1000005)])
 def test_the_pure_expansion_matches_the_interpreter(backend, optimiser, case_seed):
     outcome = check(generate(case_seed), backend, pure=optimiser)

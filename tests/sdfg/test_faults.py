@@ -15,7 +15,9 @@ from stencilgen.errors import ArgumentError, CheckError
 from stencilgen.gtscript import IJ, Field
 from tests.sdfg.stencils import F3, symbol_values
 
-on_both = pytest.mark.parametrize("backend", ["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu)])
+on_both = pytest.mark.parametrize(
+    "backend", ["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu(real=True))]
+)
 SHAPE = (6, 5, 4)
 N, M = dace.symbol("N"), dace.symbol("M")
 

@@ -316,7 +316,7 @@ def test_nvcc_compiles_a_gpu_graph(tmp_path):
     assert last_value.startswith("nullptr")  # or DaCe would free the caller's array
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(real=True)
 def test_dace_runs_a_graph_on_the_gpu(compiled):
     import cupy
 

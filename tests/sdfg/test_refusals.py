@@ -32,7 +32,7 @@ def around(src: F3, out: F3):
         out = src[-1, 0, 0] + src[1, 0, 0]
 
 
-@pytest.mark.parametrize("backend", ["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("backend", ["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu(real=True))])
 def test_one_strict_graph_is_exact_on_any_levels_and_refuses_what_does_not_fit(backend):
     xp = importlib.import_module("cupy" if "gpu" in backend else "numpy")
     sdfg = gtscript.stencil(backend, column, strict=True).to_sdfg()

@@ -20,6 +20,6 @@ def folder(tmp_path, monkeypatch):
         follower.forget()
 
 
-@pytest.fixture(params=["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu(real=True))])
 def backend(request):
     return request.param

@@ -39,7 +39,14 @@ def build_driver(folder):
             rows.append(f'{{"{path.with_suffix(".cubin")}", "{name}", launcher({path.stem}::{name})}}')
     folder.mkdir()
     (folder / "kernels.h").write_text("\n".join([*parts, f"Kernel kernels[] = {{{', '.join(rows)}}};\n"]))
-    flags = ["-shared", "-cudart=none", "-std=c++17", "-Xcompiler=-fPIC,-w,-O0", "-I.", f"-I{source}/include"]
+    flags = [
+        "-shared",
+        "-cudart=none",
+        "-std=c++17",
+        "-Xcompiler=-fPIC,-w,-O0,-fcf-protection=none",
+        "-I.",
+        f"-I{source}/include",
+    ]
     run(["nvcc", *flags, HERE / "simulated/driver.cpp", "-o", "libcuda.so.1"], folder)
 
 
@@ -54,7 +61,7 @@ def real():
 
 
 on_both = pytest.mark.parametrize(
-    "gpu", [pytest.param(simulated, marks=needs_nvcc), pytest.param(real, marks=pytest.mark.gpu)]
+    "gpu", [pytest.param(simulated, marks=needs_nvcc), pytest.param(real, marks=pytest.mark.gpu(real=True))]
 )
 
 

@@ -1,14 +1,15 @@
-"""Stands in for CuPy with NumPy. As in CuPy, nothing moves between the host and the device unless it is asked to."""
+"""Stands in for CuPy with NumPy. As in CuPy, an array never moves to or from the host by itself."""
 
 import functools
 import sys
+from collections.abc import Hashable
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
 from cupy import cuda
 
-__version__ = "14.0.0"
+__version__ = "14.0.0+simulated"
 
 
 class ndarray:
@@ -55,8 +56,9 @@ class ndarray:
         return array, (self.get(),)
 
     def __getitem__(self, index):
-        if all(type(each) is int for each in (index if isinstance(index, tuple) else [index])):
-            index = (*index, ...) if isinstance(index, tuple) else (index, ...)  # a view, and not a number
+        index = index if isinstance(index, tuple) else (index,)
+        if {type(each) for each in index} <= {int}:
+            index += (...,)  # a view, and not a number
         return _wrapped(self._host[_plain(index, [], takes_hosts=True)], [self])
 
     def __setitem__(self, index, value):
@@ -110,8 +112,6 @@ def _on_device(function, arguments, options):
 
 def _method(name):
     def method(*arguments, **options):
-        if "__" in name and getattr(arguments[-1], "__array_priority__", 0) > ndarray.__array_priority__:
-            return NotImplemented
         if "__" in name and type(arguments[-1]) is not ndarray and _has_own_ufuncs(arguments[-1]):
             return NotImplemented
         return _on_device(getattr(np.ndarray, name), arguments, options)
@@ -125,18 +125,20 @@ def _has_own_ufuncs(value):
 
 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+_OTHER_OPERATORS = "abs neg pos invert eq ne lt le gt ge"
 _METHODS = (
-    "all any argmax argmin astype clip conj conjugate copy cumprod cumsum diagonal dot fill flatten max mean min"
-    " nonzero prod ravel repeat reshape round sort squeeze std sum swapaxes take trace transpose var view"
+    "all any argmax argmin astype clip conj conjugate copy cumprod cumsum diagonal dot fill flatten max mean"
+    " min nonzero prod ravel repeat reshape round sort squeeze std sum swapaxes take trace transpose var view"
 )
-_specials = [f"{side}{name}" for name in _OPERATORS.split() for side in ("", "r", "i")]
-for _name in [*_METHODS.split(), *(f"__{n}__" for n in _specials + "abs neg pos invert eq ne lt le gt ge".split())]:
+_CONVERSIONS = "item tolist tobytes __len__ __bool__ __int__ __float__ __complex__ __format__ __repr__"
+_specials = [side + name for name in _OPERATORS.split() for side in ("", "r", "i")] + _OTHER_OPERATORS.split()
+for _name in _METHODS.split() + [f"__{name}__" for name in _specials]:
     setattr(ndarray, _name, _method(_name))
-for _name in "item tolist tobytes __len__ __bool__ __int__ __float__ __complex__ __format__ __repr__".split():
+for _name in _CONVERSIONS.split():
     setattr(ndarray, _name, lambda self, *arguments, name=_name: getattr(self._host, name)(*arguments))
-for _name in "shape ndim size strides dtype itemsize nbytes flags".split():
+for _name in ("shape", "ndim", "size", "strides", "dtype", "itemsize", "nbytes", "flags"):
     setattr(ndarray, _name, property(lambda self, name=_name: getattr(self._host, name)))
-for _name in "T real imag".split():
+for _name in ("T", "real", "imag"):
     setattr(ndarray, _name, property(lambda self, name=_name: _wrapped(getattr(self._host, name), [self])))
 
 
@@ -167,13 +169,9 @@ def _like(original):
     """What CuPy has in place of something of NumPy's."""
     if isinstance(original, np.ufunc):
         return ufunc(original)
-    if isinstance(original, ModuleType):
-        module = sys.modules[name] = ModuleType(name := original.__name__.replace("numpy", "cupy"))
-        module.__getattr__ = lambda name: _like(getattr(original, name))
-        return module
     if original is np.mgrid or original is np.ogrid:
         return _Grid(original)
-    if isinstance(original, type) or not callable(original):
+    if isinstance(original, type) or not (callable(original) and hasattr(original, "__name__")):
         return original
 
     def function(*arguments, **options):
@@ -183,10 +181,11 @@ def _like(original):
     return function
 
 
-def __getattr__(name):
-    if name.startswith("_"):
-        raise AttributeError(name)
-    return _like(getattr(np, name))
+def _module_like(original):
+    module = ModuleType(original.__name__.replace("numpy", "cupy"))
+    sys.modules[module.__name__] = module
+    vars(module).update({name: _like(getattr(original, name)) for name in original.__all__})
+    return module
 
 
 def asarray(value, dtype=None, order=None):
@@ -206,17 +205,25 @@ def empty(shape, dtype=float, order="C"):
     return ndarray(shape, dtype, order=order)
 
 
+def gradient(*arguments, **options):
+    slopes = _on_device(np.gradient, arguments, options)
+    return list(slopes) if isinstance(slopes, tuple) else slopes
+
+
 def asnumpy(value, order="C"):
     return value.get(order) if isinstance(value, ndarray) else np.asarray(value)
 
 
 def from_dlpack(value):
-    exported = SimpleNamespace(__dlpack__=value.__dlpack__)
-    return _wrapped(np.from_dlpack(type("Export", (), {"__dlpack__": staticmethod(exported.__dlpack__)})()), [])
+    on_host = type("Export", (), {"__dlpack__": staticmethod(value.__dlpack__)})
+    return _wrapped(np.from_dlpack(on_host()), [])
 
 
 def get_default_memory_pool():
     return SimpleNamespace(free_bytes=lambda: 0)
 
 
-fft, linalg = _like(np.fft), _like(np.linalg)
+fft, linalg, random = map(_module_like, (np.fft, np.linalg, np.random))
+for _name, _value in list(vars(np).items()):
+    if not (_name.startswith("_") or isinstance(_value, ModuleType)):
+        globals().setdefault(_name, _like(_value) if isinstance(_value, Hashable) else _value)

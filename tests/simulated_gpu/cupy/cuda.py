@@ -1,4 +1,4 @@
-"""Stands in for `cupy.cuda`, with one H100 whose memory is the host's. A kernel has run when its launch returns."""
+"""Stands in for `cupy.cuda`, with one H100 whose memory is the host's. A launch runs its kernel at once."""
 
 import ctypes
 import tempfile

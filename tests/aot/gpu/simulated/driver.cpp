@@ -1,9 +1,6 @@
 // Stands in for libcuda.so.1, with the declarations of cuda.h. It runs a kernel's own source on the CPU,
 // and refuses what a GPU with sm_90 would, as well as a launch that writes just beyond its memory.
 #include <cuda.h>
-#include <math.h>
-#include <stdint.h>
-#include <ucontext.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -17,11 +14,11 @@
 #include <utility>
 #include <vector>
 
+#include "../../../simulated_gpu/blocks.h"
+
 namespace {
 
-constexpr size_t guard = 256, most_shared_bytes = 227 * 1024;
-constexpr uint8_t unset = 0xff;  // as a number, NaN
-
+using simulated::guard, simulated::is_intact, simulated::most_shared_bytes, simulated::unset;
 using Call = std::function<void()>;
 
 // `bind` copies a launch's arguments, as CUDA does.
@@ -39,50 +36,8 @@ template <class... A> std::function<Call(void**)> launcher(void (*kernel)(A...))
   return [kernel](void** values) { return bound(kernel, values, std::index_sequence_for<A...>()); };
 }
 
-// A block's threads take turns, from one barrier to the next.
-struct Thread {
-  ucontext_t context;
-  bool is_done;
-  char stack[1 << 16];
-} threads[1024];
-ucontext_t scheduler;
-Call body;
-struct { unsigned x; } threadIdx, blockIdx, gridDim;
-alignas(16) uint8_t __dace_dynsmem_extern[most_shared_bytes + guard];
-
-void __syncthreads() { swapcontext(&threads[threadIdx.x].context, &scheduler); }
-
-void run_block(unsigned count) {
-  for (Thread* each = threads; each < threads + count; ++each) {
-    getcontext(&each->context);
-    each->is_done = false, each->context.uc_link = &scheduler;
-    each->context.uc_stack.ss_sp = each->stack, each->context.uc_stack.ss_size = sizeof each->stack;
-    makecontext(&each->context, [] { body(), threads[threadIdx.x].is_done = true; }, 0);
-  }
-  while (!std::all_of(threads, threads + count, [](const Thread& each) { return each.is_done; }))
-    for (threadIdx.x = 0; threadIdx.x < count; ++threadIdx.x)
-      if (!threads[threadIdx.x].is_done) swapcontext(&scheduler, &threads[threadIdx.x].context);
-}
-
-template <class A, class B> constexpr int64_t Min(A a, B b) { return b < a ? b : a; }
-template <class A, class B> constexpr int64_t Max(A a, B b) { return b > a ? b : a; }
-namespace dace { using bool_ = bool; }
-
 }  // namespace
 
-#define __device__
-#define __global__ static
-#define __launch_bounds__(...)
-#define __noinline__
-#define __grid_constant__
-#define __shared__ static
-#define __fma_rn fma
-#define atomicAdd(place, x) (*(place) += (x))
-#define __dmul_rn(a, b) ((a) * (b))
-#include "stencilgen/spans.h"
-#define asm
-#define volatile(...)
-#include "stencilgen/gpu.h"
 #include "kernels.h"  // which the test writes: the sources, and `Kernel kernels[]`
 
 namespace {
@@ -101,10 +56,6 @@ int setting(const char* name, int usual) { return getenv(name) ? atoi(getenv(nam
 bool is_allocated(CUdeviceptr start, size_t bytes) {
   auto after = blocks.upper_bound(start);
   return after != blocks.begin() && (--after, start + bytes <= after->first + after->second);
-}
-
-bool is_intact(const void* start) {
-  return std::count((const uint8_t*)start, (const uint8_t*)start + guard, unset) == guard;
 }
 
 // Work on two streams at once would be a race in these tests.
@@ -128,12 +79,8 @@ struct Launch {
   }
 
   CUresult run() const {
-    body = call;
-    for (gridDim.x = blocks, blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
-      memset(__dace_dynsmem_extern, unset, shared_bytes + guard);
-      run_block(threads);
-      if (!is_intact(__dace_dynsmem_extern + shared_bytes)) return CUDA_ERROR_ILLEGAL_ADDRESS;
-    }
+    const auto body = [](const void* call) { (*static_cast<const Call*>(call))(); };
+    if (!simulated::run_blocks(body, &call, blocks, threads, shared_bytes)) return CUDA_ERROR_ILLEGAL_ADDRESS;
     for (const auto& [start, bytes] : ::blocks)
       if (!is_intact((void*)(start + bytes))) return CUDA_ERROR_ILLEGAL_ADDRESS;
     return CUDA_SUCCESS;

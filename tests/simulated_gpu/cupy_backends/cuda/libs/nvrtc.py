@@ -7,7 +7,17 @@ from pathlib import Path
 from types import SimpleNamespace
 
 _HEADERS = Path(__file__).parents[3]
-_FLAGS = ["-x", "c++", "-O1", "-w", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique", "-std=c++17"]
+_FLAGS = [
+    "-x",
+    "c++",
+    "-O1",
+    "-w",
+    "-shared",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-gnu-unique",
+    "-std=c++17",
+]
 _FLAGS += ["-fcf-protection=none", "-ffp-contract=off", "-fno-strict-aliasing"]
 
 
