@@ -137,7 +137,7 @@ def test_a_result_that_can_be_stored_as_it_is_computed_gets_no_twin():
 def test_the_forecast_knows_the_rounds_from_the_trips():
     text = str(stencilgen.program(from_a_copy).explain(FIELD, 400))
     assert "guess" not in text
-    assert "loops to be 200 at" in " ".join(text.split())
+    assert "loops to be about 400 at" in " ".join(text.split())
 
 
 def test_each_trip_of_a_round_has_its_own_reduction(interpreted):

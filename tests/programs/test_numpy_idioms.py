@@ -305,13 +305,13 @@ def test_masks(xp):
 
 def test_a_bounce_back_through_a_mask(xp):
     def run(f, solid):
-        reflected = f[solid, :][:, [0, 2, 1]]
+        reflected = f[solid, :][:, [0, 3, 4, 1, 2, 7, 8, 5, 6]]
         f -= f.sum(axis=2, keepdims=True) / 4.0
         f[solid, :] = reflected
         for q in range(3):
             f[:, :, q] = xp.roll(f[:, :, q], q, axis=0)
 
-    program = agree(run, noise(xp, 40, 50, 3), noise(xp, 40, 50, seed=1) > 5)
+    program = agree(run, noise(xp, 40, 50, 9), noise(xp, 40, 50, seed=1) > 5)
     assert any({"sum", "divide", "subtract"} <= set(names) for names in kernels(program.plan()))
 
 

@@ -350,7 +350,7 @@ def test_xarray_fields_and_their_data():
 
 def test_a_changing_exponent_needs_one_kernel():
     compiled, a = stencilgen.program(lambda a, power: a**power), np.arange(1.0, 9.0)
-    for power in (1.5, 2.25, 3.0):
+    for power in (1.5, 2.25, 3.5):
         np.testing.assert_allclose(compiled(a, power), a**power, rtol=1e-15)
     assert compiled.report().count("compiled") == 1
 
