@@ -210,10 +210,16 @@ template <int W> SG_INLINE bool are_neighbours(int64_t stride, vec<int64_t, W> i
   return is_table_row && __builtin_expect(!any(indices ^ count_from<W>(indices[0])), 1);
 }
 
+// Whether the lanes have one level of neighbouring columns, as they mostly do where a model's fields are smooth.
+template <int W> SG_INLINE bool are_level(int64_t stride, vec<int64_t, W> indices) {
+  return __builtin_constant_p(stride) && stride == 1 && !any(indices ^ indices[0]);
+}
+
 // Lane n reads p[n * stride + indices[n] * step].
 template <int W, class T> SG_INLINE vec<T, W> gather(const T* p, int64_t stride, vec<int64_t, W> indices, int64_t step, all) {
   if (are_neighbours<W>(stride, indices, step)) return load<W>(p + indices[0], 1, all{});
-#if defined(SG_X86_MEMORY) && defined(__AVX512F__)
+  if (are_level<W>(stride, indices)) return load<W>(p + indices[0] * step, 1, all{});
+#if defined(SG_X86_MEMORY) && defined(__AVX512F__) && !defined(__SSE4A__)  // AMD's gathers are slower than loads
   if constexpr (sizeof(T) == 8 && W == 8) {
     const auto places = (vec<long long, W>)(indices * step + count_from<W>(int64_t(0)) * stride);
     return (vec<T, W>)__builtin_ia32_gatherdiv8df(vec<double, W>{}, p, places, -1, 8);
