@@ -46,7 +46,55 @@ template <class M> SG_INLINE M splat_mask(bool x) { return M{} - element<M>(x); 
 template <int W, class T> SG_INLINE vec<T, W> count_from(T first) {
   return splat<W>(first) + generate<vec<T, W>>([](int n) SG_LAMBDA { return n; });
 }
-template <class M, class V> SG_INLINE M mask(V x) { return __builtin_convertvector(x, M); }
+
+// The first bytes of a vector as another one, with zeros beyond them.
+template <class Result, class V> SG_INLINE Result first_bytes(V x) {
+  if constexpr (sizeof(V) < 16) {
+    uint64_t word = 0;
+    __builtin_memcpy(&word, &x, sizeof x);
+    return (Result)vec<uint64_t, 2>{word, 0};
+  } else {
+    Result result;
+    __builtin_memcpy(&result, &x, sizeof result);
+    return result;
+  }
+}
+
+// Converts each lane. Between sizes that differ more than twofold, as a bool's and a mask's do, g++ would take them one by one.
+template <class Result, class V> SG_INLINE Result convert_lanes(V x) {
+#if defined(__AVX2__) && !defined(__clang__)
+  constexpr int from = sizeof(element<V>), to = sizeof(element<Result>), bytes = width<V> * (from > to ? from : to);
+  if constexpr ((from > 2 * to || to > 2 * from) && bytes >= 16 && bytes <= SG_VECTOR_BYTES) {
+    using Bytes = vec<char, 16>;
+    if constexpr (is_float<V> || is_float<Result>) {
+      return convert_lanes<Result>(convert_lanes<vec<int32_t, width<V>>>(x));
+    } else if constexpr (to > from) {
+      constexpr bool is_signed = element<V>(-1) < 0;
+      Result wide;
+#define SG_WIDEN(from_bytes, to_bytes, sizes)                                                            \
+  if constexpr (from == from_bytes && to == to_bytes) {                                                  \
+    if constexpr (is_signed) asm("vpmovsx" sizes " %1, %0" : "=x"(wide) : "x"(first_bytes<Bytes>(x)));   \
+    else asm("vpmovzx" sizes " %1, %0" : "=x"(wide) : "x"(first_bytes<Bytes>(x)));                       \
+  }
+      SG_WIDEN(1, 4, "bd") SG_WIDEN(1, 8, "bq") SG_WIDEN(2, 8, "wq")
+      return wide;
+    } else if constexpr (bytes == 64) {
+      Bytes narrow;
+      if constexpr (from == 4) asm("vpmovdb %1, %0" : "=x"(narrow) : "v"(x));
+      else if constexpr (to == 1) asm("vpmovqb %1, %0" : "=x"(narrow) : "v"(x));
+      else asm("vpmovqw %1, %0" : "=x"(narrow) : "v"(x));
+      return first_bytes<Result>(narrow);
+    } else {
+      using All = vec<char, bytes>;
+      const All places = generate<All>([](int n) SG_LAMBDA { return (n / to * from + n % to) % bytes; });
+      return first_bytes<Result>(__builtin_shuffle((All)x, places));
+    }
+  }
+#endif
+  return __builtin_convertvector(x, Result);
+}
+
+template <class M, class V> SG_INLINE M mask(V x) { return convert_lanes<M>(x); }
 // `b` takes the type of `a`, since clang has several types for masks of one width.
 template <class M, class V> SG_INLINE V select(M m, V a, decltype(a) b) { return mask<mask_for<V>>(m) < 0 ? a : b; }
 
@@ -81,7 +129,7 @@ template <class T, class V> SG_INLINE vec<T, width<V>> convert(V x) {
     }
   }
 #endif
-  Result result = __builtin_convertvector(x, Result);
+  Result result = convert_lanes<Result>(x);
 #ifndef __clang__
   if constexpr (is_float<V> && !is_float<Result>) {  // hidden for the reason that `to_integer` gives
 #ifdef __x86_64__
