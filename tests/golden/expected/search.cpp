@@ -30,8 +30,8 @@ static __attribute__((noinline)) void search(const double* height, int64_t heigh
               const Index first_4 = height_first - k;
               const Index last_4 = height_last - k;
               simd::for_lanes<W>(start, stop, [&](const Index i, auto lanes) SG_LAMBDA {
-                __builtin_prefetch(&wanted_row[i + wanted_sk], 0, 2);
-                __builtin_prefetch(&out_row[i + out_sk], 0, 2);
+                __builtin_prefetch(&wanted_row[i + ((nk > 1) ? wanted_sk : wanted_sj)], 0, 2);
+                __builtin_prefetch(&out_row[i + ((nk > 1) ? out_sk : out_sj)], 0, 2);
                 [&]() SG_LAMBDA {
                   if constexpr (simd::is_all<decltype(lanes)>) {
                     if (__builtin_expect(sg::any_outside(int64_t(0), first, last), 0)) goto full;

@@ -45,11 +45,11 @@ static __attribute__((noinline)) void tridiagonal(const double* lower, int64_t l
               const auto factor_row_3 = factor + (k - k0 - 1) * factor_sk;
               const auto value_row_3 = value + (k - k0 - 1) * value_sk;
               simd::for_lanes<W>(start, stop, [&](const Index i, auto lanes) SG_LAMBDA {
-                __builtin_prefetch(&lower_row[i + lower_sk], 0, 2);
-                __builtin_prefetch(&factor_row_2[i - i0 + factor_sk], 0, 2);
-                __builtin_prefetch(&upper_row_2[i + upper_sk], 0, 2);
-                __builtin_prefetch(&rhs_row_2[i + rhs_sk], 0, 2);
-                __builtin_prefetch(&value_row_2[i - i0 + value_sk], 0, 2);
+                __builtin_prefetch(&lower_row[i + ((nk > 1) ? lower_sk : lower_sj)], 0, 2);
+                __builtin_prefetch(&factor_row_2[i - i0 + ((nk > 1) ? factor_sk : factor_sj)], 0, 2);
+                __builtin_prefetch(&upper_row_2[i + ((nk > 1) ? upper_sk : upper_sj)], 0, 2);
+                __builtin_prefetch(&rhs_row_2[i + ((nk > 1) ? rhs_sk : rhs_sj)], 0, 2);
+                __builtin_prefetch(&value_row_2[i - i0 + ((nk > 1) ? value_sk : value_sj)], 0, 2);
                 const auto lower_2 = simd::load<W>(&lower_row[i], 1, lanes);
                 const auto factor_km1 = simd::load<W>(&factor_row_3[i - i0], 1, lanes);
                 const auto pivot = (1.0 / (1.0 - (lower_2 * factor_km1)));  // stencils.py:28
@@ -91,9 +91,9 @@ static __attribute__((noinline)) void tridiagonal(const double* lower, int64_t l
               const auto out_row_2 = out + j * out_sj + k * out_sk;
               const auto out_row_3 = out + j * out_sj + (k + 1) * out_sk;
               simd::for_lanes<W>(start, stop, [&](const Index i, auto lanes) SG_LAMBDA {
-                __builtin_prefetch(&value_row_5[i - i0 + value_sk * -1], 0, 2);
-                __builtin_prefetch(&factor_row_4[i - i0 + factor_sk * -1], 0, 2);
-                __builtin_prefetch(&out_row_2[i + out_sk * -1], 0, 2);
+                __builtin_prefetch(&value_row_5[i - i0 + ((nk > 1) ? (value_sk * -1) : value_sj)], 0, 2);
+                __builtin_prefetch(&factor_row_4[i - i0 + ((nk > 1) ? (factor_sk * -1) : factor_sj)], 0, 2);
+                __builtin_prefetch(&out_row_2[i + ((nk > 1) ? (out_sk * -1) : out_sj)], 0, 2);
                 const auto value_5 = simd::load<W>(&value_row_5[i - i0], 1, lanes);
                 const auto factor_4 = simd::load<W>(&factor_row_4[i - i0], 1, lanes);
                 const auto out_kp1 = simd::load<W>(&out_row_3[i], 1, lanes);

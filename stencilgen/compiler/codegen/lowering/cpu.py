@@ -285,7 +285,8 @@ class _CpuLowering:
             # A cache line serves many levels, so lanes take turns.
             ahead += POINT[K] % WIDTH * stride(access, schedule.vector)
         elif schedule.vector != K and schedule.levels != 1:
-            ahead = stride(access, K) * (schedule.prefetch * (sweep.order or 1))
+            next_level = stride(access, K) * (schedule.prefetch * (sweep.order or 1))
+            ahead = apply(Op.SELECT, SIZES[K] > 1, next_level, ahead)
         element = rows.element(access, {})
         fetch = Prefetch(replace(element, offset=element.offset + ahead))
         if flag := self.streams.get(access.name):
