@@ -276,7 +276,7 @@ template <int W, class T> SG_INLINE vec<T, W> gather(const T* p, int64_t stride,
   return generate<vec<T, W>>([&](int n) SG_LAMBDA { return p[n * stride + indices[n] * step]; });
 }
 template <int W, class T>
-SG_INLINE vec<T, W> gather(const T* p, int64_t stride, vec<int64_t, W> indices, int64_t step, int count) {
+static __attribute__((noinline, pure)) vec<T, W> gather(const T* p, int64_t stride, vec<int64_t, W> indices, int64_t step, int count) {
   return generate<vec<T, W>>([&](int n) SG_LAMBDA { return n < count ? p[n * stride + indices[n] * step] : T(1); });
 }
 
@@ -386,6 +386,13 @@ template <class V> SG_INLINE auto isfinite(V x) { return abs(x) < infinity<eleme
     return generate<V>([&](int n) SG_LAMBDA { return sg::name(x[n], rest[n]...); }); \
   }
 
+// The same for a costly function. Inlined, its lanes would gain nothing, and could take minutes to compile.
+#define SG_EACH_LANE_APART(name, scalar)                                                                   \
+  template <class V, class... Rest> static __attribute__((noinline, const)) V name(V x, Rest... rest) {    \
+    return generate<V>([&](int n) SG_LAMBDA { return sg::scalar(x[n], rest[n]...); });                     \
+  }
+#define SG_LIBRARY_FUNCTION(name) SG_EACH_LANE_APART(name, name)
+
 #ifdef __AVX__
 // `narrow` and `wide` name the instruction for up to 32 and for 64 bytes; `mode` is its first operand, if any.
 #define SG_INSTRUCTION(name, narrow, wide, mode)                                                       \
@@ -419,11 +426,18 @@ template <class V> SG_INLINE V copysign(V x, V y) {
   return (V)((Bits)abs(x) | ((Bits)y & (Bits)(-V{})));
 }
 
+SG_EACH_LANE_APART(mod_by_division, mod)
+SG_EACH_LANE_APART(floor_div_by_division, floor_div)
+
+// A division by a constant integer is a product, if it is inlined.
+template <class V> SG_INLINE bool is_constant_integer(V x) { return !is_float<V> && __builtin_constant_p(x[0]); }
+
 // Indices and places that wrap round are seldom more than one period away, and then need no division.
 template <class V> SG_INLINE V mod(V a, V b) {
   const V period = b > 0 ? b : V{};
   const V near = a + (a < 0 ? period : a >= period ? -period : V{});
   if (!any(~((near >= 0) & (near < period)))) return abs(near);
+  if (!is_constant_integer(b)) return mod_by_division(a, b);
   return generate<V>([&](int n) SG_LAMBDA { return sg::mod(a[n], b[n]); });
 }
 
@@ -434,6 +448,7 @@ template <class V> SG_INLINE V floor_div(V a, V b) {
     const V quotient = a / b, whole = floor(quotient);
     if (!any(~((whole != quotient) & (abs(quotient) < largest)))) return whole;
   }
+  if (!is_constant_integer(b)) return floor_div_by_division(a, b);
   return generate<V>([&](int n) SG_LAMBDA { return sg::floor_div(a[n], b[n]); });
 }
 
@@ -442,11 +457,11 @@ template <class V> SG_INLINE V floor_div(V a, V b) {
 #define SG_NEWER_FUNCTIONS(X) \
   X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh) X(cbrt) X(log10) X(erf) X(erfc) \
   X(exp2) X(expm1) X(log2) X(log1p)
-SG_COMMON_FUNCTIONS(SG_EACH_LANE)
-SG_NEWER_FUNCTIONS(SG_EACH_LANE)
-SG_EACH_LANE(pow)
-SG_EACH_LANE(atan2)
-SG_EACH_LANE(hypot)
-SG_EACH_LANE(gamma)
+SG_COMMON_FUNCTIONS(SG_LIBRARY_FUNCTION)
+SG_NEWER_FUNCTIONS(SG_LIBRARY_FUNCTION)
+SG_LIBRARY_FUNCTION(pow)
+SG_LIBRARY_FUNCTION(atan2)
+SG_LIBRARY_FUNCTION(hypot)
+SG_LIBRARY_FUNCTION(gamma)
 
 }  // namespace sg::simd
