@@ -10,7 +10,8 @@ from stencilgen.compiler.compose import compose
 from stencilgen.compiler.passes.guard import Guarded, guard
 from stencilgen.errors import CheckError
 from stencilgen.ir.faults import AFTERMATH, SITE_BITS
-from stencilgen.ir.launches import KernelSpec
+from stencilgen.ir.launches import KernelSpec, Member
+from stencilgen.ir.traversal import uses
 from stencilgen.runtime import cuda
 
 Explain = Callable[[int], CheckError]
@@ -19,17 +20,25 @@ Explain = Callable[[int], CheckError]
 _LATE = "It happened in an earlier call on the GPU, which did not wait."
 
 
-def fault_error(guarded: Guarded, number: int) -> CheckError:
-    """The error for a number that the kernel of `guarded` has reported."""
+def fault_error(guarded: Guarded, number: int, members: Iterable[Member] = ()) -> CheckError:
+    """The error for a number that the kernel of `guarded` has reported. It may be fused from `members`."""
     fault = guarded.faults[number % 2**SITE_BITS - 1]
-    return CheckError(fault.message, fault.span, f"{fault.hint} {AFTERMATH}")
+    message = fault.message
+    for member in members:
+        fused_names = {own: name for own, name, _ in member.fields}
+        for access, _, _ in uses(stmt for block in member.routine.stencil.blocks for stmt in block.body):
+            if access.span == fault.span and f"`{fused_names.get(access.name)}`" in fault.message:
+                message = fault.message.replace(f"`{fused_names[access.name]}`", f"`{access.name}`")
+    return CheckError(message, fault.span, f"{fault.hint} {AFTERMATH}")
 
 
 def plan_error(specs: Iterable[KernelSpec], number: int) -> CheckError:
     """The error for a number in the mailbox that a plan's kernels share. Its high bits tell the kernel."""
-    candidates = (guard(compose(each), (field.name for field in each.temporaries)) for each in specs)
-    base = number >> SITE_BITS << SITE_BITS
-    return fault_error(next(each for each in candidates if each.faults and each.base == base), number)
+    for spec in specs:
+        guarded = guard(compose(spec), (field.name for field in spec.temporaries))
+        if guarded.faults and guarded.base == number >> SITE_BITS << SITE_BITS:
+            return fault_error(guarded, number, spec.members)
+    raise AssertionError(f"no kernel has the fault {number}")
 
 
 class Mailbox:

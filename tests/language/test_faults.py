@@ -237,6 +237,25 @@ def test_a_program_raises_too(backend):
     program(q, out, 4)
 
 
+@pytest.mark.parametrize("backend", ["dace:cpu", pytest.param("dace:gpu", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("shifts", [(5, 0), (0, 5)])
+def test_a_fused_kernel_names_the_field_as_its_stencil_does(backend, shifts):
+    @gtscript.stencil(backend)
+    def add_shifted(q: Field[float], out: Field[float], n: int):
+        with computation(PARALLEL), interval(...):
+            out += q[0, 0, n]
+
+    @stencilgen.program
+    def step(a, b, out, first, second):
+        add_shifted(a, out, first)
+        add_shifted(b, out, second)
+
+    a, b, out = (storage.ones((40, 30, levels), backend=backend) for levels in (8, 8, 4))
+    assert len(step.plan(a, b, out, *shifts).specs()) == 1
+    with pytest.raises(CheckError, match="the array of `q`,"):
+        step(a, b, out, *shifts)
+
+
 @pytest.mark.gpu
 def test_a_call_that_does_not_wait_reports_at_the_next_call_or_wait():
     cupy = pytest.importorskip("cupy")
