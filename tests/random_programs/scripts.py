@@ -3,8 +3,8 @@
 from pathlib import Path
 
 # The source starts on the first line, so that the line numbers in a report are those of the script.
-_TEMPLATE = '''\
-SOURCE = r"""{case.source}"""
+_TEMPLATE = """\
+SOURCE = r'''{case.source}'''
 
 import sys
 
@@ -20,7 +20,7 @@ if __name__ == "__main__":
     sys.exit(outcome.status != "passed")
 
 {comment}
-'''
+"""
 
 
 def as_script(case, backend, message):
