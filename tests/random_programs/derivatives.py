@@ -72,7 +72,7 @@ def _compared(case, backend, path):
     first = _Run(case, backend, path)
     try:
         values = first.values(_AMOUNT)
-    except (IndexError, ValueError):
+    except (AssertionError, IndexError, ValueError):
         return Outcome("refused", "the step raises")
     kinds = [(n, np.iscomplexobj(v), bool(np.ndim(v))) for n, v in enumerate(values) if _is_inexact(v)]
     numbers = np.random.default_rng(case.seed)

@@ -12,6 +12,7 @@ import numpy as np
 from stencilgen import gtscript, storage
 from stencilgen.errors import ArgumentError
 from stencilgen.gtscript import PARALLEL, Field, computation, interval
+from stencilgen.runtime.arrays.memory import address
 
 REFUSED = "refused"
 
@@ -178,6 +179,11 @@ class World:
             facts[f"type: {path}"] = type(value).__name__
 
     def _label(self, path, value):
+        if id(value) not in self.seen and isinstance(value, self.xp.ndarray) and path.startswith("result"):
+            # Equal views that a plan returns may be one object.
+            returned = (each for each in self.seen.values() if "first at result" in each[0])
+            if twin := next((label for label, other in returned if _is_same_view(value, other)), None):
+                return twin
         return self.seen.setdefault(id(value), (f"object {len(self.seen)}, first at {path}", value))[0]
 
     def _on_host(self, value):
@@ -197,3 +203,10 @@ class World:
         if self.jitter and kind in "fc":
             values *= 1 + self.jitter * rng.uniform(-1, 1, whole.shape)
         whole[...] = self.xp.asarray(values)
+
+
+def _is_same_view(array, other):
+    def place(each):
+        return address(each), each.shape, each.strides, each.dtype
+
+    return type(array) is type(other) and array.size > 0 and place(array) == place(other)

@@ -55,14 +55,25 @@ class ndarray:
     def __reduce__(self):
         return array, (self.get(),)
 
+    def _key(self, index):
+        """An index for NumPy. As in CuPy, arrays of integers wrap round, and one element is a view."""
+        parts = list(_plain(index if isinstance(index, tuple) else (index,), [], takes_hosts=True))
+        parts = [np.asarray(each) if isinstance(each, list) and each else each for each in parts]
+        kinds = [each.dtype.kind if isinstance(each, np.ndarray) else None for each in parts]
+        counts = [int(each is not None and each is not ...) for each in parts]
+        counts = [parts[n].ndim if kinds[n] == "b" else count for n, count in enumerate(counts)]
+        axis = 0
+        for place, kind in enumerate(kinds):
+            if kind == "i" and axis < self.ndim and self.shape[axis]:
+                parts[place] = parts[place].astype(int) % self.shape[axis]
+            axis += self.ndim - np.sum(counts) if parts[place] is ... else counts[place]
+        return (*parts, ...) if {type(each) for each in parts} <= {int} else tuple(parts)
+
     def __getitem__(self, index):
-        index = index if isinstance(index, tuple) else (index,)
-        if {type(each) for each in index} <= {int}:
-            index += (...,)  # a view, and not a number
-        return _wrapped(self._host[_plain(index, [], takes_hosts=True)], [self])
+        return _wrapped(self._host[self._key(index)], [self])
 
     def __setitem__(self, index, value):
-        self._host[_plain(index, [], takes_hosts=True)] = _plain(value, [])
+        self._host[self._key(index)] = _plain(value, [])
 
     def __iter__(self):
         return (self[n] for n in range(len(self)))
