@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -10,7 +11,10 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from stencilgen.bridges import captured
 from stencilgen.bridges.operations import Operation, ResultTypes
-from stencilgen.errors import ArgumentError
+from stencilgen.errors import GTError
+from stencilgen.runtime import cuda
+
+_DLPACK_CPU = 1
 
 
 def jax_operation(operation: Operation) -> Callable[..., Any]:
@@ -35,8 +39,17 @@ class _Signature:
     def __init__(self, operation: Operation, signature: Sequence[Any]) -> None:
         self._operation, self._signature = operation, signature
         self._types = [each for each in signature if isinstance(each, jax.ShapeDtypeStruct)]
-        samples = [np.empty(each.shape, each.dtype) for each in self._types]
-        self._results: ResultTypes = operation.result_types(self._arguments(samples))
+        # A tracer does not tell its device, and a stencil takes the arrays of only one.
+        try:
+            self._results = self._result_types(np)
+        except GTError:
+            if jax.default_backend() != "gpu":
+                raise
+            self._results = self._result_types(cuda.cupy())
+
+    def _result_types(self, module: Any) -> ResultTypes:
+        samples = [module.empty(each.shape, each.dtype) for each in self._types]
+        return self._operation.result_types(self._arguments(samples))
 
     def _arguments(self, arrays: Sequence[Any]) -> list[Any]:
         left = iter(arrays)
@@ -49,11 +62,10 @@ class _Signature:
         return compiled
 
     def _call(self, *arrays: Any) -> Any:
-        def run(context: Any, targets: Sequence[Any], *buffers: Any) -> None:
-            self._operation.run(captured.store_results, self._arguments(_views(buffers)), _views(targets))
+        def run(targets: Sequence[Any], *given: Any) -> None:
+            self._operation.run(captured.store_results, self._arguments(given), targets)
 
-        types = [jax.ShapeDtypeStruct(*each) for each in self._results.arrays]
-        results = buffer_callback(run, types, vmap_method="sequential")(*arrays)
+        results = _in_place(run, [jax.ShapeDtypeStruct(*each) for each in self._results.arrays])(*arrays)
         return tuple(results) if self._results.kind else results[0]
 
     def _forward(self, *primals: Any) -> tuple[Any, Any]:
@@ -70,19 +82,24 @@ class _Signature:
         given = cotangent if self._results.kind else [cotangent]
         seeds = [None if isinstance(each, jax.custom_derivatives.SymbolicZero) else each for each in given]
 
-        def run(context: Any, targets: Sequence[Any], buffers: Sequence[Any], seeds: Sequence[Any]) -> None:
-            views = _views(seeds)
-            parts = self._arguments(_views(buffers)), places, views if self._results.kind else views[0]
-            self._operation.run(captured.store_cotangents, *parts, _views(targets))
+        def run(targets: Sequence[Any], given: Sequence[Any], seeds: Sequence[Any]) -> None:
+            parts = self._arguments(given), places, seeds if self._results.kind else seeds[0]
+            self._operation.run(captured.store_cotangents, *parts, targets)
 
-        found = buffer_callback(run, [self._types[n] for n in varied], vmap_method="sequential")(
-            arrays, seeds
-        )
+        found = _in_place(run, [self._types[n] for n in varied])(arrays, seeds)
         cotangents = dict(zip(varied, found, strict=True))
         return tuple(cotangents.get(n) for n in range(len(arrays)))
 
 
-def _views(buffers: Sequence[Any]) -> list[Any]:
-    if any(each is not None and each.__dlpack_device__()[0] != 1 for each in buffers):
-        raise ArgumentError("the bridge to JAX takes only arrays on the CPU")
-    return [None if each is None else np.asarray(each) for each in buffers]
+def _in_place(run: Callable[..., None], types: Sequence[Any]) -> Any:
+    """An operation of XLA's that calls `run(results, *arguments)` on NumPy's or CuPy's views of its buffers."""
+
+    def callback(context: Any, *buffers: Any) -> None:
+        kind, number = jax.tree.leaves(buffers)[0].__dlpack_device__()
+        if kind == _DLPACK_CPU:
+            return run(*jax.tree.map(np.asarray, buffers))
+        cupy, stream = cuda.cupy(), SimpleNamespace(__cuda_stream__=lambda: (0, context.stream))
+        with cupy.cuda.Device(number), cupy.cuda.Stream.from_external(stream):
+            return run(*jax.tree.map(cupy.asarray, buffers))
+
+    return buffer_callback(callback, types, vmap_method="sequential")
