@@ -42,7 +42,7 @@ def stencil_outputs(
 def results_of(function: Callable[..., Any], *arguments: Any) -> Any:
     """Calls the function, with numbers for the arrays that have no dimensions."""
     results = function(
-        *[each.dtype.type(each) if getattr(each, "shape", None) == () else each for each in arguments]
+        *[each.dtype.type(each.item()) if getattr(each, "shape", None) == () else each for each in arguments]
     )
     require_unchanged(arguments)
     return results

@@ -92,7 +92,7 @@ class _Signature:
 
 
 def _in_place(run: Callable[..., None], types: Sequence[Any]) -> Any:
-    """An operation of XLA's that calls `run(results, *arguments)` on NumPy's or CuPy's views of its buffers."""
+    """An operation of XLA's that calls `run(results, *arguments)` on views of its own buffers."""
 
     def callback(context: Any, *buffers: Any) -> None:
         kind, number = jax.tree.leaves(buffers)[0].__dlpack_device__()

@@ -38,6 +38,7 @@ from stencilgen.compiler.passes.prune_regions import prune_regions
 from stencilgen.compiler.passes.relax_order import relax_order
 from stencilgen.compiler.passes.remove_dead_code import remove_dead_code
 from stencilgen.compiler.passes.simplify_algebra import simplify_algebra
+from stencilgen.compiler.passes.sink_fills import sink_fills
 from stencilgen.compiler.passes.split_versions import split_versions
 from stencilgen.compiler.passes.unfold_powers import unfold_powers
 from stencilgen.compiler.schedule import choices
@@ -106,6 +107,7 @@ def optimise(stencil: Stencil, strict: bool, device: Device = Device.CPU, skips:
     stencil = confine(lower_limits(stencil))
     stencil = flatten(stencil, is_worth_skipping)
     stencil = relax_order(stencil)
+    stencil = sink_fills(stencil)
     stencil = merge_blocks(stencil)
     stencil = split_versions(stencil)
     stencil = propagate_copies(stencil, bottom_up(tidy))

@@ -1,7 +1,8 @@
 """Reasoning about ranges whose ends move with the domain's size."""
 
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from stencilgen.ir.boxes import Halo
 from stencilgen.ir.nodes import ALL_LEVELS, Bound, I, J, Range, RegionBox
@@ -55,6 +56,34 @@ def covers_levels(outer: Range, inner: Range, min_levels: int) -> bool:
     )
 
 
+def pieces_of(ranges: Collection[Range], min_size: int) -> dict[Range, set[Range]] | None:
+    """Cuts each range at the ends of all the others, if those have one order on every axis."""
+    ends = sorted({end for each in ranges for end in (each.start, each.stop)}, key=_rank)
+    is_inverted = any(_rank(each.start) > _rank(each.stop) for each in ranges)
+    if is_inverted or not all(never_after(*pair, min_size) for pair in itertools.pairwise(ends)):
+        return None
+    pieces = list(itertools.starmap(Range, itertools.pairwise(ends)))
+    return {each: set(pieces[ends.index(each.start) : ends.index(each.stop)]) for each in ranges}
+
+
+def rejoined(pieces: Iterable[Range]) -> list[Range]:
+    """Some of those pieces in rising order, with neighbours made one."""
+    joined: list[Range] = []
+    for each in in_rising_order(pieces):
+        is_next = joined and joined[-1].stop == each.start
+        joined.append(Range(joined.pop().start, each.stop) if is_next else each)
+    return joined
+
+
+def in_rising_order(pieces: Iterable[Range]) -> list[Range]:
+    return sorted(pieces, key=lambda each: _rank(each.start))
+
+
+def _rank(end: Bound | None) -> tuple[bool, int]:
+    assert end
+    return end.from_end, end.offset
+
+
 def may_leave_domain(levels: Range, shift: int) -> bool:
     """True unless these levels, moved by `shift`, surely lie in the domain."""
     moved = shifted(levels, shift)
@@ -81,3 +110,9 @@ def edge_axes(boxes: Iterable[RegionBox]) -> frozenset[int]:
 def is_one_level(interval: Range) -> bool:
     start, stop = interval.start, interval.stop
     return bool(start and stop and start.from_end == stop.from_end and stop.offset - start.offset == 1)
+
+
+def is_thin(limits: Range) -> bool:
+    """True for a range of one or two points, whatever the domain."""
+    start, stop = limits.start, limits.stop
+    return bool(start and stop and start.from_end == stop.from_end and stop.offset - start.offset <= 2)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from stencilgen.compiler.analysis.ranges import edge_axes, may_meet
-from stencilgen.compiler.schedule.kernel import Kernel, Loop, Stage, Sweep, is_thin, loops_of
+from stencilgen.compiler.analysis.ranges import edge_axes, is_thin, may_meet
+from stencilgen.compiler.schedule.kernel import Kernel, Loop, Stage, Sweep, loops_of
 from stencilgen.ir.nodes import Access, I, J, K, Range
 from stencilgen.ir.traversal import uses, written
 

@@ -6,13 +6,14 @@ from functools import cached_property
 
 from stencilgen.compiler.analysis.extents import find_extents
 from stencilgen.compiler.analysis.races import can_tile
+from stencilgen.compiler.analysis.ranges import is_thin
 from stencilgen.compiler.analysis.usage import has_ordered_levels
 from stencilgen.compiler.passes.recompute import recompute
 from stencilgen.compiler.passes.remove_dead_code import remove_dead_code
 from stencilgen.compiler.passes.share_subexpressions import share_subexpressions
 from stencilgen.compiler.passes.stage_inputs import stage_inputs
 from stencilgen.compiler.schedule.aliasing import find_in_place
-from stencilgen.compiler.schedule.kernel import Buffer, Kernel, Loop, Schedule, Stage, Sweep, is_thin
+from stencilgen.compiler.schedule.kernel import Buffer, Kernel, Loop, Schedule, Stage, Sweep
 from stencilgen.compiler.schedule.loops import fuse_loops
 from stencilgen.compiler.schedule.lowered import Lowered, Target
 from stencilgen.compiler.schedule.operands import find_operands, find_scalars
@@ -56,16 +57,18 @@ class Fused:
     def sweeps(self, keep_parallel: bool) -> tuple[Sweep, ...]:
         """The passes over the levels. With `keep_parallel`, a deep PARALLEL block is one, in no order."""
 
-        def is_kept(pair: tuple[Block, Stage]) -> bool:
-            return keep_parallel and is_deep_parallel(pair[0])
+        def is_kept(number: int) -> bool:
+            return keep_parallel and is_deep_parallel(self.stencil.blocks[number])
 
         sweeps: list[Sweep] = []
-        for kept, run in itertools.groupby(zip(self.stencil.blocks, self.stages, strict=True), is_kept):
-            blocks, stages = zip(*run, strict=True)
+        for kept, run in itertools.groupby(range(len(self.stages)), is_kept):
+            numbers = list(run)
             if kept:
-                sweeps += [Sweep(Order.PARALLEL, (stage,)) for stage in stages]
+                sweeps += [Sweep(Order.PARALLEL, (self.stages[number],)) for number in numbers]
             else:
-                sweeps += fuse_sweeps(blocks, stages, self.fields, self.stencil.min_levels)
+                sweeps += fuse_sweeps(
+                    self.stencil, range(numbers[0], numbers[-1] + 1), self.stages, self.fields
+                )
         return tuple(sweeps)
 
     def finish(self, sweeps: tuple[Sweep, ...], buffers: list[Buffer], schedule: Schedule) -> Lowered:

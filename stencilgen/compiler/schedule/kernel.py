@@ -268,12 +268,6 @@ def level_offset(access: Access, fields: Mapping[str, Field]) -> int | None:
     return access.offset[K] if access.level is None and K in fields[access.name].axes else None
 
 
-def is_thin(limits: Range) -> bool:
-    """True for a range of one or two points, whatever the domain."""
-    start, stop = limits.start, limits.stop
-    return bool(start and stop and start.from_end == stop.from_end and stop.offset - start.offset <= 2)
-
-
 def loops_of(sweeps: tuple[Sweep, ...]) -> Iterator[tuple[Sweep, Stage, Loop]]:
     return ((sweep, stage, loop) for sweep in sweeps for stage in sweep.stages for loop in stage.loops)
 

@@ -1,14 +1,19 @@
 """Fuses blocks into one pass over the levels, each lagging as far as its reads require."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from stencilgen.compiler.analysis.ranges import is_thin
 from stencilgen.compiler.schedule.kernel import Stage, Sweep, level_offset
-from stencilgen.ir.nodes import Block, Field, Order, Range
-from stencilgen.ir.traversal import uses, written
+from stencilgen.ir.nodes import Block, Field, K, Order, Range, Stencil
+from stencilgen.ir.traversal import fields_used, uses, written
 
 _LONGEST_LAG = 8
+_MOST_MOVED = 8
+"""Blocks that may change sides at a turn."""
+_COLUMN_COST = 0.25
+"""Of a temporary's whole column, in passes over one, if only a few of its levels are used."""
 
 
 class _LevelUse(NamedTuple):
@@ -21,9 +26,68 @@ class _LevelUse(NamedTuple):
 
 
 def fuse_sweeps(
+    stencil: Stencil, part: range, stages: Sequence[Stage], fields: Mapping[str, Field]
+) -> list[Sweep]:
+    """Cuts some of a stencil's blocks into sweeps, and shifts each block's stage by its lag.
+
+    Where the direction turns, PARALLEL blocks go with the side on which less passes through whole columns.
+    """
+    blocks = stencil.blocks
+
+    def longest(start: int, stop: int) -> list[Sweep]:
+        return _longest_sweeps(blocks[start:stop], stages[start:stop], fields, stencil.min_levels)
+
+    sweeps, start = longest(part.start, part.stop), part.start
+    names = [fields_used(block.body) for block in blocks] if len(sweeps) > 1 else []
+    for number in range(len(sweeps) - 1):
+        first, second = sweeps[number : number + 2]
+        turn = start + len(first.stages)
+        stop = turn + len(second.stages)
+        if first.order != second.order and (cuts := _cuts_near(blocks, start, turn, stop)):
+            lasting = set(stencil.arguments()).union(*names[:start], *names[stop:])
+            costs = {n: _passes(blocks[start:n], blocks[n:stop], lasting, fields) for n in (turn, *cuts)}
+            for cut in sorted((each for each in cuts if costs[each] < costs[turn]), key=costs.__getitem__):
+                pair = longest(start, cut) + longest(cut, stop)
+                if [each.order for each in pair] == [first.order, second.order]:
+                    sweeps[number : number + 2] = pair
+                    break
+        start += len(sweeps[number].stages)
+    return sweeps
+
+
+def _cuts_near(blocks: Sequence[Block], start: int, turn: int, stop: int) -> list[int]:
+    """The other places at which two sweeps could meet."""
+    near = range(max(start + 1, turn - _MOST_MOVED), min(stop, turn + _MOST_MOVED + 1))
+    moved = {cut: blocks[min(cut, turn) : max(cut, turn)] for cut in near if cut != turn}
+    return [cut for cut, some in moved.items() if all(each.order is Order.PARALLEL for each in some)]
+
+
+def _passes(
+    first: Sequence[Block], second: Sequence[Block], lasting: set[str], fields: Mapping[str, Field]
+) -> float:
+    """How often two sweeps load or store a column. The `lasting` fields are used outside them too."""
+    one, other = (fields_used(stmt for block in side for stmt in block.body) for side in (first, second))
+    columns = {name for name in one & other | (one | other) & lasting if K in fields[name].axes}
+    return _COLUMN_COST * len(columns) + sum(
+        len(columns & each) for x in (first, second) for each in _moved(x)
+    )
+
+
+def _moved(blocks: Iterable[Block]) -> tuple[set[str], set[str]]:
+    """The fields that a sweep loads on most levels, and those that it stores there."""
+    found = list(uses(stmt for block in blocks if not is_thin(block.interval) for stmt in block.body))
+    stored = {use.access.name for use in found if use.is_write}
+    is_loaded: dict[str, bool] = {}
+    for access, is_write, _ in found:
+        if is_write or not (access.is_vertical and access.name in stored):  # the sweep's own last levels
+            is_loaded.setdefault(access.name, not is_write)
+    return {name for name in is_loaded if is_loaded[name]}, stored
+
+
+def _longest_sweeps(
     blocks: Sequence[Block], stages: Sequence[Stage], fields: Mapping[str, Field], min_levels: int
 ) -> list[Sweep]:
-    """Cuts the blocks into sweeps, and shifts each block's stage by its lag."""
+    """Each takes all the blocks that it can."""
     sweeps: list[Sweep] = []
     earlier: dict[str, set[_LevelUse]] = {}
     for index, (block, stage) in enumerate(zip(blocks, stages, strict=True)):

@@ -39,6 +39,7 @@ from stencilgen.ir.program import (
     Reduce,
     Repeat,
     Routine,
+    Run,
     Step,
     View,
 )
@@ -237,6 +238,13 @@ class StepWriter:
 def with_stencil(routine: Routine, stencil: Stencil) -> Routine:
     """The routine for a stencil that is derived from this one's, with the same rules of arithmetic."""
     return replace(routine, key=fingerprint(stencil), stencil=stencil)
+
+
+def as_addition(run: Run) -> tuple[View, View] | None:
+    """The target and the source, if this is the `add` of one array to another of its type."""
+    arrays, dtype = {each.field.name: each.view for each in run.operands}, run.operands[0].field.dtype
+    is_one = run.routine.key == _pointwise("add", _same, (Field("a0", dtype),), dtype, True).key
+    return (arrays[RESULT], arrays["a0"]) if is_one else None
 
 
 def _same(value: Term) -> Term:

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from stencilgen.compiler.analysis.usage import find_usage, make_run
 from stencilgen.derivatives.programs.slicing import Data
-from stencilgen.derivatives.programs.writing import Allocator, StepWriter, with_stencil
+from stencilgen.derivatives.programs.writing import Allocator, StepWriter, as_addition, with_stencil
 from stencilgen.derivatives.stencils.statements import assign, zero
 from stencilgen.ir import views
 from stencilgen.ir.boxes import NO_HALO, Interval, outside, volume, without
@@ -115,6 +115,8 @@ class _Folder:
 
     def _run(self, run: Run, nonzero: Data) -> list[Step]:
         """The call, which itself clears those of its outputs that are zero and lie within its domain."""
+        if copy := self._as_copy(run, nonzero):
+            return [copy]
         usage, routine = find_usage(run.routine, run.domain), run.routine
         before, after = (StepWriter(self.allocator, run.span) for _ in range(2))
         for operand in run.operands:
@@ -137,6 +139,17 @@ class _Folder:
         arrays = {each.field.name: (each.view, each.origin) for each in run.operands}
         folded = make_run(routine, run.domain, arrays, dict(run.scalars), run.span)
         return [*before.steps, folded, *after.steps]
+
+    def _as_copy(self, run: Run, nonzero: Data) -> Copy | None:
+        """An addition to zeros as a copy, whose readers the planner can send to its source."""
+        if (pair := as_addition(run)) is None:
+            return None
+        target, source = pair
+        if target.slot == source.slot or nonzero.meets([views.part_of(target)]):
+            return None
+        strides = {views.strides_of(each, self.allocator.buffers[each.slot]) for each in pair}
+        is_plain = len(strides) == 1 and not any(self.allocator.is_field(each.slot) for each in pair)
+        return Copy(target, source, span=run.span) if is_plain else None
 
     def _edges(self, run: Run, operand: RunOperand, nonzero: Data) -> list[View]:
         """The thin parts outside which an output is zero, if it pays to add them after the call."""

@@ -263,7 +263,8 @@ class _AdjointWriter:
                     for each in body
                     if isinstance(each, Evaluate) and is_expensive(each.formula)
                 }
-            backward[:0] = transposer.blocks(_replay(body, lost, first, transposer), body)
+            replay = _replay(body, lost, first, transposer)
+            backward[:0] = transposer.blocks(replay, body, self.stencil.min_levels)
 
         # The adjoint of an output that accumulates in a temporary is copied in and out.
         seeding, returning = list[Block](), list[Block]()

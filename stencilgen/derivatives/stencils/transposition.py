@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from stencilgen.compiler.analysis.definitions import plus
-from stencilgen.compiler.analysis.ranges import shifted
+from stencilgen.compiler.analysis.ranges import in_rising_order, is_thin, pieces_of, shifted
 from stencilgen.derivatives import rules
 from stencilgen.derivatives.stencils.assignments import (
     Evaluate,
@@ -32,6 +32,7 @@ from stencilgen.derivatives.stencils.statements import (
 from stencilgen.errors import DerivativeError
 from stencilgen.ir import build
 from stencilgen.ir.nodes import (
+    CENTRE,
     Access,
     Block,
     Call,
@@ -118,24 +119,21 @@ class Transposer:
         self.histories[id(instruction)] = history = History(instruction, self.memory, self.temporaries)
         return history.first_run()
 
-    def blocks(self, replay: Sequence[Stmt], body: Sequence[Instruction]) -> Iterator[Block]:
+    def blocks(self, replay: Sequence[Stmt], body: Sequence[Instruction], min_levels: int) -> Iterator[Block]:
         """The block's adjoint. `replay` sets the values of its instructions."""
         self.changed = {each.target.name for each in body if isinstance(each, Store)}
         self.terms = _accumulations(body)
         self.formulas = {each.value.name: each.formula for each in body if isinstance(each, Evaluate)}
         self._reverse(body)
         gathers: dict[tuple[Order, Range], list[Stmt]] = {}
-        for element, shares in self.gathers.items():
-            has_levels = K in self.adjoints.fields[element.name].axes
-            place = (
-                Order.PARALLEL if has_levels else Order.FORWARD,
-                shifted(self.block.interval, element.offset[K]),
-            )
-            total = rules.total([self.adjoints.element(replace(element, offset=(0, 0, 0))), *shares])
-            assert total is not None
-            stmt = self.memory.store(self.adjoints.element(replace(element, offset=(0, 0, 0))), total)
-            is_at_hand = has_levels and not element.offset[K]
-            (self.output if is_at_hand else gathers.setdefault(place, [])).append(stmt)
+        for element, parts in self._gathered_sums(min_levels):
+            order = Order.PARALLEL if K in self.adjoints.fields[element.name].axes else Order.FORWARD
+            for levels, shares in parts:
+                total = rules.total([self.adjoints.element(element), *shares])
+                assert total is not None
+                stmt = self.memory.store(self.adjoints.element(element), total)
+                is_at_hand = order is Order.PARALLEL and levels is self.block.interval
+                (self.output if is_at_hand else gathers.setdefault((order, levels), [])).append(stmt)
 
         order = Order(-self.block.order)
         if order is Order.PARALLEL and self._needs_order():
@@ -143,6 +141,28 @@ class Transposer:
         yield replace(self.block, order=order, body=(*replay, *self.output))
         for (order, levels), stmts in gathers.items():
             yield Block(order, levels, tuple(stmts), span=self.block.span)
+
+    def _gathered_sums(self, min_levels: int) -> Iterator[tuple[Access, list[tuple[Range, list[Expr]]]]]:
+        """What is added to each element's adjoint on which levels: if possible, just once on each level."""
+        by_offset: dict[Access, dict[int, list[Expr]]] = {}
+        for read, shares in self.gathers.items():
+            by_offset.setdefault(replace(read, offset=CENTRE), {}).setdefault(read.offset[K], []).extend(
+                shares
+            )
+        own = self.block.interval
+        for element, offsets in by_offset.items():
+            parts = [(shifted(own, offset) if offset else own, shares) for offset, shares in offsets.items()]
+            ranges = [levels for levels, _ in parts]
+            if len(parts) > 1 and not is_thin(own) and (pieces := pieces_of(ranges, min_levels)):
+                order = in_rising_order(set().union(*pieces.values()))[:: -self.block.order or 1]
+                parts = [
+                    (
+                        piece,
+                        [share for levels, shares in parts if piece in pieces[levels] for share in shares],
+                    )
+                    for piece in order
+                ]
+            yield element, parts
 
     def _needs_order(self) -> bool:
         """Whether two levels may add to one element."""

@@ -109,9 +109,16 @@ def _nested(guarded: list[_Guarded], masks: dict[str, Access]) -> Iterator[Stmt]
     for first_tests, neighbours in itertools.groupby(guarded, key=lambda pair: pair[1][:1]):
         run = [(stmt, tests[1:]) for stmt, tests in neighbours]
         values = (stmt.value for stmt, _ in run if isinstance(stmt, Assign))
-        if not first_tests or len(run) == 1 or not any(map(holds_long_operation, values)):
+        if not first_tests or _skips_by_itself(run) or not any(map(holds_long_operation, values)):
             yield from (stmt for stmt, _ in run)
             continue
         (test,) = first_tests
         condition = masks[test.name] if test.holds else build.negation(masks[test.name])
         yield If(condition, tuple(_nested(run, masks)), (), span=run[0][0].span)
+
+
+def _skips_by_itself(run: list[_Guarded]) -> bool:
+    match run:
+        case [(Assign(_, Call(Op.SELECT)), _)]:
+            return True
+    return False

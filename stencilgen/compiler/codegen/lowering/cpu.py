@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from stencilgen.compiler.analysis.definitions import plus
+from stencilgen.compiler.analysis.ranges import is_thin
 from stencilgen.compiler.codegen.binding import Binding
 from stencilgen.compiler.codegen.loop_ir import (
     INFERRED,
@@ -63,7 +64,6 @@ from stencilgen.compiler.schedule.kernel import (
     Loop,
     Stage,
     Sweep,
-    is_thin,
     loops_of,
 )
 from stencilgen.ir.nodes import Access, Call, I, J, K, Level, Order, source_name

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from stencilgen.compiler.analysis import geometry
 from stencilgen.compiler.analysis.axes import axes_of
-from stencilgen.compiler.analysis.ranges import edge_axes, may_meet
-from stencilgen.compiler.schedule.kernel import CpuSchedule, Kernel, Loop, Stage, is_thin, loops_of
+from stencilgen.compiler.analysis.ranges import edge_axes, is_thin, may_meet
+from stencilgen.compiler.schedule.kernel import CpuSchedule, Kernel, Loop, Stage, loops_of
 from stencilgen.ir.nodes import ALL_LEVELS, Access, Field, I, J, K, Level, Offset, Range
 from stencilgen.ir.traversal import uses, walk
 

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from stencilgen.compiler.analysis.cost import body_cost, is_expensive
 from stencilgen.compiler.analysis.geometry import points_touched
+from stencilgen.compiler.analysis.ranges import is_thin
 from stencilgen.compiler.hardware.machine import Machine
 from stencilgen.compiler.schedule.cost.roofline import roofline_seconds
 from stencilgen.compiler.schedule.cost.work import extent_of, live_values
 from stencilgen.compiler.schedule.interior import find_interior_steps
-from stencilgen.compiler.schedule.kernel import CpuSchedule, Kernel, Loop, Stage, Sweep, is_thin
+from stencilgen.compiler.schedule.kernel import CpuSchedule, Kernel, Loop, Stage, Sweep
 from stencilgen.ir.nodes import Access, Domain, I, J, K, Offset
 from stencilgen.ir.traversal import expressions, uses
 
