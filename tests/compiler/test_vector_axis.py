@@ -28,6 +28,7 @@ from stencilgen.ir.types import DType
         (np.ones((40, 40, 1, 9)), (K, I, J), {"J": 9, "0": 1}),
         (np.ones((40, 1, 40)), (J, I, K), {"K": 1}),
         (np.ones((1, 40, 40), order="F"), (K, I, J), {"J": 1}),
+        (np.ones((40, 40))[None], (I, J, K), {"K": 1}),
         (np.ones((2, 2, 3)), (I, J, K), {"K": 1}),
     ],
 )

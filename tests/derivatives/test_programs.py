@@ -441,7 +441,7 @@ def test_the_terms_of_a_large_sum_are_not_stored():
 
 
 def test_the_terms_of_a_plane_s_sums_are_not_stored():
-    """Those of a scalar's adjoint too. `rest` is updated only for its sum when a trip is run again."""
+    """`rest` is updated only for its sum when a trip is run again."""
 
     def descend(rest):
         for _ in range(2):
@@ -455,4 +455,19 @@ def test_the_terms_of_a_plane_s_sums_are_not_stored():
     slope = -1e-6 * second - 1e-6 * first * (first**2 - 2e-6 * square * first)
     expected = first * second + x.sum() * slope * 2 * x
     np.testing.assert_allclose((gradient := grad(descend))(x.copy()), expected, rtol=1e-11)
-    assert str(gradient.plan(x)).count("[0:1, 0:333, 0:1])") >= 2
+    assert "[0:16, 0:333, 0:1])" in str(plan := gradient.plan(x))
+    assert "terms" not in [spec.title for spec in plan.specs()]
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_threads_scatter_a_gather_s_adjoint_into_copies_of_their_own(order, monkeypatch):
+    """Five threads leave some rows over."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "5")
+    numbers = np.random.default_rng(0)
+    rows, columns, weights = (np.asarray(each, order=order) for each in numbers.integers(0, 9, (3, 203, 171)))
+    table, expected = np.ones((9, 9), order=order), np.zeros((9, 9))
+    np.add.at(expected, (rows, columns), weights)
+    np.add.at(expected, (columns, 3), 2)
+    gradient = grad(lambda table: (weights * table[rows, columns] + 2 * table[columns, 3]).sum())
+    np.testing.assert_array_equal(gradient(table), expected)
+    assert "copies: float64[5, " in str(gradient.plan(table))

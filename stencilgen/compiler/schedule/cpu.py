@@ -22,14 +22,15 @@ from stencilgen.compiler.schedule.leads import with_leads
 from stencilgen.compiler.schedule.lowered import Lowered, Target
 from stencilgen.compiler.schedule.slabs import find_level_reaches
 from stencilgen.ir.boxes import hull
-from stencilgen.ir.nodes import Access, Bound, Field, I, J, K, Order, Stencil
-from stencilgen.ir.traversal import expressions, uses
+from stencilgen.ir.nodes import Access, Bound, Field, I, J, K, Level, Order, Stencil
+from stencilgen.ir.traversal import expressions, uses, walk
 
 LANE_MULTIPLE = 16
 """Tiles start on multiples of this along the vector axis, which keeps aligned rows aligned."""
 _CACHE_LINE = 64
 _FEW_LANES = 2
 """Rows so short run point by point."""
+_FEW_COLUMNS = 256
 _LONG_ROW_BYTES = 2 * 2**20
 _MOST_CACHED_BYTES = 32 * 2**20
 """Of the last cache. A larger one is mostly that of other cores, or of other machines on the same host."""
@@ -47,7 +48,8 @@ _MANY_STREAMS = 6
 def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
     """Threads take tiles, and march along the horizontal axis that has the larger stride."""
     choices = target.choices
-    order = tuple(sorted(target.order, key=lambda axis: axis == choices.vector_axis))
+    inner = _lone_axis_of_scatter(stencil, target) if choices.vector_axis is None else choices.vector_axis
+    order = tuple(sorted(target.order, key=lambda axis: axis == inner))
     target = replace(target, order=order)
     march = next(axis for axis in order if axis != K)
     has_sweeps = any(block.order is not Order.PARALLEL for block in stencil.blocks)
@@ -119,6 +121,17 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
         depths = [1 if order[0] == K else 8]
     block = choices.block or (2 if fused.reads_other_levels else 1)
     return cheapest([finish(replace(usual, levels=depth, block=block)) for depth in depths])
+
+
+def _lone_axis_of_scatter(stencil: Stencil, target: Target) -> int | None:
+    """The axis of one point, if a few columns each scatter, each in its own way. Threads share those."""
+    ni, nj, _ = target.domain
+    if not (ni and nj) or min(ni, nj) > 1 or not 1 < ni * nj <= _FEW_COLUMNS:
+        return None
+    lone = I if ni == 1 else J
+    stores = [use.access for block in stencil.blocks for use in uses(block.body) if use.is_write]
+    nodes = (node for access in stores for index in access.index for node in walk(index))
+    return lone if any(isinstance(node, Level) and node.axis == I + J - lone for node in nodes) else None
 
 
 def _column_levels(fused: Fused, vector: int) -> int | None:

@@ -63,7 +63,8 @@ def _axis_order(
     long = [axis for axis in order if sizes[axis] >= _LONG]
     horizontal = [axis for axis in order if axis != K]
     if len(horizontal) == 2 and sizes[horizontal[1]] <= _SHORT and horizontal[0] in long:
-        order = [I + J - axis if axis != K else K for axis in order]
+        order.remove(horizontal[1])
+        order.insert(order.index(horizontal[0]), horizontal[1])
     if long == [K] and sizes[order[-1]] <= _SHORT:
         return *horizontal, K
     if long and order[-1] == K and sizes[K] <= _SHORT:

@@ -1,20 +1,17 @@
 """Reductions in a derivative. Elements that tie for a minimum or a maximum have equal shares in it."""
 
 import functools
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from stencilgen.compiler.analysis.usage import make_run
-from stencilgen.derivatives.programs.writing import Allocator, StepWriter, with_stencil
+from stencilgen.derivatives.programs.writing import Allocator, StepWriter
 from stencilgen.ir import views
 from stencilgen.ir.launches import effects
-from stencilgen.ir.modes import Device
-from stencilgen.ir.nodes import ALL_LEVELS, Block, Field, I, J, K, Order
+from stencilgen.ir.nodes import I, J, K
 from stencilgen.ir.program import (
     Atom,
     Collect,
-    Compute,
-    Copy,
     Reduce,
     Role,
     Routine,
@@ -23,14 +20,16 @@ from stencilgen.ir.program import (
     View,
     map_bodies,
 )
-from stencilgen.ir.traversal import has_regions, indexed_axes, uses
 from stencilgen.ir.types import DType, Op
+from stencilgen.programs.arrays.expressions import read
+from stencilgen.programs.arrays.pieces import TERMS, choose_pieces, reduce_pieces
+from stencilgen.programs.arrays.stencils import ArrayOperation, assignment_of
 from stencilgen.programs.capture.numbers.terms import Term, select
 
 _FEWEST_COLUMNS = 4096
 """Give every thread a share of a sweep."""
-_SHORTEST_ROW, _FEWEST_TERMS = 256, 2**17
-"""Of a plane whose rows threads share. A smaller one's terms stay in the cores' own caches."""
+_FEWEST_TERMS = 2**17
+"""Of a plane or a row. Fewer stay in the cores' own caches."""
 
 
 def masked(value: Term, extreme: Term, change: Term) -> Term:
@@ -73,6 +72,16 @@ def across(step: Collect) -> list[int]:
     return [axis for axis in (I, J) if step.target.dims[axis].axis is None]
 
 
+def is_terms(routine: Routine) -> bool:
+    """Whether it is the operation that the capture puts before a reduction."""
+    return routine.is_array_operation and routine.stencil.name == TERMS
+
+
+def has_many_flat_terms(run: Run) -> bool:
+    """Whether a sweep may take this call's place, if it has not been fused with others."""
+    return is_terms(run.routine) and min(run.domain) == 1 and math.prod(run.domain) >= _FEWEST_TERMS
+
+
 def with_column_sums(body: Iterable[Step], allocator: Allocator) -> tuple[Step, ...]:
     """Starts each large sum with a sweep, which fuses with the call that computes its terms.
 
@@ -81,81 +90,56 @@ def with_column_sums(body: Iterable[Step], allocator: Allocator) -> tuple[Step, 
     writer = StepWriter(allocator)
     for step in body:
         writer.span = step.span
-        if type(step) is Reduce and (terms := _terms_in_columns(step, writer)):
-            producer = writer.steps.pop()
-            strides = views.strides_of(terms, allocator.buffers[terms.slot])
-            sums = allocator.dense(
-                "sums", DType.FLOAT64, (*terms.shape[:2], 1), strides, allocator.has_columns(terms)
-            )
-            writer.clear(sums)
-            writer.emit(producer)
-            writer.add(views.broadcast(sums, terms.shape), terms)
-            step = replace(step, source=sums)
+        if type(step) is Reduce and (producer := _producer_of_terms(step, writer)):
+            is_deep = len(step.source.shape) == 3 and min(step.source.shape) > 1
+            sums = (_column_sums if is_deep else _sums_of_pieces)(step.source, producer, writer)
+            step = replace(step, source=sums or step.source)
         writer.emit(map_bodies(step, functools.partial(with_column_sums, allocator=allocator)))
     return tuple(writer.steps)
 
 
-def _terms_in_columns(step: Reduce, writer: StepWriter) -> View | None:
-    """The terms of a large sum that the last step has computed, with the axis to sweep along as the third.
-
-    The calls that compute a plane of terms are turned upright for that.
-    """
-    terms, allocator = step.source, writer.allocator
-    buffer, producer = allocator.buffers[terms.slot], writer.steps[-1] if writer.steps else None
+def _producer_of_terms(step: Reduce, writer: StepWriter) -> Run | None:
+    """The last step, if that is a call which computes the terms of this sum."""
+    buffer, last = writer.allocator.buffers[step.source.slot], writer.steps[-1] if writer.steps else None
     if step.op is not Op.ADD or step.absolute or (buffer.role, buffer.dtype) != (Role.LOCAL, DType.FLOAT64):
         return None
-    if not isinstance(producer, Run) or all(part.slot != terms.slot for part in effects(producer).writes):
+    if isinstance(last, Run) and any(part.slot == step.source.slot for part in effects(last).writes):
+        return last
+    return None
+
+
+def _column_sums(terms: View, producer: Run, writer: StepWriter) -> View | None:
+    if terms.shape[I] * terms.shape[J] < _FEWEST_COLUMNS:
         return None
-    if len(terms.shape) == 3 and min(terms.shape) > 1:
-        return terms if terms.shape[I] * terms.shape[J] >= _FEWEST_COLUMNS else None
-    if terms.shape != producer.domain[:K] or allocator.device() is not Device.CPU:
+    allocator = writer.allocator
+    strides = views.strides_of(terms, allocator.buffers[terms.slot])
+    sums = allocator.dense(
+        "sums", DType.FLOAT64, (*terms.shape[:2], 1), strides, allocator.has_columns(terms)
+    )
+    writer.steps.pop()
+    writer.clear(sums)
+    writer.emit(producer)
+    writer.add(views.broadcast(sums, terms.shape), terms)
+    return sums
+
+
+def _sums_of_pieces(terms: View, producer: Run, writer: StepWriter) -> View | None:
+    """Computes the terms of a plane or a row again in the sweep, as a program without derivatives does."""
+    allocator, shape, assignment = writer.allocator, producer.domain, assignment_of(producer)
+    if not has_many_flat_terms(producer) or assignment is None:
         return None
-    strides = views.strides_of(terms, buffer)
-    slow, fast = (I, J) if strides[I] > strides[J] else (J, I)
-
-    def upright(each: Step) -> Run | None:
-        if not isinstance(each, Run) or any(allocator.is_field(one.view.slot) for one in each.operands):
-            return None
-        return _upright(each, slow) if each.domain == producer.domain else None
-
-    if terms.shape[fast] < _SHORTEST_ROW or terms.size < _FEWEST_TERMS or not upright(producer):
+    target, value = assignment
+    others = [each.view.slot for each in producer.operands if each.reads]
+    if target.index or views.part_of(target.view) != views.part_of(terms) or target.view.size != terms.size:
         return None
-    # The calls just before it are turned too, so that they still fuse with it.
-    for place, earlier in reversed(list(enumerate(writer.steps))):
-        if run := upright(earlier):
-            writer.steps[place] = run
-        elif not isinstance(earlier, Compute | Copy):
-            break
-    return views.rearranged(terms, (None, fast, slow))
-
-
-def _upright(run: Run, slow: int) -> Run | None:
-    """A pointwise call on one level, with its `slow` axis as K. None if it is not pointwise."""
-    if run.domain[K] != 1 or (routine := _on_all_axes(run.routine)) is None:
+    if terms.slot in others or any(map(allocator.is_field, [terms.slot, *others])):
         return None
-    axes, arrays = (None, 1 - slow, slow), {}
-    for operand in run.operands:
-        if not (operand.reads or operand.writes) or views.repeats(operand.view):
-            return None
-        own = operand.field.axes
-        view = views.rearranged(operand.view, [own.index(axis) if axis in own else None for axis in axes])
-        arrays[operand.field.name] = view, (0, 0, 0)
-    domain = 1, run.domain[1 - slow], run.domain[slow]
-    return make_run(routine, domain, arrays, dict(run.scalars), run.span)
-
-
-@functools.lru_cache(maxsize=1024)
-def _on_all_axes(routine: Routine) -> Routine | None:
-    """A stencil that uses only the point's own elements on one level, as one that does so on every level."""
-    stencil = routine.stencil
-    body = tuple(stmt for block in stencil.blocks for stmt in block.body)
-    is_pointwise = all(use.access.is_plain for use in uses(body)) and not indexed_axes(stencil)
-    has_columns = all({I, J} <= set(each.axes) for each in stencil.fields().values())
-    runs_once = all(block.interval.clip(0, 1, 1) == (0, 1) for block in stencil.blocks)
-    if has_regions(stencil) or not (is_pointwise and has_columns and runs_once):
+    strides = views.strides_of(target.view, allocator.buffers[terms.slot])
+    order = tuple(sorted((I, J, K), key=lambda axis: -abs(strides[axis])))
+    axis = next(axis for axis in order if shape[axis] > 1)
+    if (pieces := choose_pieces(shape, order, axis, allocator.device())).number == 1:
         return None
-    parameters = (replace(p, axes=(I, J, K)) if isinstance(p, Field) else p for p in stencil.parameters)
-    temporaries = (replace(each, axes=(I, J, K)) for each in stencil.temporaries)
-    block = Block(Order.PARALLEL, ALL_LEVELS, body, span=stencil.span)
-    upright = replace(stencil, parameters=tuple(parameters), temporaries=tuple(temporaries), blocks=(block,))
-    return with_stencil(routine, upright)
+    sums = allocator.dense("sums", DType.FLOAT64, (*shape[:axis], pieces.number, *shape[axis + 1 :]), strides)
+    operation = ArrayOperation("sum", shape, writer.span, allocator.variable)
+    writer.emit(*reduce_pieces(operation, read(sums, DType.FLOAT64), Op.ADD, value, axis, pieces))
+    return sums

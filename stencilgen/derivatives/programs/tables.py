@@ -5,10 +5,12 @@ A read transposes to a scatter that adds, a roll to the opposite roll, and a wri
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from stencilgen.compiler.hardware.machine import thread_count
 from stencilgen.derivatives.programs.writing import Allocator, StepWriter, with_stencil
 from stencilgen.derivatives.stencils.transposition import Listed
 from stencilgen.ir import build, views
@@ -21,6 +23,11 @@ from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Subscript
 from stencilgen.programs.arrays.stencils import ArrayOperation
 from stencilgen.programs.capture.numbers.terms import Term, select
+
+_FEWEST_COPIES, _FEWEST_SHARES, _COPIES_PER_SHARE = 2, 2**15, 4
+"""Clearing and summing so many elements on all threads takes less time than one share's scattering on one."""
+_Reads = Sequence[tuple[View, Sequence[Subscript]]]
+"""The shares of each read of a table, and its subscripts."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -74,7 +81,7 @@ def add_shares(
         subscripts = [*places, *map(index, read.indices)]
         if not _rolled_back(shares, table.view, subscripts, writer):
             scattered.append((shares, subscripts))
-    _scatter(scattered, table.view, writer)
+    _scatter(scattered and _through_copies(scattered, table.view, writer), table.view, writer)
 
 
 def _rolled_back(shares: View, table: View, subscripts: Sequence[Subscript], writer: StepWriter) -> bool:
@@ -121,7 +128,7 @@ def _as_roll(subscript: Subscript, size: int) -> tuple[int, Expr] | None:
     return None
 
 
-def _scatter(reads: Sequence[tuple[View, Sequence[Subscript]]], table: View, writer: StepWriter) -> None:
+def _scatter(reads: _Reads, table: View, writer: StepWriter) -> None:
     """Adds shares at their subscripts. A CPU does so in one pass for those that use the table alike."""
     dtype, allocator = writer.dtype_of(table), writer.allocator
     alike: dict[View, list[tuple[Expr, Expr]]] = {}
@@ -139,6 +146,59 @@ def _scatter(reads: Sequence[tuple[View, Sequence[Subscript]]], table: View, wri
         move = functools.partial(expressions.reindexed, shape=shape, subscripts=moves)
         operation = ArrayOperation("add_at", shape, writer.span, allocator.variable)
         writer.emit(*operation.add_in_order([(move(target), move(value)) for target, value in sums], 0))
+
+
+def _through_copies(reads: _Reads, table: View, writer: StepWriter) -> _Reads:
+    """Lets each of a CPU's threads add a band of the shares to its own copy of the table.
+
+    Returns the rest. That is all of them, unless there are enough threads and shares to pay for the copies.
+    """
+    allocator, first, dtype = writer.allocator, reads[0][0], writer.dtype_of(table)
+    strides = views.strides_of(first, allocator.buffers[first.slot])
+    axis = max(range(3), key=lambda n: (first.shape[n] > 1, strides[n]))
+    count = min(thread_count(), first.shape[axis], len(reads) * first.size * _COPIES_PER_SHARE // table.size)
+    followed = {each.axis for _, subscripts in reads for each in subscripts if isinstance(each, Dim)}
+    may_all_meet = all(first.shape[n] == 1 for n in range(3) if n in followed)
+    if count < _FEWEST_COPIES or first.size < _FEWEST_SHARES or not may_all_meet or views.repeats(table):
+        return reads
+    if allocator.device() is not Device.CPU or any(map(allocator.is_field, (table.slot, first.slot))):
+        return reads
+    own = views.strides_of(table, allocator.buffers[table.slot])
+    copies = allocator.dense("copies", dtype, (count, *table.shape), (max(map(abs, own)) + 1, *own))
+    writer.clear(copies)
+
+    axes, rows = sorted(range(3), key=lambda n: (n != axis, -strides[n])), first.shape[axis] // count
+    sizes = (rows, *(first.shape[n] for n in axes[1:]))
+    shape, flat = (math.prod(sizes), 1, count), expressions.reshaping(sizes, (math.prod(sizes),))
+    flat[0] = (Term(expressions.position(2)) * rows + Term(expressions.as_index(flat[0]))).expr
+    move = functools.partial(
+        expressions.reindexed, shape=shape, subscripts=[flat[axes.index(n)] for n in range(3)]
+    )
+    sums = []
+    for shares, subscripts in reads:
+        places = [Dim(0, 1, 2), *(_moved(each, move) for each in subscripts)]
+        target = expressions.reindexed(expressions.read(copies, dtype), shape, places)
+        sums.append((target, move(expressions.read(shares, dtype))))
+    writer.emit(*ArrayOperation("add_at", shape, writer.span, allocator.variable).add_in_order(sums, 0))
+    each_copy = (views.select(copies, [n, *map(range, table.shape)]) for n in range(count))
+    writer.store("add", table, _total, *each_copy, adds=True)
+
+    left = [range(count * rows if n == axis else 0, size) for n, size in enumerate(first.shape)]
+    shifted: list[Subscript] = [Dim(each.start, 1, n) for n, each in enumerate(left)]
+    move = functools.partial(expressions.reindexed, shape=tuple(map(len, left)), subscripts=shifted)
+    return [
+        (views.select(shares, left), [_moved(each, move) for each in subscripts])
+        for shares, subscripts in (reads if all(left) else ())
+    ]
+
+
+def _moved(subscript: Subscript, move: Callable[[Expr], Expr]) -> Subscript:
+    """A subscript that is a formula, or else follows no axis of several points."""
+    return Dim(subscript.start) if isinstance(subscript, Dim) else move(subscript)
+
+
+def _total(*terms: Term) -> Term:
+    return functools.reduce(operator.add, terms)
 
 
 def _in_one_row(shares: View, target: View, allocator: Allocator) -> tuple[tuple[int, ...], list[Subscript]]:

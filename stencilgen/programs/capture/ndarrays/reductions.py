@@ -12,19 +12,16 @@ from stencilgen.ir.traversal import reads
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Read, Shape
+from stencilgen.programs.arrays.pieces import FEW_ELEMENTS, TERMS, Pieces, choose_pieces, reduce_pieces
 from stencilgen.programs.capture.ndarrays import arrays, grids, reading
 from stencilgen.programs.capture.numbers import scalars
-from stencilgen.programs.capture.numbers.terms import Term, call, select
+from stencilgen.programs.capture.numbers.terms import Term, select
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, Number, Unsupported, Value
 
 NAMES = {Op.ADD: "sum", Op.MUL: "prod", Op.MIN: "min", Op.MAX: "max"}
 _INTEGERS = {each.size: each for each in DType if each.is_int}
-_FEW_ELEMENTS = 4096
-"""Stay in the nearest cache, so fusing their producer with the reduction would gain nothing."""
 _FEW_TERMS = 4
-_GPU_THREADS, _WARP = 2**16, 32
-_CPU_LANES, _CPU_ROWS = 2048, 16
 _LONGEST_GPU_SCAN = 4096
 
 
@@ -74,7 +71,7 @@ def _is_in_memory(trace: Trace, array: Array) -> bool:
     """Whether the plan machine's own reduction can take the array, or its absolute values, as they are."""
     value = reading.expression_of(trace, array, inlines=True)
     value = value.args[0] if isinstance(value, Call) and value.op is Op.ABS else value
-    return array.view.size <= _FEW_ELEMENTS or (isinstance(value, Read) and not value.index)
+    return array.view.size <= FEW_ELEMENTS or (isinstance(value, Read) and not value.index)
 
 
 def total(trace: Trace, op: Op, source: Reduced, dtype: DType) -> Number:
@@ -84,13 +81,13 @@ def total(trace: Trace, op: Op, source: Reduced, dtype: DType) -> Number:
         source = source.with_value(build.cast(source.value, _INTEGERS[widest]))
     wide = accumulator(op, source.value.dtype)
     long = [axis for axis in source.order if source.shape[axis] > 1]
-    is_small = source.device is Device.CPU and math.prod(source.shape) <= _FEW_ELEMENTS
+    is_small = source.device is Device.CPU and math.prod(source.shape) <= FEW_ELEMENTS
     if op is not Op.MUL and grids.gives_field(trace, source.value):
         partial = arrays.computed(trace, NAMES[op], source.value, source.shape, source.device)
     elif op is Op.MUL or not long:
         partial = along(trace, op, source, long, wide)
     elif trace.derivatives or is_small:  # an adjoint is then pointwise, and fuses
-        partial = arrays.computed(trace, "terms", source.value, source.shape, source.device, source.order)
+        partial = arrays.computed(trace, TERMS, source.value, source.shape, source.device, source.order)
     else:
         partial = _sweep(trace, op, source, long[0], wide)
     found = arrays.reduce(trace, Op.MAX if op is Op.MUL else op, partial)
@@ -109,7 +106,7 @@ def along(trace: Trace, op: Op, source: Reduced, axes: Sequence[int], dtype: DTy
         return _across_ranks(trace, op, source, axes, dtype)
     result = None
     while left := [axis for axis in source.order if axis in axes and source.shape[axis] > 1]:
-        is_last = len(left) == 1 and _pieces(trace, source, left[0]) == 1
+        is_last = len(left) == 1 and _pieces(trace, source, left[0]).number == 1
         result = _sweep(trace, op, source, left[0], dtype if is_last else wide)
         source = Reduced.of(trace, result)
     value = build.cast(source.value, dtype)
@@ -134,27 +131,10 @@ def _across_ranks(trace: Trace, op: Op, source: Reduced, axes: Sequence[int], dt
     return result if dtype is wide else arrays.computed(trace, NAMES[op], converted, shape, source.device)
 
 
-def _pieces(trace: Trace, source: Reduced, axis: int) -> int:
-    """Into how many sweeps an axis is dealt out, where the other axes give too few lanes or threads.
-
-    It depends on the shape alone, so that the order of a sum does not depend on the threads.
-    """
+def _pieces(trace: Trace, source: Reduced, axis: int) -> Pieces:
     if grids.gives_field(trace, source.value) or trace.derivatives:  # whose adjoint would have to scatter
-        return 1
-    length = source.shape[axis]
-    others = [size for n, size in enumerate(source.shape) if n != axis and size > 1]
-    columns = math.prod(others)
-    if source.device is Device.GPU:
-        is_innermost = axis == [n for n in source.order if source.shape[n] > 1][-1]
-        wanted = max(_GPU_THREADS // columns, _WARP if is_innermost else 1)
-        pieces = min(wanted, length // 8)
-    elif len(others) > 1 or length * columns <= _FEW_ELEMENTS * (1 if columns < 16 else 8):
-        return 1
-    else:
-        pieces = min(_CPU_LANES if columns < 16 else _CPU_ROWS, length // 16)
-    if pieces < 4:
-        return 1
-    return next((even for even in range(pieces, pieces // 2, -1) if length % even == 0), pieces)
+        return Pieces(1)
+    return choose_pieces(source.shape, source.order, axis, source.device)
 
 
 def _sweep(trace: Trace, op: Op, source: Reduced, axis: int, dtype: DType) -> Array:
@@ -162,7 +142,7 @@ def _sweep(trace: Trace, op: Op, source: Reduced, axis: int, dtype: DType) -> Ar
     if source.device is Device.CPU and dtype.is_float and op in (Op.ADD, Op.MUL):
         trace.require_quiet()
     shape, pieces = source.shape, _pieces(trace, source, axis)
-    left = (*shape[:axis], pieces, *shape[axis + 1 :])
+    left = (*shape[:axis], pieces.number, *shape[axis + 1 :])
     if shape[axis] <= _FEW_TERMS and not trace.distribution:  # components, whose sum can then fuse
         value = build.cast(source.value, accumulator(op, source.value.dtype))
         total: Expr = build.neutral(op, value.dtype)
@@ -175,20 +155,11 @@ def _sweep(trace: Trace, op: Op, source: Reduced, axis: int, dtype: DType) -> Ar
         trace, NAMES[op], dtype, left, source.order, source.device, grids.gives_field(trace, source.value)
     )
     value = build.cast(source.value, accumulator(op, source.value.dtype))
-    if pieces == 1:
-        target = reading.over(trace, result, shape)
-    else:  # piece p has the elements p, p + pieces and so on, and is a new last axis
-        rank, length = len(shape), shape[axis]
-        shape = (*shape[:axis], math.ceil(length / pieces), *shape[axis + 1 :], pieces)
-        index = Term(expressions.position(axis)) * pieces + Term(expressions.position(rank))
-        subscripts = expressions.same_axes(rank)
-        subscripts[axis] = (call(Op.MIN, index, length - 1) if length % pieces else index).expr
-        value = expressions.reindexed(value, shape, subscripts)
-        if length % pieces:
-            value = select(index < length, Term(value), Term(build.neutral(op, value.dtype))).expr
-        subscripts[axis] = Dim(0, 1, rank)
-        target = expressions.reindexed(reading.expression_of(trace, result), shape, subscripts)
-    trace.emit(*reading.operation(trace, NAMES[op], shape).reduce(target, op, value, axis))
+    operation = reading.operation(trace, NAMES[op], shape)
+    if pieces.number == 1:
+        trace.emit(*operation.reduce(reading.over(trace, result, shape), op, value, axis))
+    else:
+        trace.emit(*reduce_pieces(operation, reading.expression_of(trace, result), op, value, axis, pieces))
     return result
 
 
