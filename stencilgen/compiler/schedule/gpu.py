@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from stencilgen.compiler.analysis.cost import body_cost
-from stencilgen.compiler.analysis.ranges import is_at_edge
+from stencilgen.compiler.analysis.ranges import edge_axes, is_at_edge, is_thin
 from stencilgen.compiler.hardware.machine import Machine, scaled_from_h100
 from stencilgen.compiler.schedule.batches import find_batches
 from stencilgen.compiler.schedule.buffers import COLUMN, Visit, find_stored, level_ring, reach_along
@@ -22,11 +22,14 @@ _WARP = 32
 _ROW_THREADS = 128
 """Of a block, where the domain is one row."""
 _USUAL_REGISTERS = 64
-_RECOMPUTE_BUDGET = 200
+_RECOMPUTE_BUDGET, _BUDGET_WITH_BARRIERS, _LEAST_SAVING = 200, 40, 0.25
+"""Where threads share temporaries anyway, one more costs little. It must save this share of the work."""
 _ENOUGH_THREADS = 96
 """On one multiprocessor. Columns in shared memory that allow fewer leave device memory partly idle."""
 _RING_BYTES = 40 * 1024
+"""Of shared memory, which a block has on every GPU."""
 _PRIVATE_ELEMENTS = 32
+_WIDE_MARGIN = 6
 _LONGEST_BODY = 1500
 _LONGEST_KERNEL, _LOOP_LENGTH = 1200, 10
 """In statements; a loop's bounds and branches count as several."""
@@ -42,11 +45,20 @@ def schedule_gpu(stencil: Stencil, target: Target) -> Lowered:
     if not fused.stages:
         return Lowered(fused.stencil, target)
     scheduler = _Scheduler(fused)
+    if any(map(_is_shared, scheduler.stored.values())):
+        leaner = fuse(stencil, target, _BUDGET_WITH_BARRIERS, split_expensive=False)
+        scheduler = _Scheduler(leaner) if _work(leaner) < (1 - _LEAST_SAVING) * _work(fused) else scheduler
     columns = scheduler.fitting_columns()
-    if columns * scheduler.level_threads >= _ENOUGH_THREADS:
+    useful = columns * scheduler.useful_share(columns) if columns >= _WARP else columns
+    if useful * scheduler.level_threads >= _ENOUGH_THREADS:
         return scheduler.lowered(columns)
-    off_chip = scheduler.lowered(0)
-    return cheapest([off_chip, scheduler.lowered(columns)]) if columns >= _WARP else off_chip
+    off_chip, is_worth_a_try = scheduler.lowered(0), columns >= _WARP and 2 * useful >= columns
+    return cheapest([off_chip, scheduler.lowered(columns)]) if is_worth_a_try else off_chip
+
+
+def _work(fused: Fused) -> int:
+    deep = (stage for stage in fused.stages if not is_thin(stage.interval))
+    return sum(body_cost(loop.body) for stage in deep for loop in stage.loops if not edge_axes(loop.boxes))
 
 
 def size_class(domain: Domain, gpu: Machine) -> Domain | None:
@@ -97,6 +109,12 @@ class _Scheduler:
         if not level_bytes or not self.choices.columns_on_chip:
             return 0
         return self.gpu.block_shared_bytes // (level_bytes * self.depth)
+
+    def useful_share(self, on_chip: int) -> float:
+        """Of a block's threads, those whose columns are in its tile and not in the halo."""
+        schedule = self._tiles(on_chip)
+        is_tiled = schedule.tile and schedule.owns_column and self.level_threads == 1
+        return math.prod(schedule.tile or ()) / math.prod(schedule.plane) if is_tiled else 1
 
     def lowered(self, on_chip: int) -> Lowered:
         schedule = self._tiles(on_chip)
@@ -161,6 +179,11 @@ class _Scheduler:
             return (_WARP, 4) if self.target.likely_domain else (64, 2)
         margin = self.margins[self.slow]
         rows = 8 if margin <= 2 else 16
+        if not on_chip and _fills(self.likely, self.gpu):
+            # Columns in device memory make a halo's threads cost as much as any others.
+            if COLUMN in self.levels.values():
+                return (_WARP, 16) if margin else (_ROW_THREADS, 1)
+            rows = 24 if margin >= _WIDE_MARGIN and self.stored else rows
         if not on_chip:
             return _WARP, rows
         # Two blocks on a multiprocessor, if the halo allows: one runs while the other is at a barrier.
@@ -196,7 +219,7 @@ class _Scheduler:
             Extent(low, Bound(high - low + schedule.tile[axis]) if schedule.tile else Bound(high - low, True))
             for axis, (low, high) in enumerate(self.reach)
         )
-        placed, used = [], 0
+        placed, used, ring_room = [], 0, max(_RING_BYTES, 0 if room else self.gpu.block_shared_bytes)
         for field, extent in sorted(self.levels.items(), key=lambda item: item[1] == COLUMN):
             size = field.point_bytes * extent.size.at(self.depth) * along_i.size.offset * along_j.size.offset
             is_small = extent.is_ring and extent.size.offset * math.prod(field.data_dims) <= _PRIVATE_ELEMENTS
@@ -204,7 +227,7 @@ class _Scheduler:
             place = Place.MEMORY
             if schedule.owns_column and is_small and is_own:
                 place = Place.PRIVATE
-            elif schedule.tile and used + size <= (_RING_BYTES if extent.is_ring else room):
+            elif schedule.tile and used + size <= (ring_room if extent.is_ring else room):
                 place, used = Place.SHARED, used + size
             placed.append(Buffer(field, (along_i, along_j, extent), place))
         return placed
@@ -226,6 +249,8 @@ class _Scheduler:
             prefetch = self.choices.prefetch
         elif is_sparse:
             prefetch = 8 if self.has_halo else 16
+        elif self.has_halo and columns:  # whose barriers keep a thread from running ahead
+            prefetch = 2
         else:
             prefetch = 2 if max(unrolls) == 1 and (schedule.levels or 0) > 2 else 0
         return replace(schedule, unrolls=unrolls, prefetch=prefetch)

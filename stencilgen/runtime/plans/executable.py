@@ -12,7 +12,6 @@ from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import (
     Callback,
     Combine,
-    Communication,
     LibraryCall,
     Pause,
     Post,
@@ -82,6 +81,11 @@ class Executable(abc.ABC):
         self._inputs = self._located(assembly.program.inputs)
         self._outputs = self._located(assembly.program.outputs)
         self._library = LibraryCaller(assembly)
+        self._messengers = {
+            place: self._messenger(step)
+            for place, step in assembly.communications.items()
+            if isinstance(step, Post | Wait | Combine)
+        }
         self._initial = assembly.registers.initial()
         self._initial[Register.THREADS] = threads
 
@@ -134,10 +138,13 @@ class Executable(abc.ABC):
             outputs = [(reals if is_float else words)[register] for register, is_float in variables]
             return Finish(status, slots, outputs, local)
 
-        device = self._assembly.program.device
+        device, messengers = self._assembly.program.device, self._messengers
         while (status := resume(words, reals)) < 0:
-            place = words[Register.PLACE]
-            step = self._assembly.communications[place] if status == Interrupt.COMMUNICATES else None
+            place, communicates = words[Register.PLACE], status == Interrupt.COMMUNICATES
+            if communicates and link and place in messengers and not recording.active:
+                messengers[place](link, words, reals)  # at once, since other ranks may be waiting
+                continue
+            step = self._assembly.communications[place] if communicates else None
             if isinstance(step, Callback):
                 if watcher:  # the tuner's trials have none, and call nothing
                     with recording.python_call(step, device):
@@ -148,7 +155,7 @@ class Executable(abc.ABC):
             elif step:
                 assert link is not None
                 with recording.messages(step, device):
-                    self._communicate(step, link, words, reals)
+                    messengers[place](link, words, reals)
             elif watcher and (pause := self._assembly.pauses.get(place)) and watcher.is_due(pause):
                 local = functools.partial(self._local, self._paused_block(memory))
                 paused = finish(pause.exit, self._located(pause.variables), local)
@@ -161,13 +168,18 @@ class Executable(abc.ABC):
             return None
         return array_at(block, replace(self._assembly.program.buffers[slot], offset=self._locals[slot]))
 
-    def _communicate(self, step: Communication, link: Link, words: Words, reals: Reals) -> None:
-        match step:
-            case Post():
-                link.post(step, words[slot_register(step.outbox)], words[slot_register(step.inbox)])
-            case Wait():
-                link.wait()
-            case Combine(result, op):
-                values = reals if result.dtype.is_float else words
-                register = self._assembly.registers.given[result]
-                values[register] = link.combine(op, result.dtype.numpy.type(values[register])).item()
+    def _messenger(self, step: Post | Wait | Combine) -> Callable[[Link, Words, Reals], None]:
+        if isinstance(step, Wait):
+            return lambda link, words, reals: link.wait()
+        if isinstance(step, Post):
+            outbox, inbox = slot_register(step.outbox), slot_register(step.inbox)
+            return lambda link, words, reals: link.post(step, words[outbox], words[inbox])
+        ((register, is_float),) = self._located([step.result])
+        op, scalar = step.op, step.result.dtype.numpy.type
+        plain: Any = float if is_float else int
+
+        def combine(link: Link, words: Any, reals: Any) -> None:
+            values = reals if is_float else words
+            values[register] = plain(link.combine(op, scalar(values[register])))
+
+        return combine
