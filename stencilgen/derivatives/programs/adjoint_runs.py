@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from stencilgen.compiler.analysis.buffer_overlap import any_overlap
 from stencilgen.compiler.analysis.footprint import find_footprint
-from stencilgen.compiler.analysis.usage import find_usage, make_run
+from stencilgen.compiler.analysis.usage import find_usage, has_ordered_levels, make_run
 from stencilgen.derivatives.programs import tables
 from stencilgen.derivatives.programs.shadows import Shadows
 from stencilgen.derivatives.programs.writing import StepWriter, with_stencil
@@ -70,13 +70,18 @@ class RunTransposer:
             own, others = ([part for name in some for part in parts.get(name, ())] for some in (names, group))
             return not any_overlap(self.writer.allocator.buffers, own, others)
 
-        groups: list[list[str]] = []
+        stencil, groups = self.run.routine.stencil, list[list[str]]()
+        is_padded = passes_between_columns(stencil, self.outputs, [*self.inputs, *updated])
+        # A sum over the levels would make a sweep of the adjoint, with whole columns of all that it shares.
+        has_free_levels = is_padded and self.run.domain[K] > 1 and not has_ordered_levels(stencil)
+        fields = stencil.arguments()
+        flat = {x for x in self.inputs if has_free_levels and (x not in fields or K not in fields[x].axes)}
         for name in self.inputs:
-            if (group := next((each for each in groups if fits([name], each)), None)) is None:
+            alike = (each for each in groups if (each[0] in flat) == (name in flat))
+            if (group := next((each for each in alike if fits([name], each)), None)) is None:
                 groups.append(group := [])
             group.append(name)
         # Other tiles read an output's shadow in their halos. So a padded adjoint leaves it to another.
-        is_padded = passes_between_columns(self.run.routine.stencil, self.outputs, [*self.inputs, *updated])
         if groups and not is_padded and fits(updated, groups[-1]):
             groups[-1] += updated
         elif updated:
