@@ -2,13 +2,16 @@
 """What the passes and schedulers make of small stencils. Random stencils check that they keep the results."""
 
 import textwrap
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import workloads
 
-from stencilgen import gtscript
+from stencilgen import gtscript, program
 from stencilgen.compiler import pipeline
 from stencilgen.compiler.hardware.machine import this_cpu
+from stencilgen.compiler.passes.sink_fills import sink_fills
 from stencilgen.compiler.schedule.kernel import loops_of
 from stencilgen.compiler.schedule.lowered import Target
 from stencilgen.ir.printer import format_statements, format_stencil
@@ -108,3 +111,56 @@ def test_no_workload_stores_a_temporary_of_the_domains_size(name, order):
     for buffer in scheduled.buffers:
         assert buffer.extents[scheduled.schedule.march].size.offset <= 3
         assert not any(extent.size.from_end for extent in buffer.extents[:2])
+
+
+def running_sums(a: F3, b: F3, out: F3):
+    with computation(PARALLEL), interval(...):
+        share = 0.0
+        out = 1.0
+    with computation(FORWARD), interval(1, None):
+        b = b[0, 0, -1] + a
+    with computation(BACKWARD), interval(1, None):
+        share[0, 0, -1] = share[0, 0, -1] + 0.5 * share + b
+        out = out + share
+
+
+def test_fills_sink_to_the_first_use_of_each_level():
+    assert format_stencil(sink_fills(replace(checked(running_sums), min_levels=2))).splitlines()[2:] == [
+        "  parallel [0:1]:",
+        "    out = 1.0",
+        "  forward [1:end]:",
+        "    b = b[0, 0, -1] + a",
+        "  parallel [end-1:end]:",
+        "    share = 0.0",
+        "  backward [1:end]:",
+        "    share[0, 0, -1] = 0.0",
+        "    out = 1.0",
+        "    share[0, 0, -1] = (share[0, 0, -1] + (0.5 * share)) + b",
+        "    out = out + share",
+    ]
+
+
+@pytest.mark.parametrize("levels", [2, 5])
+def test_sunk_fills_keep_the_results(levels):
+    """A program's kernels know their number of levels."""
+    a, stencil = np.random.default_rng(0).random((3, 2, levels)), gtscript.stencil("dace:cpu", running_sums)
+    out, share = np.zeros_like(a), np.zeros_like(a)
+    program(lambda *arrays: stencil(*arrays))(a, a.copy(), out)
+    for k in range(levels - 1, 0, -1):
+        share[..., k - 1] = 0.5 * share[..., k] + a.cumsum(axis=2)[..., k]
+    np.testing.assert_allclose(out[..., 1:], 1 + share[..., 1:], rtol=1e-14)
+    assert (out[..., 0] == 1).all()
+
+
+def test_parallel_blocks_at_a_turn_join_the_sweep_that_needs_their_values():
+    def stencil(a: F3, out: F3):
+        with computation(FORWARD), interval(1, None):
+            a = a + a[0, 0, -1]
+        with computation(PARALLEL), interval(...):
+            first, second = exp(a), log(a)
+        with computation(BACKWARD), interval(0, -1):
+            out = first + second * out[0, 0, 1]
+
+    made = kernel(stencil)
+    assert [len(sweep.stages) for sweep in made.sweeps] == [1, 2]
+    assert all(buffer.extents[2].is_ring for buffer in made.buffers)

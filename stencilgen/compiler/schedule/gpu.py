@@ -22,14 +22,14 @@ _WARP = 32
 _ROW_THREADS = 128
 """Of a block, where the domain is one row."""
 _USUAL_REGISTERS = 64
-_RECOMPUTE_BUDGET, _BUDGET_WITH_BARRIERS, _LEAST_SAVING = 200, 40, 0.25
-"""Where threads share temporaries anyway, one more costs little. It must save this share of the work."""
+_RECOMPUTE_BUDGET, _BUDGET_WITH_BARRIERS, _LEAST_SAVING = 200, 40, 60
+"""Where threads share temporaries anyway, one more costs little. All must save so many additions."""
 _ENOUGH_THREADS = 96
 """On one multiprocessor. Columns in shared memory that allow fewer leave device memory partly idle."""
 _RING_BYTES = 40 * 1024
 """Of shared memory, which a block has on every GPU."""
 _PRIVATE_ELEMENTS = 32
-_WIDE_MARGIN = 6
+_WIDE_MARGIN, _FEW_STORED = 6, 24
 _LONGEST_BODY = 1500
 _LONGEST_KERNEL, _LOOP_LENGTH = 1200, 10
 """In statements; a loop's bounds and branches count as several."""
@@ -47,7 +47,7 @@ def schedule_gpu(stencil: Stencil, target: Target) -> Lowered:
     scheduler = _Scheduler(fused)
     if any(map(_is_shared, scheduler.stored.values())):
         leaner = fuse(stencil, target, _BUDGET_WITH_BARRIERS, split_expensive=False)
-        scheduler = _Scheduler(leaner) if _work(leaner) < (1 - _LEAST_SAVING) * _work(fused) else scheduler
+        scheduler = _Scheduler(leaner) if _work(fused) - _work(leaner) > _LEAST_SAVING else scheduler
     columns = scheduler.fitting_columns()
     useful = columns * scheduler.useful_share(columns) if columns >= _WARP else columns
     if useful * scheduler.level_threads >= _ENOUGH_THREADS:
@@ -179,20 +179,26 @@ class _Scheduler:
             return (_WARP, 4) if self.target.likely_domain else (64, 2)
         margin = self.margins[self.slow]
         rows = 8 if margin <= 2 else 16
-        if not on_chip and _fills(self.likely, self.gpu):
+        if not on_chip and COLUMN in self.levels.values() and _fills(self.likely, self.gpu):
             # Columns in device memory make a halo's threads cost as much as any others.
-            if COLUMN in self.levels.values():
-                return (_WARP, 16) if margin else (_ROW_THREADS, 1)
-            rows = 24 if margin >= _WIDE_MARGIN and self.stored else rows
+            return (_WARP, 16) if margin else (64, 1)
+        if not on_chip and self._thread_columns() > 1:
+            return _WARP, 24
         if not on_chip:
             return _WARP, rows
         # Two blocks on a multiprocessor, if the halo allows: one runs while the other is at a barrier.
         fitting = on_chip // _WARP
         return _WARP, min(rows, fitting // 2 if fitting // 2 > 3 * margin else fitting)
 
+    def _thread_columns(self) -> int:
+        """Two let a block span more of a wide halo, if a thread has the registers for both."""
+        is_wide = self.margins[self.slow] >= _WIDE_MARGIN and _fills(self.likely, self.gpu)
+        is_light = 0 < len(self.stored) <= _FEW_STORED and self.fused.has_independent_levels
+        return 2 if is_wide and is_light and not self.choices.threads else 1
+
     def _tiles(self, on_chip: int) -> GpuSchedule:
         """The block's threads, and the points that it takes."""
-        order, columns = self.target.order, self.choices.thread_columns or 1
+        order, columns = self.target.order, self.choices.thread_columns or self._thread_columns()
         along, across = self.choices.threads or self._block_shape(on_chip)
         if not self.choices.threads:
             across = max(1, across // columns)  # the block keeps about as many columns

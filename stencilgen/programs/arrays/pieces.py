@@ -12,9 +12,8 @@ from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Expr
 from stencilgen.ir.program import Dim, Step
 from stencilgen.ir.types import Op
-from stencilgen.programs.arrays.expressions import Shape, position, reindexed, same_axes
+from stencilgen.programs.arrays.expressions import Shape, as_index, position, reindexed, same_axes
 from stencilgen.programs.arrays.stencils import ArrayOperation
-from stencilgen.programs.capture.numbers.terms import Term, call, select
 
 FEW_ELEMENTS = 4096
 """Stay in the nearest cache, so fusing their producer with the reduction would gain nothing."""
@@ -58,12 +57,12 @@ def reduce_pieces(
     whole, rank = operation.shape, len(operation.shape)
     length, each = whole[axis], math.ceil(whole[axis] / pieces.number)
     shape = (*whole[:axis], each, *whole[axis + 1 :], pieces.number)
-    step, piece = Term(position(axis)), Term(position(rank))
-    index = piece * each + step if pieces.are_bands else step * pieces.number + piece
-    subscripts = same_axes(rank)
-    subscripts[axis] = (call(Op.MIN, index, length - 1) if length % pieces.number else index).expr
+    outer, inner, factor = (rank, axis, each) if pieces.are_bands else (axis, rank, pieces.number)
+    index = build.binary(Op.ADD, as_index(Dim(0, factor, outer)), position(inner))
+    last, subscripts = build.literal(length - 1, index.dtype), same_axes(rank)
+    subscripts[axis] = build.binary(Op.MIN, index, last) if length % pieces.number else index
     value = reindexed(value, shape, subscripts)
     if length % pieces.number:
-        value = select(index < length, Term(value), Term(build.neutral(op, value.dtype))).expr
+        value = build.select(build.binary(Op.LE, index, last), value, build.neutral(op, value.dtype))
     subscripts[axis] = Dim(0, 1, rank)
     return replace(operation, shape=shape).reduce(reindexed(result, shape, subscripts), op, value, axis)
