@@ -125,7 +125,7 @@ def running_sums(a: F3, b: F3, out: F3):
 
 
 def test_fills_sink_to_the_first_use_of_each_level():
-    assert format_stencil(sink_fills(replace(checked(running_sums), min_levels=2))).splitlines()[2:] == [
+    assert format_stencil(sink_fills(replace(checked(running_sums), min_levels=2))).splitlines()[3:] == [
         "  parallel [0:1]:",
         "    out = 1.0",
         "  forward [1:end]:",

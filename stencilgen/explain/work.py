@@ -28,7 +28,9 @@ def stencil_work(routine: Routine, domain: Domain) -> KernelWork:
     fields, usages = routine.stencil.arguments(), find_usage(routine, domain).fields
 
     def size(name: str, window: Window | None) -> int:
-        return work.field_bytes(fields[name], [stop - start for start, stop in window]) if window else 0
+        statements = (stmt for block in routine.stencil.blocks for stmt in block.body)
+        sizes = [stop - start for start, stop in window or ()]
+        return work.bytes_used(fields[name], sizes, statements, domain) if window else 0
 
     read = sum(size(name, usage.exposed) for name, usage in usages.items())
     written = sum(size(name, usage.written) for name, usage in usages.items())

@@ -198,6 +198,14 @@ def test_a_models_profile_fits_a_screen_and_looks_past_its_wrapper():
     assert wrapped.file == __file__ and wrapped.place == find_flux._defined.interface.stencil.span
 
 
+def test_a_scatter_moves_only_the_elements_that_it_reaches():
+    scatter = stencilgen.program(lambda table, rows, values: np.add.at(table, rows, values))
+    with stencilgen.profile() as profile:
+        scatter(np.zeros(10_000), np.arange(100), np.ones(100))
+    (row,) = (each for each in profile.kernels if "add" in each.name)
+    assert row.bytes == 4 * 100 * 8
+
+
 def test_a_plans_library_calls_and_callbacks_have_rows():
     @stencilgen.callback
     def look(array):

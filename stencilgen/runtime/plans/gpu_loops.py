@@ -136,7 +136,9 @@ def _works(graph: Graph) -> list[Launch | Copies | Reduce]:
 
 def _bytes(work: Launch | Copies | Reduce, buffers: Sequence[ProgramBuffer]) -> int:
     if isinstance(work, Launch):
-        return sum(field_bytes(argument.field, work.spec.domain) for argument in work.spec.arguments)
+        sizes = (field_bytes(argument.field, work.spec.domain) for argument in work.spec.arguments)
+        # Each point has the whole of a table as its data dimensions.
+        return sum(map(min, sizes, (abs(buffers[each.view.slot].bytes) for each in work.operands)))
     moved = transfer_work(work, buffers)
     return moved.read + moved.written
 

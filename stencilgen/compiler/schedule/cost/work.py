@@ -45,8 +45,18 @@ def field_bytes(field: Field, sizes: Sequence[int]) -> int:
     return field.point_bytes * math.prod(sizes[axis] for axis in field.axes)
 
 
+def bytes_used(field: Field, sizes: Sequence[int], body: Iterable[Stmt], domain: Domain) -> int:
+    """The same, but of a table no more than these statements can reach from all the domain's points."""
+    whole = field_bytes(field, sizes)
+    if not field.data_dims:
+        return whole
+    accesses = {use.access for use in uses(body) if use.access.name == field.name}
+    return min(whole, len(accesses) * field.dtype.size * math.prod(domain))
+
+
 def operand_bytes(kernel: Kernel, domain: Domain) -> int:
-    return sum(field_bytes(operand.field, domain) for operand in kernel.operands)
+    body = [stmt for _, _, loop in loops_of(kernel.sweeps) for stmt in loop.body]
+    return sum(bytes_used(operand.field, domain, body, domain) for operand in kernel.operands)
 
 
 def transfer_work(task: Copies | Reduce, buffers: Sequence[ProgramBuffer]) -> KernelWork:
