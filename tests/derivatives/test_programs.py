@@ -460,9 +460,8 @@ def test_the_terms_of_a_plane_s_sums_are_not_stored():
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_threads_scatter_a_gather_s_adjoint_into_copies_of_their_own(order, monkeypatch):
-    """Five threads leave some rows over."""
-    monkeypatch.setenv("OMP_NUM_THREADS", "5")
+def test_threads_scatter_a_gather_s_adjoint_into_copies_of_their_own(order):
+    """Eight bands leave some rows over."""
     numbers = np.random.default_rng(0)
     rows, columns, weights = (np.asarray(each, order=order) for each in numbers.integers(0, 9, (3, 203, 171)))
     table, expected = np.ones((9, 9), order=order), np.zeros((9, 9))
@@ -470,4 +469,4 @@ def test_threads_scatter_a_gather_s_adjoint_into_copies_of_their_own(order, monk
     np.add.at(expected, (columns, 3), 2)
     gradient = grad(lambda table: (weights * table[rows, columns] + 2 * table[columns, 3]).sum())
     np.testing.assert_array_equal(gradient(table), expected)
-    assert "copies: float64[5, " in str(gradient.plan(table))
+    assert "copies: float64[8, " in str(gradient.plan(table))

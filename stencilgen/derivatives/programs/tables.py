@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from stencilgen.compiler.hardware.machine import thread_count
 from stencilgen.derivatives.programs.writing import Allocator, StepWriter, with_stencil
 from stencilgen.derivatives.stencils.transposition import Listed
 from stencilgen.ir import build, views
@@ -24,8 +23,9 @@ from stencilgen.programs.arrays.expressions import Subscript
 from stencilgen.programs.arrays.stencils import ArrayOperation
 from stencilgen.programs.capture.numbers.terms import Term, select
 
-_FEWEST_COPIES, _FEWEST_SHARES, _COPIES_PER_SHARE = 2, 2**15, 4
-"""Clearing and summing so many elements on all threads takes less time than one share's scattering on one."""
+_MOST_COPIES, _FEWEST_SHARES = 8, 2**15
+_COPIES_PER_SHARE = 2
+"""Elements of a table's copies that are cheaper to clear and sum than one share is to scatter."""
 _Reads = Sequence[tuple[View, Sequence[Subscript]]]
 """The shares of each read of a table, and its subscripts."""
 
@@ -149,17 +149,17 @@ def _scatter(reads: _Reads, table: View, writer: StepWriter) -> None:
 
 
 def _through_copies(reads: _Reads, table: View, writer: StepWriter) -> _Reads:
-    """Lets each of a CPU's threads add a band of the shares to its own copy of the table.
+    """Adds each band of the shares to its own copy of the table, so that a CPU's threads can work at once.
 
-    Returns the rest. That is all of them, unless there are enough threads and shares to pay for the copies.
+    Returns the shares that are left. The bands depend on the shapes alone, and so do the result's bits.
     """
     allocator, first, dtype = writer.allocator, reads[0][0], writer.dtype_of(table)
     strides = views.strides_of(first, allocator.buffers[first.slot])
     axis = max(range(3), key=lambda n: (first.shape[n] > 1, strides[n]))
-    count = min(thread_count(), first.shape[axis], len(reads) * first.size * _COPIES_PER_SHARE // table.size)
+    count = min(_MOST_COPIES, first.shape[axis], len(reads) * first.size * _COPIES_PER_SHARE // table.size)
     followed = {each.axis for _, subscripts in reads for each in subscripts if isinstance(each, Dim)}
     may_all_meet = all(first.shape[n] == 1 for n in range(3) if n in followed)
-    if count < _FEWEST_COPIES or first.size < _FEWEST_SHARES or not may_all_meet or views.repeats(table):
+    if count < 2 or first.size < _FEWEST_SHARES or not may_all_meet or views.repeats(table):
         return reads
     if allocator.device() is not Device.CPU or any(map(allocator.is_field, (table.slot, first.slot))):
         return reads
