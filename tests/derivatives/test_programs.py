@@ -441,7 +441,7 @@ def test_the_terms_of_a_large_sum_are_not_stored():
 
 
 def test_the_terms_of_a_plane_s_sums_are_not_stored():
-    """`rest` is updated only for its sum when a trip is run again."""
+    """Those of a scalar's adjoint too. `rest` is updated only for its sum when a trip is run again."""
 
     def descend(rest):
         for _ in range(2):
@@ -455,7 +455,7 @@ def test_the_terms_of_a_plane_s_sums_are_not_stored():
     slope = -1e-6 * second - 1e-6 * first * (first**2 - 2e-6 * square * first)
     expected = first * second + x.sum() * slope * 2 * x
     np.testing.assert_allclose((gradient := grad(descend))(x.copy()), expected, rtol=1e-11)
-    assert "[0:16, 0:333, 0:1])" in str(plan := gradient.plan(x))
+    assert "sum(d_" not in str(plan := gradient.plan(x)) and "[0:16, 0:333, 0:1])" in str(plan)
     assert "terms" not in [spec.title for spec in plan.specs()]
 
 

@@ -9,7 +9,6 @@ from stencilgen.compiler.analysis.usage import make_run
 from stencilgen.compiler.compose import compose
 from stencilgen.compiler.pipeline import routine_of
 from stencilgen.compiler.schedule import plan_choices
-from stencilgen.derivatives.programs.reductions import has_many_flat_terms, is_terms
 from stencilgen.derivatives.programs.trips import surely_leaves, without_leaving
 from stencilgen.derivatives.programs.writing import Allocator, StepWriter
 from stencilgen.errors import DerivativeError
@@ -31,20 +30,16 @@ def fused(program: ProgramIR) -> tuple[Step, ...]:
     grouper, everything = Grouper(program.buffers), Live.at_exit(program)
     everything.add(views.part_of(views.whole(slot, each.shape)) for slot, each in enumerate(program.buffers))
 
-    def kept_apart(body: Iterable[Step]) -> Iterator[Step]:
+    def with_tables_apart(body: Iterable[Step]) -> Iterator[Step]:
+        """On a padded domain, the adjoint would copy each element of a table that is written."""
         for step in body:
-            if isinstance(step, Run) and (_writes_table(step) or has_many_flat_terms(step)):
+            if isinstance(step, Run) and any(each.writes and each.field.data_dims for each in step.operands):
                 step = make_launch(grouper.alone(step, everything), program.buffers)
-            yield map_bodies(step, kept_apart)
+            yield map_bodies(step, with_tables_apart)
 
     program = tidy_program(program)
-    program = replace(program, body=tuple(kept_apart(program.body)))
+    program = replace(program, body=tuple(with_tables_apart(program.body)))
     return tuple(_as_calls(fuse_calls(program, plan_choices.DEFAULTS).body))
-
-
-def _writes_table(run: Run) -> bool:
-    """On a padded domain, the adjoint would copy each element of such a table."""
-    return any(each.writes and each.field.data_dims for each in run.operands)
 
 
 def _as_calls(body: Iterable[Step]) -> Iterator[Step]:
@@ -57,8 +52,7 @@ def _as_calls(body: Iterable[Step]) -> Iterator[Step]:
 
 @functools.lru_cache(maxsize=1024)
 def _composed(spec: KernelSpec) -> Routine:
-    routine = replace(routine_of(compose(spec), spec.strict), vector_math=spec.vector_math)
-    return replace(routine, is_array_operation=len(spec.members) == 1 and is_terms(spec.members[0].routine))
+    return replace(routine_of(compose(spec), spec.strict), vector_math=spec.vector_math)
 
 
 def simplified(body: Iterable[Step], allocator: Allocator) -> tuple[Step, ...]:

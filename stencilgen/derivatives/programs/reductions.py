@@ -1,10 +1,12 @@
 """Reductions in a derivative. Elements that tie for a minimum or a maximum have equal shares in it."""
 
 import functools
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 
+from stencilgen.compiler.analysis.usage import make_run
+from stencilgen.derivatives.programs.formulas import formula_of
+from stencilgen.derivatives.programs.slicing import with_output_as_temporary
 from stencilgen.derivatives.programs.writing import Allocator, StepWriter
 from stencilgen.ir import views
 from stencilgen.ir.launches import effects
@@ -14,7 +16,6 @@ from stencilgen.ir.program import (
     Collect,
     Reduce,
     Role,
-    Routine,
     Run,
     Step,
     View,
@@ -22,8 +23,8 @@ from stencilgen.ir.program import (
 )
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays.expressions import read
-from stencilgen.programs.arrays.pieces import TERMS, choose_pieces, reduce_pieces
-from stencilgen.programs.arrays.stencils import ArrayOperation, assignment_of
+from stencilgen.programs.arrays.pieces import choose_pieces, reduce_pieces
+from stencilgen.programs.arrays.stencils import ArrayOperation, on_domain
 from stencilgen.programs.capture.numbers.terms import Term, select
 
 _FEWEST_COLUMNS = 4096
@@ -72,16 +73,6 @@ def across(step: Collect) -> list[int]:
     return [axis for axis in (I, J) if step.target.dims[axis].axis is None]
 
 
-def is_terms(routine: Routine) -> bool:
-    """Whether it is the operation that the capture puts before a reduction."""
-    return routine.is_array_operation and routine.stencil.name == TERMS
-
-
-def has_many_flat_terms(run: Run) -> bool:
-    """Whether a sweep may take this call's place, if it has not been fused with others."""
-    return is_terms(run.routine) and min(run.domain) == 1 and math.prod(run.domain) >= _FEWEST_TERMS
-
-
 def with_column_sums(body: Iterable[Step], allocator: Allocator) -> tuple[Step, ...]:
     """Starts each large sum with a sweep, which fuses with the call that computes its terms.
 
@@ -124,22 +115,37 @@ def _column_sums(terms: View, producer: Run, writer: StepWriter) -> View | None:
 
 
 def _sums_of_pieces(terms: View, producer: Run, writer: StepWriter) -> View | None:
-    """Computes the terms of a plane or a row again in the sweep, as a program without derivatives does."""
-    allocator, shape, assignment = writer.allocator, producer.domain, assignment_of(producer)
-    if not has_many_flat_terms(producer) or assignment is None:
+    """Computes the terms of a plane or a row in the sweep, as a program without derivatives does.
+
+    A call of their own stores them, in the producer's place. Mostly the planner then finds that dead.
+    """
+    allocator, shape = writer.allocator, producer.domain
+    own = [each for each in producer.operands if each.view.slot == terms.slot]
+    if terms.size < _FEWEST_TERMS or any(allocator.is_field(each.view.slot) for each in producer.operands):
         return None
-    target, value = assignment
-    others = [each.view.slot for each in producer.operands if each.reads]
-    if target.index or views.part_of(target.view) != views.part_of(terms) or target.view.size != terms.size:
+    if (
+        len(own) > 1
+        or own[0].reads
+        or own[0].writes != views.part_of(terms)
+        or own[0].view.size != terms.size
+    ):
         return None
-    if terms.slot in others or any(map(allocator.is_field, [terms.slot, *others])):
+    name, target = own[0].field.name, on_domain(own[0], producer)
+    if views.repeats(terms) or (formula := formula_of(producer, name, allocator)) is None:
         return None
-    strides = views.strides_of(target.view, allocator.buffers[terms.slot])
+    strides = views.strides_of(target, allocator.buffers[terms.slot])
     order = tuple(sorted((I, J, K), key=lambda axis: -abs(strides[axis])))
     axis = next(axis for axis in order if shape[axis] > 1)
     if (pieces := choose_pieces(shape, order, axis, allocator.device())).number == 1:
         return None
     sums = allocator.dense("sums", DType.FLOAT64, (*shape[:axis], pieces.number, *shape[axis + 1 :]), strides)
     operation = ArrayOperation("sum", shape, writer.span, allocator.variable)
-    writer.emit(*reduce_pieces(operation, read(sums, DType.FLOAT64), Op.ADD, value, axis, pieces))
+    sweep = [
+        *replace(operation, name="terms").assign(read(target, DType.FLOAT64), formula.value),
+        *reduce_pieces(operation, read(sums, DType.FLOAT64), Op.ADD, formula.value, axis, pieces),
+    ]
+    arrays = {each.field.name: (each.view, each.origin) for each in producer.operands if each is not own[0]}
+    routine = with_output_as_temporary(producer.routine, name, False)
+    rest = make_run(routine, shape, arrays, dict(producer.scalars), producer.span)
+    writer.steps[-1:] = [rest, *sweep] if formula.is_after else [*sweep, rest]
     return sums

@@ -149,7 +149,7 @@ def _without_unneeded(run: Run, needed: Data) -> Run:
         is_pointwise = used.reach == NO_HALO and not used.is_vertical and field.axes == (I, J, K)
         is_whole = used.touched == tuple((0, size) for size in run.domain) and not field.data_dims
         if is_pointwise and is_whole and not needed.meets([views.part_of(operand.view)]):
-            routine = _with_output_as_temporary(routine, field.name, operand.reads is not None)
+            routine = with_output_as_temporary(routine, field.name, operand.reads is not None)
     if routine is run.routine:
         return run
     kept = (each for each in run.operands if each.field.name in routine.stencil.arguments())
@@ -158,7 +158,7 @@ def _without_unneeded(run: Run, needed: Data) -> Run:
 
 
 @functools.lru_cache(maxsize=1024)
-def _with_output_as_temporary(routine: Routine, name: str, is_read: bool) -> Routine:
+def with_output_as_temporary(routine: Routine, name: str, is_read: bool) -> Routine:
     """r = r - a; s = r * r  ->  r#1 = r; r#1 = r#1 - a; s = r#1 * r#1"""
     stencil, temporaries = routine.stencil, Temporaries(routine.stencil.temporaries)
     copy = temporaries.new(name, stencil.arguments()[name].dtype, stencil.span)

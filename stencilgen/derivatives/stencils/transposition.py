@@ -105,8 +105,8 @@ class Transposer:
         """What is added, after the block, to the adjoints of the fields that it only reads."""
         self.histories: dict[int, History] = {}
         """By the `id` of each loop that is transposed."""
-        self.terms: dict[int, Expr] = {}
-        """By the `id` of a store that only adds to an element, what it adds."""
+        self.sums: dict[int, Call] = {}
+        """By the `id` of a store that only adds to an element or subtracts from it, that operation."""
         self.formulas: dict[str, Expr] = {}
         self.indices: dict[tuple[Expr, Access | None], Field] = {}
         """The indices that are listed. Reads share one, unless it is zero where its read strays."""
@@ -122,7 +122,7 @@ class Transposer:
     def blocks(self, replay: Sequence[Stmt], body: Sequence[Instruction], min_levels: int) -> Iterator[Block]:
         """The block's adjoint. `replay` sets the values of its instructions."""
         self.changed = {each.target.name for each in body if isinstance(each, Store)}
-        self.terms = _accumulations(body)
+        self.sums = _accumulations(body)
         self.formulas = {each.value.name: each.formula for each in body if isinstance(each, Evaluate)}
         self._reverse(body)
         gathers: dict[tuple[Order, Range], list[Stmt]] = {}
@@ -203,9 +203,6 @@ class Transposer:
 
     def _reverse(self, body: Sequence[Instruction]) -> None:
         for each in reversed(body):
-            if isinstance(each, Store) and (term := self.terms.get(id(each))):
-                self._store(replace(each, atom=term), keeps=True)
-                continue
             if isinstance(each, Store):
                 self._store(each)
             elif isinstance(each, Passes):
@@ -229,15 +226,18 @@ class Transposer:
                 share = rules.adjoint_share(formula, instruction.value, place, adjoint)
                 self._give(operand, self._keep(share, instruction.when))
 
-    def _store(self, store: Store, keeps: bool = False) -> None:
-        """The stored value takes the element's adjoint. The old one has none, unless it `keeps` that."""
-        target = store.target
+    def _store(self, store: Store) -> None:
+        """The stored value takes the element's adjoint. The old one has none, unless it is only added to."""
+        target, change = store.target, self.sums.get(id(store))
         if target.name not in self.adjoints.fields:
             return
         element = self.adjoints.element(target)
         adjoint = self._new(target.dtype, target.span)
         self.output += self.memory.load(adjoint, element)
-        if not keeps and target.name not in self.adjoints.seeds:
+        if change:
+            self._give(change.args[1], rules.adjoint_share(change, store.atom, 1, adjoint))
+            return
+        if target.name not in self.adjoints.seeds:
             self.output.append(self.memory.store(element, zero(element)))
         self._give(store.atom, adjoint)
 
@@ -322,8 +322,8 @@ class Transposer:
             self._give(variable.initial, adjoint)
 
 
-def _accumulations(body: Sequence[Instruction]) -> dict[int, Expr]:
-    """Finds each `x = x + term` that is the block's only store to `x`, and whose sum nothing else reads.
+def _accumulations(body: Sequence[Instruction]) -> dict[int, Call]:
+    """Finds each `x += term` or `x -= term` that is the block's only store to `x`, and is not read again.
 
     It leaves the adjoint of `x` as it is, so the levels of a sum need not be transposed in order.
     """
@@ -339,8 +339,8 @@ def _accumulations(body: Sequence[Instruction]) -> dict[int, Expr]:
     found = {}
     for store in (each for each in stores if counts[each.target.name] == 1):
         match sums.get(store.atom):  # type: ignore[arg-type]
-            case Call(Op.ADD, (Access() as old, term)) if loaded.get(old) == store.target:
-                found[id(store)] = term
+            case Call(Op.ADD | Op.SUB, (Access() as old, _)) as change if loaded.get(old) == store.target:
+                found[id(store)] = change
     return found
 
 

@@ -17,8 +17,6 @@ from stencilgen.programs.arrays.stencils import ArrayOperation
 
 FEW_ELEMENTS = 4096
 """Stay in the nearest cache, so fusing their producer with the reduction would gain nothing."""
-TERMS = "terms"
-"""The name of an operation that stores what is to be reduced."""
 _GPU_THREADS, _WARP = 2**16, 32
 _CPU_LANES, _CPU_ROWS = 2048, 16
 

@@ -12,7 +12,7 @@ from stencilgen.ir.traversal import reads
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
 from stencilgen.programs.arrays.expressions import Read, Shape
-from stencilgen.programs.arrays.pieces import FEW_ELEMENTS, TERMS, Pieces, choose_pieces, reduce_pieces
+from stencilgen.programs.arrays.pieces import FEW_ELEMENTS, Pieces, choose_pieces, reduce_pieces
 from stencilgen.programs.capture.ndarrays import arrays, grids, reading
 from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.numbers.terms import Term, select
@@ -87,7 +87,7 @@ def total(trace: Trace, op: Op, source: Reduced, dtype: DType) -> Number:
     elif op is Op.MUL or not long:
         partial = along(trace, op, source, long, wide)
     elif trace.derivatives or is_small:  # an adjoint is then pointwise, and fuses
-        partial = arrays.computed(trace, TERMS, source.value, source.shape, source.device, source.order)
+        partial = arrays.computed(trace, "terms", source.value, source.shape, source.device, source.order)
     else:
         partial = _sweep(trace, op, source, long[0], wide)
     found = arrays.reduce(trace, Op.MAX if op is Op.MUL else op, partial)
