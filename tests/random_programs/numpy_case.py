@@ -239,7 +239,9 @@ def _scatter(w):
     target = w.sample(f"{x}[{key}]")
     value = _stored(w, target)
     if counts_all:
-        if x.ndim == 1 and target.ndim > 1:  # NumPy 2.4 would read beyond a row of values that it broadcasts
+        if (
+            len(x.shape) == 1 < len(target.shape)
+        ):  # NumPy 2.4 would read beyond a row of values that it broadcasts
             value = f"xp.broadcast_to({value}, {target.shape}).copy()"
         return [f"xp.{w.pick('add', 'add', 'add', 'subtract', 'maximum')}.at({x}, np.s_[{key}], {value})"]
     return [f"{target} {_update(w, target)} {value}"]
