@@ -74,6 +74,10 @@ def _compared(case, backend, path):
         values = first.values(_AMOUNT)
     except (AssertionError, IndexError, ValueError):
         return Outcome("refused", "the step raises")
+    except (AttributeError, NotImplementedError, TypeError):
+        if first.xp is np:
+            raise
+        return Outcome("refused", "CuPy lacks what the step does")
     kinds = [(n, np.iscomplexobj(v), bool(np.ndim(v))) for n, v in enumerate(values) if _is_inexact(v)]
     numbers = np.random.default_rng(case.seed)
     changes = [first.xp.asarray(numbers.standard_normal(each.shape)) for each in first.varied]
