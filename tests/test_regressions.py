@@ -297,3 +297,16 @@ def test_a_stray_value_that_a_region_overwrites_is_no_error(backend, run):
     assert out[:, 0, 0].tolist() == [7, 1, 1]
     with pytest.raises(CheckError, match="outside the array of `q`"):
         run(stencil, q, n[::-1].copy(), out)
+
+
+def test_a_stray_value_counts_when_an_output_reads_its_own_level_at_run_time(backend, run):
+    def stencil(a: Field[float], far: int, near: int, out: Field[float]):
+        with computation(FORWARD), interval(1, None):
+            out = a[0, 0, far]
+            out = 2.0 * out[0, 0, near]
+
+    built, a, out = gtscript.stencil(backend, stencil), np.ones((2, 2, 3)), np.ones((2, 2, 3))
+    run(built, a, 9, -1, out)
+    assert out[0, 0].tolist() == [1, 2, 4]
+    with pytest.raises(CheckError, match="reads outside the array of `a`"):
+        run(built, a, 9, 0, out)

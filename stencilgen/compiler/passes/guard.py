@@ -37,6 +37,7 @@ from stencilgen.ir.nodes import (
     If,
     J,
     K,
+    Level,
     Literal,
     Order,
     Region,
@@ -442,9 +443,13 @@ class _Writer:
         read = replace(access, name=shadow.name, dtype=self.dtype)
         if name not in self.outputs:
             return read
-        is_reported = name in self.final and (name not in self.targets or access.is_vertical)
+        is_other_level = access.level is None and access.offset[K] != 0
+        is_reported = name in self.final and (name not in self.targets or is_other_level)
         if is_reported or id(access) in self.unshadowed_reads or kind == _LATENT:
             return None
+        if name in self.final and access.level is not None:  # every level but its own has been reported
+            is_own = build.binary(Op.EQ, access.level, Level(access.level.dtype))
+            return build.select(is_own, replace(read, level=None), self.zero)
         if access.level is None and not may_leave_domain(self.block.interval, access.offset[K]):
             return read
         read = build.at_run_time(read)  # an output has levels beyond the domain, and its shadow has none
