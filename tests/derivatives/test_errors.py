@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 from stencilgen import callback, differentiable, grad, jvp, vjp
 from stencilgen.errors import ArgumentError, ArgumentTypeError, CaptureError, DerivativeError
@@ -54,10 +55,10 @@ def test_a_callback_needs_a_rule():
         grad(model)(np.ones(2))
 
 
-@pytest.mark.parametrize("call", [np.sort, lambda x: np.fft.fft(x, 3).real])
+@pytest.mark.parametrize("call", [scipy.special.zetac, lambda x: scipy.special.jv(x, 2.0)])
 def test_a_library_call_without_a_rule(call):
     with pytest.raises(
-        DerivativeError, match=r"`(sort|fft)` is in the path of a derivative, and has no adjoint"
+        DerivativeError, match=r"`(zetac|jv)` is in the path of a derivative, and has no adjoint"
     ):
         grad(lambda x: call(x)[0])(np.ones(4))
 

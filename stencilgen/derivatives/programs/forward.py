@@ -73,7 +73,7 @@ def _linearise(step: Step, shadows: Shadows, writer: StepWriter) -> None:
             writer.emit(step)
             tangent = _tangent_of_reduction(step, shadows.view(source), writer) if shadows.has(source) else 0
             writer.set(shadows.variables[result], tangent)
-        case LibraryCall() if library_rules.has_rules(step):
+        case LibraryCall():
             writer.emit(step)
             library_rules.write_tangent(step, shadows, writer)
         case RuledCall() if step.rules.tangent:

@@ -1,173 +1,124 @@
-"""The derivatives of the library calls that plans make: Fourier transforms, matrix products and solves.
+"""Writes the derivative of a library call, as more library calls. `derivatives/library` has their rules.
 
-A rule is a Python function on the call's arrays, and so is itself a library call. A complex array's shadow
-holds the derivatives by its two parts, so a linear map transposes to its conjugate transpose.
+Where a function is linear in an array, its tangent is the function itself, and its adjoint is again linear
+in each such array. Only those derivatives have derivatives in turn.
 """
 
-import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from stencilgen.derivatives.programs.shadows import Shadows
+from stencilgen.derivatives.library.calls import Derivative, Transpose, is_linear
+from stencilgen.derivatives.library.jacobians import NoRuleError
+from stencilgen.derivatives.programs.shadows import Shadows, refusal
 from stencilgen.derivatives.programs.writing import StepWriter
-from stencilgen.ir.program import LibraryArray, LibraryCall, View
+from stencilgen.ir.nodes import Scalar
+from stencilgen.ir.program import Atom, LibraryArray, LibraryCall, View
+from stencilgen.ir.types import Op
+from stencilgen.programs.capture.handlers.invocations import Invocation
+from stencilgen.programs.capture.numbers.terms import Term
 
-Invoke = Callable[[list[Any], list[Any]], None]
-"""Fills targets from sources, as `LibraryCall.invoke` does."""
-
-_TRANSFORMS = frozenset(f"{way}fft{rank}" for way in ("", "i", "r", "ir") for rank in ("", "2", "n"))
-_PRODUCTS = frozenset({"matmul", "dot"})
-
-
-def has_rules(call: LibraryCall) -> bool:
-    arrays = [each for each in call.sources if isinstance(each, LibraryArray)]
-    if len(arrays) != len(call.sources) or len(call.targets) != 1:
-        return False
-    if call.name in _TRANSFORMS:
-        return len(arrays) == 1 and _transformed_axes(call) is not None
-    ranks = [len(_shape(each)) for each in arrays]
-    is_plain = len(getattr(call.invoke, "arguments", ())) == 2 and not getattr(call.invoke, "keywords", ())
-    return call.name in (*_PRODUCTS, "solve") and is_plain and ranks in ([2, 2], [2, 1], [1, 2])
+Source = LibraryArray | Atom
+_SUFFIX = "_derivative"
 
 
 def write_tangent(call: LibraryCall, shadows: Shadows, writer: StepWriter) -> None:
     """The steps that follow the call, and set the tangent of its result."""
-    (target,), sources = call.targets, _arrays(call)
-    result = target._replace(view=shadows.view(target.view))
+    result = _shadow(call.targets[0], shadows)
+    assert isinstance(result, LibraryArray)
     writer.clear(result.view)
-    for place, source in enumerate(sources):
-        if shadows.has(source.view):
-            given = [*sources, target, source._replace(view=shadows.view(source.view))]
-            _add_result(call, _Tangent(call.name, call.invoke, place), given, result, writer)
+    with writer.when(Term(call.succeeded)) if call.succeeded else contextlib.nullcontext():
+        for place, change, is_straight in _varied(call, shadows, "tangent"):
+            if is_straight:
+                _add(call, call.invoke, _with(call.sources, place, change), result, writer)
+            else:
+                _add(call, Derivative(_original(call), place, False), [*call.sources, change], result, writer)
 
 
 def write_adjoint(
-    call: LibraryCall, shadows: Shadows, writer: StepWriter, saved: Callable[[View], View]
+    call: LibraryCall,
+    shadows: Shadows,
+    writer: StepWriter,
+    saved_view: Callable[[View], View],
+    saved_atom: Callable[[Atom], Atom],
 ) -> None:
-    (target,), sources = call.targets, _arrays(call)
-    seed = target._replace(view=shadows.view(target.view))
-    for place, source in enumerate(sources):
-        if not shadows.has(source.view):
-            continue
-        rule: Invoke
-        if call.name in _TRANSFORMS:
-            rule, given = _TransformAdjoint(call.name, *_transformed_axes(call) or ((), "")), [seed]
+    def saved(source: Source) -> Source:
+        return (
+            source._replace(view=saved_view(source.view))
+            if isinstance(source, LibraryArray)
+            else saved_atom(source)
+        )
+
+    varied, seed = list(_varied(call, shadows, "adjoint")), _shadow(call.targets[0], shadows)
+    assert isinstance(seed, LibraryArray)
+    for place, shadow, is_straight in varied:
+        invoke: Any = Derivative(_original(call), place, True)
+        sources = [seed if is_straight and n == place else saved(x) for n, x in enumerate(call.sources)]
+        if not is_straight:
+            sources.append(seed)
+        elif isinstance(call.invoke, Transpose):  # the seed stands for the array that this one gives
+            free = call.invoke.place
+            sources[free], sources[place] = sources[place], sources[free]
+            invoke = call.invoke.invocation if place == free else replace(call.invoke, place=place)
         else:
-            rule = _MatrixAdjoint(call.name == "solve", place)
-            given = [*(each._replace(view=saved(each.view)) for each in sources), seed]
-        _add_result(call, rule, given, source._replace(view=shadows.view(source.view)), writer)
+            invoke = Transpose(_original(call), place)
+        _add(call, invoke, sources, shadow, writer)
     writer.clear(seed.view)
 
 
-def _add_result(
-    call: LibraryCall, rule: Invoke, sources: Sequence[LibraryArray], target: LibraryArray, writer: StepWriter
+def _original(call: LibraryCall) -> Invocation:
+    found = getattr(call.invoke, "invocation", call.invoke)
+    assert isinstance(found, Invocation)
+    return found
+
+
+def _varied(call: LibraryCall, shadows: Shadows, mode: str) -> Iterator[tuple[int, Source, bool]]:
+    """The places of the active sources, each with its shadow, and with whether the call is linear in it."""
+    for place, source in enumerate(call.sources):
+        if (shadow := _shadow(source, shadows)) is None:
+            continue
+        try:
+            is_straight = not isinstance(call.invoke, Derivative) and is_linear(_original(call), place)
+        except NoRuleError as lack:
+            raise refusal(call, f"{mode} {lack}".rstrip()) from None
+        if not (is_straight or isinstance(call.invoke, Invocation)):
+            raise refusal(replace(call, name=call.name.removesuffix(_SUFFIX)), "second derivative")
+        yield place, shadow, is_straight
+
+
+def _shadow(source: Source, shadows: Shadows) -> Source | None:
+    if not isinstance(source, LibraryArray):
+        return shadows.variable(source)
+    return source._replace(view=shadows.view(source.view)) if shadows.has(source.view) else None
+
+
+def _with(sources: Sequence[Source], place: int, other: Source) -> list[Source]:
+    return [*sources[:place], other, *sources[place + 1 :]]
+
+
+def _add(
+    call: LibraryCall, invoke: Any, sources: Sequence[Source], target: Source, writer: StepWriter
 ) -> None:
-    shape, dtype = target.view.shape, writer.dtype_of(target.view)
-    share = target._replace(view=writer.allocator.dense(call.name, dtype, shape, range(len(shape), 0, -1)))
-    name = f"{call.name}_derivative"
-    writer.emit(LibraryCall(name, repr(rule), rule, tuple(sources), (share,), span=call.span))
-    writer.add(target.view, share.view)
-
-
-def _arrays(call: LibraryCall) -> list[LibraryArray]:
-    return [each for each in call.sources if isinstance(each, LibraryArray)]
-
-
-def _shape(array: LibraryArray) -> tuple[int, ...]:
-    return array.view.shape[:-1] if array.is_complex else array.view.shape
-
-
-def _module_of(array: Any) -> Any:
-    return np if isinstance(array, np.ndarray) else sys.modules["cupy"]
-
-
-def _transformed_axes(call: LibraryCall) -> tuple[tuple[int, ...], str] | None:
-    """The axes and the norm of a Fourier transform, unless it crops or pads its input."""
-    invocation: Any = call.invoke
-    names = ("input", "n", "axis", "norm") if call.name.endswith("fft") else ("input", "s", "axes", "norm")
-    specs = dict(zip(names, invocation.arguments, strict=False)) | dict(invocation.keywords)
-
-    def value(spec: Any) -> Any:
-        return (
-            [value(each) for each in spec.items] if hasattr(spec, "items") else getattr(spec, "value", None)
-        )
-
-    before, after = _shape(_arrays(call)[0]), _shape(call.targets[0])
-    axes, sizes = value(specs.get(names[2])), value(specs.get(names[1]))
-    if axes is None:
-        count = {"t": 1, "2": 2}.get(call.name[-1]) or (len(sizes) if sizes else len(before))
-        axes = range(-count, 0)
-    axes = tuple(axis % len(before) for axis in np.atleast_1d(axes).tolist())
-    whole, halved = (after, before) if call.name.startswith("ir") else (before, after)
-    expected = [
-        size // 2 + 1 if axis == axes[-1] and "r" in call.name else size for axis, size in enumerate(whole)
-    ]
-    is_kept = list(halved) == expected and (
-        sizes is None or np.atleast_1d(sizes).tolist() == [whole[n] for n in axes]
+    """Adds what `invoke` gives to an array or a variable."""
+    if isinstance(target, LibraryArray):
+        shape, dtype, is_complex = target.view.shape, writer.dtype_of(target.view), target.is_complex
+    else:
+        shape, dtype, is_complex = (1,), target.dtype, False
+    share = LibraryArray(
+        writer.allocator.dense(call.name, dtype, shape, range(len(shape), 0, -1)), is_complex
     )
-    return (axes, value(specs.get("norm")) or "backward") if is_kept and len(set(axes)) == len(axes) else None
-
-
-@dataclass(frozen=True)
-class _Tangent:
-    """Takes the call's sources, its result, and the tangent of the source in `place`."""
-
-    name: str
-    invoke: Invoke = field(repr=False)
-    place: int
-
-    def __call__(self, sources: list[Any], targets: list[Any]) -> None:
-        *given, result, change = sources
-        if self.name == "solve" and self.place == 0:
-            self.invoke([given[0], -(change @ result)], targets)
-        else:  # it is linear in this source
-            self.invoke([*given[: self.place], change, *given[self.place + 1 :]], targets)
-
-
-@dataclass(frozen=True)
-class _MatrixAdjoint:
-    """Takes both operands of a product or a solve, and the adjoint of its result."""
-
-    is_solve: bool
-    place: int
-
-    def __call__(self, sources: list[Any], targets: list[Any]) -> None:
-        (left, right, seed), (target,) = sources, targets
-        left = left if left.ndim == 2 else left[None]
-        right = right if right.ndim == 2 else right[:, None]
-        seed = seed.reshape(left.shape[0], right.shape[1])
-        if self.is_solve:
-            solve = _module_of(seed).linalg.solve
-            share = solve(left.conj().T, seed)
-            share = share if self.place else -share @ solve(left, right).conj().T
-        else:
-            share = left.conj().T @ seed if self.place else seed @ right.conj().T
-        _store(share.reshape(target.shape), target)
-
-
-@dataclass(frozen=True)
-class _TransformAdjoint:
-    """Takes the adjoint of a Fourier transform's result, and transforms it the other way."""
-
-    name: str
-    axes: tuple[int, ...]
-    norm: str
-
-    def __call__(self, sources: list[Any], targets: list[Any]) -> None:
-        (seed,), (target,) = sources, targets
-        fft, last = _module_of(seed).fft, self.axes[-1]
-        norm = {"backward": "forward", "forward": "backward"}.get(self.norm, self.norm)
-        if self.name.startswith("ir"):  # each wave number stands for its negative too, if that is another
-            share = fft.rfftn(seed, axes=self.axes, norm=norm)
-            share[(*[slice(None)] * last, slice(1, (seed.shape[last] + 1) // 2))] *= 2
-        else:
-            sizes = [target.shape[axis] for axis in self.axes]
-            share = (fft.fftn if self.name.startswith("i") else fft.ifftn)(seed, sizes, self.axes, norm)
-        _store(share, target)
-
-
-def _store(share: Any, target: Any) -> None:
-    target[...] = share if target.dtype.kind == "c" else share.real
+    name = call.name.removesuffix(_SUFFIX) + _SUFFIX
+    settings = repr(
+        (
+            call.settings,
+            type(invoke).__name__,
+            *(getattr(invoke, x, None) for x in ("place", "is_transposed")),
+        )
+    )
+    writer.emit(LibraryCall(name, settings, invoke, tuple(sources), (share,), span=call.span))
+    if isinstance(target, LibraryArray):
+        writer.add(target.view, share.view)
+    else:
+        assert isinstance(target, Scalar)
+        writer.increase(target, writer.reduce(Op.ADD, share.view))

@@ -169,8 +169,8 @@ class _Reverser:
                     shares = writer.allocator.like(values, "{}_shares")
                     writer.store("at_extreme", shares, masked, values, extreme, share)
                     writer.add(self.shadows.view(source), shares)
-            case LibraryCall() if library_rules.has_rules(step):
-                library_rules.write_adjoint(step, self.shadows, writer, saved_view)
+            case LibraryCall():
+                library_rules.write_adjoint(step, self.shadows, writer, saved_view, saved_atom)
             case Swap(moves):
                 back = tuple((source, target) for target, source in moves if target in self.shadows.slots)
                 writer.emit(*renamed([replace(step, moves=back)], self.shadows.slots, {}))

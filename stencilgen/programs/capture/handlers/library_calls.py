@@ -7,8 +7,8 @@ import functools
 import operator
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +17,19 @@ from stencilgen.ir.modes import Device
 from stencilgen.ir.program import Atom, LibraryArray, LibraryCall
 from stencilgen.ir.types import DType
 from stencilgen.programs.capture import heap, regions
+from stencilgen.programs.capture.handlers.invocations import (
+    ArraySpec,
+    Constant,
+    Invocation,
+    NumberSpec,
+    SequenceSpec,
+)
 from stencilgen.programs.capture.ndarrays import arrays, complexes
 from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.trace import Failure, Trace
 from stencilgen.programs.capture.values import (
     Array,
     Complex,
-    Flavour,
     NotStatic,
     Number,
     Object,
@@ -32,7 +38,7 @@ from stencilgen.programs.capture.values import (
     Value,
 )
 from stencilgen.runtime import cuda
-from stencilgen.runtime.arrays.complex_parts import PART_TYPES, joined
+from stencilgen.runtime.arrays.complex_parts import PART_TYPES
 from stencilgen.runtime.arrays.memory import is_plain_array
 from stencilgen.runtime.plans.library_calls import raise_latest_error
 
@@ -80,9 +86,14 @@ _REFUSED_KEYWORDS = ("out", "where", "plan", "overwrite")
 
 def is_known(function: Any) -> bool:
     """Whether it is one of those functions, or a universal function of NumPy, CuPy or SciPy."""
+    return home_of(function) is not None
+
+
+def home_of(function: Any) -> str | None:
+    """The module that has such a function."""
     name = str(getattr(function, "__name__", "")).removeprefix("cupy_")
     homes = _HOMES_OF_UFUNCS if _is_universal(function) else _HOMES.get(name, ())
-    return any(getattr(sys.modules.get(module), name, None) is function for module in homes)
+    return next((each for each in homes if getattr(sys.modules.get(each), name, None) is function), None)
 
 
 def _is_universal(function: Any) -> bool:
@@ -94,77 +105,8 @@ def is_matrix_product(function: Any, operands: Sequence[Value]) -> bool:
     return has_matrix and function in (operator.matmul, np.matmul, np.dot)
 
 
-class _ArraySpec(NamedTuple):
-    """An array among the arguments or the results. `order` has its axes from the largest stride down."""
-
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    order: tuple[int, ...]
-    device: Device
-
-
-class _NumberSpec(NamedTuple):
-    """A number among the arguments that may change from call to call. A complex one is two sources."""
-
-    dtype: DType
-    flavour: Flavour
-    is_complex: bool
-
-    def value(self, sources: Iterator[Any]) -> Any:
-        kind = scalars.python_type(self.dtype, self.flavour)
-        real = kind(next(sources))
-        value = joined(real, kind(next(sources))) if self.is_complex else real
-        return cuda.cupy().asarray(value) if self.flavour is Flavour.CUPY else value
-
-
-class _SequenceSpec(NamedTuple):
-    kind: type
-    items: tuple[Any, ...]
-
-
-class _Constant(NamedTuple):
-    """`text` tells 1 from 1.0 and True."""
-
-    text: str
-    value: Any
-
-
-@dataclass(frozen=True)
-class _Invocation:
-    """A call with specs in place of its arrays and numbers. It holds nothing of the capture's."""
-
-    function: Any
-    arguments: tuple[Any, ...]
-    keywords: tuple[tuple[str, Any], ...]
-    takes_out: bool = False
-
-    def result(self, fill: Callable[[Any], Any], **more: Any) -> Any:
-        """Calls the function, with what `fill` gives for each array or number."""
-
-        def argument(spec: Any) -> Any:
-            if isinstance(spec, _SequenceSpec):
-                return spec.kind(map(argument, spec.items))
-            return spec.value if isinstance(spec, _Constant) else fill(spec)
-
-        arguments = list(map(argument, self.arguments))
-        return self.function(*arguments, **{name: argument(spec) for name, spec in self.keywords}, **more)
-
-    def __call__(self, sources: list[Any], targets: list[Any]) -> None:
-        remaining = iter(sources)
-
-        def fill(spec: Any) -> Any:
-            return spec.value(remaining) if isinstance(spec, _NumberSpec) else next(remaining)
-
-        if self.takes_out:
-            self.result(fill, out=targets[0])
-            return
-        found = self.result(fill)
-        for target, value in zip(targets, found if type(found) is tuple else [found], strict=True):
-            target[...] = value
-
-
 class _Trial(NamedTuple):
-    results: tuple[_ArraySpec, ...]
+    results: tuple[ArraySpec, ...]
     is_tuple: bool
     takes_out: bool
 
@@ -185,12 +127,12 @@ def call(trace: Trace, function: Any, arguments: Sequence[Value], keywords: dict
     is_elementwise = _is_universal(function) or function in (operator.pow, operator.matmul)
     operands = _Operands(trace, takes_integers=is_elementwise)
     positional = tuple(map(operands.spec_of, arguments))
-    invocation = _Invocation(
+    invocation = Invocation(
         function, positional, tuple((k, operands.spec_of(v)) for k, v in keywords.items())
     )
     trial = _try_out(invocation)
     if not operands.sources and not trial.is_tuple and not trial.results[0].shape:  # as `np.prod(shape)`
-        return heap.constant(trace, invocation.result(lambda spec: None))
+        return heap.constant(trace, invocation.result(()))
     on_cpu = trial.results[0].device is Device.CPU
     if on_cpu:
         trace.require_quiet()
@@ -202,7 +144,7 @@ def call(trace: Trace, function: Any, arguments: Sequence[Value], keywords: dict
     results = [_allocate(trace, name, spec) for spec in trial.results]
     targets = tuple(_library_array(trace, each) for each in results)
     succeeded = trace.variable("succeeded", DType.BOOL) if may_raise else None
-    invoke = replace(invocation, takes_out=trial.takes_out)
+    invoke = replace(invocation, takes_out=trial.takes_out, results=trial.results)
     settings = repr((getattr(function, "__module__", ""), invocation.arguments, invocation.keywords))
     trace.emit(
         LibraryCall(name, settings, invoke, tuple(operands.sources), targets, succeeded, span=trace.span)
@@ -233,7 +175,7 @@ class _Operands:
             return self._array(value)
         if heap.is_sequence(value):
             kind = list if heap.type_of(value) is list else tuple
-            return _SequenceSpec(kind, tuple(map(self.spec_of, heap.items(trace, value))))
+            return SequenceSpec(kind, tuple(map(self.spec_of, heap.items(trace, value))))
         if complexes.is_complex(value) and not isinstance(getattr(value, "real", None), Selection):
             return self._number(complexes.parts_of(trace, value))
         if isinstance(value, Number | Object) and scalars.is_number(value):
@@ -243,16 +185,16 @@ class _Operands:
         constant = heap.flat(trace, value)
         if isinstance(constant, slice) or (callable(constant) and not isinstance(constant, type)):
             raise Unsupported(f"it passes {heap.described(value)} to a library")
-        return _Constant(repr(constant), constant)
+        return Constant(repr(constant), constant)
 
-    def _number(self, parts: Sequence[Number]) -> _NumberSpec:
+    def _number(self, parts: Sequence[Number]) -> NumberSpec:
         flavour, *others = parts[0].flavours
         if others:
             raise NotStatic("the type of a number depends on the data")
         self.sources += [part.atom for part in parts]
-        return _NumberSpec(parts[0].dtype, flavour, len(parts) == 2)
+        return NumberSpec(parts[0].dtype, flavour, len(parts) == 2)
 
-    def _array(self, array: Value) -> _ArraySpec:
+    def _array(self, array: Value) -> ArraySpec:
         trace = self._trace
         array = array if isinstance(array, Complex) else arrays.direct(trace, array)
         real = array.real if isinstance(array, Complex) else array
@@ -267,10 +209,10 @@ class _Operands:
             array = made
         self.sources.append(_library_array(trace, array))
         dtype = complexes.dtype_of(trace, array) if isinstance(array, Complex) else part.numpy
-        return _ArraySpec(dtype, view.shape, order, device)
+        return ArraySpec(dtype, view.shape, order, device)
 
 
-def _allocate(trace: Trace, name: str, spec: _ArraySpec) -> Value:
+def _allocate(trace: Trace, name: str, spec: ArraySpec) -> Value:
     """An array for a result. A number gets one of one element."""
     shape, order = (spec.shape, spec.order) if spec.shape else ((1,), (0,))
     if spec.dtype in PART_TYPES:
@@ -296,38 +238,19 @@ def _only_element(trace: Trace, array: Value) -> Value:
 
 
 @functools.lru_cache(maxsize=256)
-def _try_out(invocation: _Invocation) -> _Trial:
+def _try_out(invocation: Invocation) -> _Trial:
     """Calls the function on samples. If it raises for those, Python makes the real call."""
-    samples: list[Any] = []
-
-    def fill(spec: Any) -> Any:
-        samples.append(spec.value(iter([1, 1])) if isinstance(spec, _NumberSpec) else _sample(spec))
-        return samples[-1]
-
+    samples = invocation.samples()
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        found = heap.constant_call(invocation.result, fill)
+        found = heap.constant_call(invocation.result, samples)
         results = found if type(found) is tuple else (found,)
         specs = tuple(_spec_of_result(each, samples) for each in results)
         return _Trial(specs, type(found) is tuple, _takes_out(invocation, samples, found))
 
 
-def _sample(spec: _ArraySpec) -> Any:
-    """Values that any solver takes: a square matrix is positive definite, and integers are valid indices."""
-    in_memory = np.zeros([spec.shape[axis] for axis in spec.order], spec.dtype)
-    axes = tuple(map(spec.order.index, range(len(spec.shape))))
-    sample = in_memory.transpose(axes)
-    if spec.dtype.kind in "fc":
-        in_memory[...] = np.random.default_rng(0).random(in_memory.shape)
-    if sample.ndim > 1 and (size := spec.shape[-1]) == spec.shape[-2]:
-        sample[..., range(size), range(size)] = min(size + 1, 127) if spec.dtype.kind == "i" else size + 1
-    if spec.device is Device.CPU:
-        return sample
-    return cuda.cupy().asarray(in_memory).transpose(axes)
-
-
-def _spec_of_result(result: Any, samples: Sequence[Any]) -> _ArraySpec:
+def _spec_of_result(result: Any, samples: Sequence[Any]) -> ArraySpec:
     if isinstance(result, np.generic):
-        return _ArraySpec(result.dtype, (), (), Device.CPU)
+        return ArraySpec(result.dtype, (), (), Device.CPU)
     is_on_cpu = isinstance(result, np.ndarray)
     if not is_plain_array(result) or not result.size or (is_on_cpu and not result.shape):
         raise Unsupported(f"the library gives a `{type(result).__name__}` that a program cannot hold")
@@ -335,16 +258,16 @@ def _spec_of_result(result: Any, samples: Sequence[Any]) -> _ArraySpec:
     if any(library.may_share_memory(result, each) for each in samples if type(each) is type(result)):
         raise Unsupported("the library gives a view of its argument")
     order = sorted(range(result.ndim), key=lambda axis: -abs(result.strides[axis]))
-    return _ArraySpec(result.dtype, result.shape, tuple(order), Device.CPU if is_on_cpu else Device.GPU)
+    return ArraySpec(result.dtype, result.shape, tuple(order), Device.CPU if is_on_cpu else Device.GPU)
 
 
-def _takes_out(invocation: _Invocation, samples: Sequence[Any], expected: Any) -> bool:
+def _takes_out(invocation: Invocation, samples: Sequence[Any], expected: Any) -> bool:
     """Whether the function can write its result in place, which saves a copy."""
     if not isinstance(expected, np.ndarray):
         return False
-    remaining, out = iter(samples), np.zeros_like(expected)
+    out = np.zeros_like(expected)
     try:
-        invocation.result(lambda spec: next(remaining), out=out)
+        invocation.result(samples, out=out)
     except (TypeError, ValueError):
         return False
     return bool(out.any()) and np.array_equal(out, expected)
