@@ -59,13 +59,18 @@ class Structures:
             return dict(enumerate(heap.items(self.trace, value)))
         return {name: members.get_attribute(self.trace, value, name, self.call) for name in names}
 
-    def flatten(self, value: Value, path: str) -> tuple[Structure, list[Value]]:
-        if (kind := _kind_of(value)) is None:
+    def flatten(
+        self, value: Value, path: str, is_closed: Callable[[Object], bool] = lambda _: False
+    ) -> tuple[Structure, list[Value]]:
+        """A list of the caller's that `is_closed` counts as a leaf."""
+        kind = _kind_of(value)
+        if kind is None or (kind is list and isinstance(value, Object) and is_closed(value)):
             return Structure(path), [value]
         parts, leaves = [], []
         content = self._parts(value, kind)
         for key, part in content.items():
-            inner, found = self.flatten(part, f"{path}.{key}" if _field_names(kind) else f"{path}[{key!r}]")
+            own = f"{path}.{key}" if _field_names(kind) else f"{path}[{key!r}]"
+            inner, found = self.flatten(part, own, is_closed)
             parts.append(inner)
             leaves += found
         return Structure(path, kind, tuple(content), tuple(parts)), leaves

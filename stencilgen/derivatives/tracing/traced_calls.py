@@ -27,6 +27,7 @@ from stencilgen.ir.program import Branch, ProgramIR, Repeat, Role, Step, View, s
 from stencilgen.ir.span import Span
 from stencilgen.programs.capture import heap
 from stencilgen.programs.capture.buffers import settle
+from stencilgen.programs.capture.handlers import random_numbers
 from stencilgen.programs.capture.intrinsics import CallSite
 from stencilgen.programs.capture.ndarrays import arrays
 from stencilgen.programs.capture.numbers import scalars
@@ -34,6 +35,9 @@ from stencilgen.programs.capture.source import FunctionSource, definition_of
 from stencilgen.programs.capture.trace import Placeholder, Trace
 from stencilgen.programs.capture.values import Array, Closure, Kind, Location, NewContainer, Object, Value
 from stencilgen.programs.capture.variables import in_scope
+
+_Flat = list[tuple[Structure, list[Value]]]
+"""Each argument's structure and leaves."""
 
 
 def resolved(body: Iterable[Step]) -> Iterator[Step]:
@@ -79,7 +83,8 @@ class TracedCall:
         arguments = list(arguments)
         for place in chosen:
             arguments[place] = self.structures.with_floats(arguments[place], self._varied_number)
-        flat = [self.structures.flatten(each, self.lines.name(n)) for n, each in enumerate(arguments)]
+        # A list that is not chosen may be a log, and the function cannot append to one that has been read.
+        flat = self._flattened(arguments, chosen, lambda _: True)
         self._check_arguments(flat, chosen)
         self.inputs = Structure(
             "arguments", tuple, tuple(range(len(chosen))), tuple(flat[n][0] for n in chosen)
@@ -90,9 +95,17 @@ class TracedCall:
             for structure, leaves in flat:
                 self._name(structure.paths(), leaves)
 
+        on_entry = dict(trace.store)
         body, returned = self._traced(
             functools.partial(site.call, function, arguments, keywords), is_reversed
         )
+        at_exit, trace.store = trace.store, on_entry
+        self._refuse_shared(self._flattened(arguments, chosen, trace.grown_lists.__contains__), chosen)
+        if not trace.derivatives:
+            with trace.writing([]) as loading:
+                random_numbers.load_states(trace)
+            body = loading + body
+        trace.store = at_exit
         self.result, self.aux = self._parted(returned) if has_aux else (returned, None)
         self.outputs, results = self.structures.flatten(self.result, "result")
         self._check_results(results)
@@ -161,7 +174,16 @@ class TracedCall:
             self.structures.restore()
         return body, returned
 
-    def _check_arguments(self, flat: list[tuple[Structure, list[Value]]], chosen: Sequence[int]) -> None:
+    def _flattened(
+        self, arguments: Sequence[Value], chosen: Sequence[int], is_closed: Callable[[Object], bool]
+    ) -> _Flat:
+        flatten, name = self.structures.flatten, self.lines.name
+        return [
+            flatten(each, name(n)) if n in chosen else flatten(each, name(n), is_closed)
+            for n, each in enumerate(arguments)
+        ]
+
+    def _check_arguments(self, flat: _Flat, chosen: Sequence[int]) -> None:
         trace = self.trace
         for place in chosen:
             structure, leaves = flat[place]
@@ -175,6 +197,8 @@ class TracedCall:
                 message = f"`{structure.path}` is chosen for differentiation, and {what}"
                 hint = "Only floats have derivatives. Pass it as a float, or choose another argument."
                 raise ArgumentTypeError(message, self.lines.parameter(place), hint)
+
+    def _refuse_shared(self, flat: _Flat, chosen: Sequence[int]) -> None:
         parts = [
             (place, path, views.part_of(leaf.view))
             for place, (structure, leaves) in enumerate(flat)
@@ -182,7 +206,7 @@ class TracedCall:
             if isinstance(leaf, Array) and leaf.view.size
         ]
         for (place, path, part), (other_place, other_path, other) in itertools.combinations(parts, 2):
-            if (place in chosen or other_place in chosen) and overlap(trace.buffers, part, other):
+            if (place in chosen or other_place in chosen) and overlap(self.trace.buffers, part, other):
                 message = f"`{path}` and `{other_path}` share memory, so one cannot be varied alone"
                 raise ArgumentError(message, self.lines.parameter(place), "Pass a copy.")
 

@@ -327,7 +327,9 @@ class Expressions:
     def _Call(self, node: ast.Call) -> Value:
         calling = self.frame.call_at(node)
         function = self.value(node.func)
-        is_printed = function is print and self.trace.is_in_long_loop and output.can_call_back(self.trace)
+        is_printed = (
+            function is print and output.stays_in_plan(self.trace) and output.can_call_back(self.trace)
+        )
         match node.args:
             case _ if is_printed:
                 arguments = list(map(self._text, node.args))

@@ -139,6 +139,8 @@ class LoopCapture:
         self.breaks: list[tuple[Placeholder, Store]] = []
         self.growing: list[NewContainer] = []
         """The lists that must be opened if it is to stay a loop."""
+        self.is_last_resort = False
+        """Within a derivative, every form has failed with its lists closed."""
         self.rebinding = Rebinding(self.trace.store)
         self.is_short = False
         """If so, it has no pause, and stays a loop only if that loses nothing."""
@@ -158,6 +160,7 @@ class LoopCapture:
         if self.stmt.orelse:
             heap.keep(trace, self.is_exhausted, True)
         before, mark, span = trace.store, trace.guards.mark(), trace.span
+        untouched = dict(before) if trace.derivatives else before
         problems: list[Unsupported] = []
         key = self.stmt, getattr(self.source, "stop", None), self.frame.caller
         forms = list(self._forms())
@@ -187,6 +190,9 @@ class LoopCapture:
                     continue
                 problems += [] if isinstance(problem, _Dispreferred) else [problem]
                 number += 1
+                has_list = any(isinstance(each, output.GrowingList) for each in problems)
+                if is_last and has_list and trace.derivatives and not self.is_last_resort:
+                    number, self.is_last_resort, before = 0, True, untouched
             finally:
                 self.frame.rests.pop(self.stmt, None)
         raise problems[0]
@@ -200,6 +206,8 @@ class LoopCapture:
             or not output.can_call_back(trace)
         ):
             return False
+        if trace.derivatives:  # Python cannot read the list afterwards, so unrolling comes first
+            return self.is_last_resort
         if self.can_break or any(isinstance(end, Number) for end in (source.start, source.stop)):
             return True
         ends = source.start, source.stop, source.step
@@ -326,7 +334,7 @@ class LoopCapture:
             if isinstance(source, TracedRange):
                 trace.unrolled_trips += 1
                 is_large = not self.is_short and trace.unrolled_trips - earlier_trips > _MOST_NESTED_TRIPS
-                if is_large and not self.items and output.can_call_back(trace):
+                if is_large and not self.items and _python_may_run(trace):
                     raise NotStatic("the loop is too long to unroll")
             rest = (
                 RestOfRange(source.start, source.stop, 1, begun)
@@ -347,7 +355,7 @@ class LoopCapture:
         if trips > 1 and trips % FEW_TRIPS == 1:
             runs = (step for step in steps(self.trace.steps) if isinstance(step, Run))
             is_long = sum(run.routine.is_array_operation for run in runs) > _MOST_UNROLLED_OPERATIONS
-            if is_long and output.can_call_back(self.trace):
+            if is_long and _python_may_run(self.trace):
                 raise NotStatic("the loop is too long to unroll")
 
     def _only_trip(self) -> Outcome:
@@ -515,7 +523,7 @@ class LoopCapture:
             raise Unsupported("the loop never ends")
         if outcome is Outcome.NEXT and not is_peeled and self._has_lost_number(head.store):
             raise NotStatic("a number is unset before the first trip")
-        if not trace.loop_depth:
+        if not (trace.loop_depth or trace.derivatives):
             self._require_enough_work(body)
         pause = self._pause(head.store, left, span) if outcome is Outcome.NEXT else None
         trace.emit(*joins.arrive(trace, head, stores[0], first_new))
@@ -547,6 +555,11 @@ class LoopCapture:
         position = Position(self.stmt, self.frame.levels(), dict(head), trace.guards.statement, span)
         trace.positions.append(position)
         return Pause(len(trace.positions) - 1, left, is_inner=trace.loop_depth > 0)
+
+
+def _python_may_run(trace: Trace) -> bool:
+    """Whether a loop may be left to Python."""
+    return output.can_call_back(trace) and not trace.derivatives
 
 
 def _on_every_trip(body: Sequence[Step]) -> Iterator[Callback]:

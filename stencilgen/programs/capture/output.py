@@ -45,7 +45,12 @@ class GrowingList(NotStatic):
 
 
 def can_call_back(trace: Trace) -> bool:
-    return trace.has_python and not (trace.distribution or trace.derivatives)
+    return trace.has_python and not trace.distribution
+
+
+def stays_in_plan(trace: Trace) -> bool:
+    """Whether output is a callback here. Outside long loops a second plan costs no more, if there may be one."""
+    return trace.is_in_long_loop or bool(trace.derivatives)
 
 
 def call_back(
@@ -80,10 +85,10 @@ def extend(trace: Trace, target: Value, items: Sequence[Value]) -> None:
             heap.keep(trace, place, (*content, *items))
             return
         target = content
-    elif not trace.is_in_long_loop:  # where a second plan costs no more than a callback
+    elif not stays_in_plan(trace):
         raise Unsupported("it appends to a list that existed before the plan")
     if not can_call_back(trace):
-        raise Unsupported("it appends to a list, and no plan for a bundle, a grid or a derivative can")
+        raise Unsupported("it appends to a list, and no plan for a bundle or a grid can")
     heap.note_growth(trace, target)
     if items:
         _hand_over(trace, target, tuple(items))

@@ -174,6 +174,8 @@ class Trace:
         self.loop_depth = 0
         self.first_of_trip = 0
         """The arrays from this slot on are made anew on each trip of the innermost loop."""
+        self.generator_states: dict[Object, Array] = {}
+        """Of the random generators that a derivative draws from."""
         self.is_in_long_loop = False
         """Whether a loop round the current statement is being captured in a form that stays a loop."""
         self.measured_lists: set[Object] = set()

@@ -7,6 +7,7 @@ import numpy as np
 from stencilgen.ir.modes import Device
 from stencilgen.ir.types import DType
 from stencilgen.programs.capture import heap, output, regions
+from stencilgen.programs.capture.handlers import generator_states, library_calls
 from stencilgen.programs.capture.ndarrays import arrays
 from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.trace import Trace
@@ -32,7 +33,7 @@ def draw(
 ) -> Value:
     """`generator.name(*arguments, **keywords)`. A trial with another generator tells the result's shape."""
     if not output.can_call_back(trace):
-        raise Unsupported(f"it calls `{name}`, and no plan for a bundle, a grid or a derivative can")
+        raise Unsupported(f"it calls `{name}`, and no plan for a bundle or a grid can")
     regions.require_unnoticed(trace, (Exception,), f"`{name}`")
     make_generator = getattr(np.random, _MAKERS[type(generator.value).__name__])
     method = getattr(make_generator(0), name)
@@ -46,11 +47,38 @@ def draw(
     is_number = type(trial) in scalars.CASTS
     if dtype is None or not (is_number or 0 < len(shape) <= heap.MOST_DIMENSIONS):
         raise Unsupported(f"`{name}` gives what a program cannot hold")
-    target = arrays.allocate(trace, name, dtype, shape or (1,), range(len(shape) or 1), Device.CPU)
-    arrays.writable(trace, target)
-    call = _fill, (target, generator, name, *given), tuple(named.items())
-    output.call_back(trace, name, call, written=[target])
+    if trace.derivatives:
+        target = _repeatable(trace, generator, name, given, named)
+    else:
+        target = arrays.allocate(trace, name, dtype, shape or (1,), range(len(shape) or 1), Device.CPU)
+        arrays.writable(trace, target)
+        call = _fill, (target, generator, name, *given), tuple(named.items())
+        output.call_back(trace, name, call, written=[target])
     return scalars.apply(trace, type(trial), [arrays.get_item(trace, target, 0)]) if is_number else target
+
+
+def _repeatable(
+    trace: Trace, generator: Object, name: str, given: list[Value], named: dict[str, Value]
+) -> Value:
+    """A draw that a reversed loop can make again: a function of an array with the generator's state."""
+    guards = trace.guards
+    guards.unwatch(*(read := ("{}({})", generator_states.new_array, generator)))
+    state = trace.generator_states[generator] = heap.adopt(trace, guards.read(*read, name="state"))
+    target, after = library_calls.call(
+        trace, generator_states.drawing(type(generator.value), name), [state, *given], named
+    )
+    call = generator_states.advance, (generator, state, after), ()
+    output.call_back(trace, name, call, read=[state, after])
+    arrays.assign(trace, state, after)
+    return target
+
+
+def load_states(trace: Trace) -> None:
+    """The steps with which a derivative begins, for the generators that it has drawn from."""
+    for generator, state in trace.generator_states.items():
+        arrays.writable(trace, state)
+        output.call_back(trace, "get_state", (generator_states.load, (generator, state), ()), written=[state])
+    trace.generator_states.clear()
 
 
 def _operand(trace: Trace, value: Value) -> Value:
