@@ -58,7 +58,9 @@ def check_derivatives(
             (b - a) / (2 * step) - slope for a, b, slope in zip(below, above, _hosted(tangent), strict=True)
         )
         rounding = 10 * epsilon * _norm(above) / step
-        gaps.append(max(error - rounding, 0.0) / (_norm(_hosted(tangent)) or rounding or 1.0))
+        # At a minimum the tangent is zero, and the slope one step away gives the scale.
+        bend = _norm(a + b - 2 * c for a, b, c in zip(below, above, _hosted(result), strict=True)) / step
+        gaps.append(max(error - rounding, 0.0) / (max(_norm(_hosted(tangent)), bend) or rounding or 1.0))
     if not (gap := statistics.median(np.nan_to_num(gaps, nan=math.inf))) <= rtol:
         return (
             f"the tangent differs from central differences by {gap:.2g} of its size, at the step {step:.2g}"

@@ -13,10 +13,10 @@ from stencilgen.ir.plan import LaunchPlan
 from stencilgen.programs.capture.exits import Exits, Maker, once
 from stencilgen.programs.capture.guards import Guards
 from stencilgen.programs.capture.intrinsics import interceptor_of
-from stencilgen.programs.capture.segments import Start, capture_statements
+from stencilgen.programs.capture.segments import Captured, Start, capture_statements
 from stencilgen.programs.capture.source import definition_of
 from stencilgen.programs.capture.trace import IndexValues, Trace
-from stencilgen.programs.capture.values import BoundFunction, Instance, Store, Unsupported, Value
+from stencilgen.programs.capture.values import BoundFunction, Instance, NotStatic, Store, Unsupported, Value
 from stencilgen.programs.running.compiled import CompiledSegment
 from stencilgen.runtime.arrays.recycling import recycled_buffer
 from stencilgen.runtime.plans.cpu_plan import Workspace
@@ -81,21 +81,37 @@ def _captured(
         raise CaptureError(f"derivatives need the source of stencilgen: {definition}")
     body = definition.source.tree.body
     start = Start(definition, ("function", "args", "kwargs"), body, is_guarded=False, is_outermost=True)
-    trace = Trace(Guards(cells, _call), is_running=True, takes_grids=True)  # type: ignore[arg-type]
-    trace.earlier_indices, exits = indices, _RichExits(trace)
+
+    def attempt(with_stand_ins: bool) -> tuple[Trace, Exits, Captured]:
+        trace = Trace(Guards(cells, _call), is_running=True, takes_grids=True)  # type: ignore[arg-type]
+        trace.earlier_indices, trace.stand_ins = indices, {} if with_stand_ins else None
+        return trace, (exits := _RichExits(trace)), capture_statements(start, len(body), trace, exits)
+
     try:
-        captured = capture_statements(start, len(body), trace, exits)
+        trace, exits, captured = attempt(False)
+    except NotStatic as problem:
+        try:
+            trace, exits, captured = attempt(True)
+        except Unsupported:
+            raise _refusal(problem) from None
     except Unsupported as problem:
-        hint = (
-            "A derivative needs the whole function in one plan. "
-            "Move this out of it, or declare it with `stencilgen.callback`."
-        )
-        raise CaptureError(
-            f"this statement cannot be differentiated: {problem}", problem.span, hint
-        ) from None
+        raise _refusal(problem) from None
     indices |= trace.indices
     kind = GridSegment if captured.distribution else _RecyclingSegment
     return trace.guards.compile(list(exits.wanted)), kind(captured, _workspace)
+
+
+def _refusal(problem: Unsupported) -> CaptureError:
+    hint = problem.hint or (
+        "A derivative needs the whole function in one plan. "
+        "Move this out of it, or declare it with `stencilgen.callback`."
+    )
+    if str(problem).startswith("it raises"):
+        hint = "A plain call would fail too."
+    span = None if problem.span and problem.span.file == __file__ else problem.span
+    return CaptureError(
+        f"this {'statement' if span else 'call'} cannot be differentiated: {problem}", span, hint
+    )
 
 
 class _RecyclingSegment(CompiledSegment):

@@ -128,9 +128,15 @@ def test_draws_in_a_program_round_a_gradient():
     np.testing.assert_allclose(found, wanted)
 
 
-def test_a_varied_parameter_of_a_draw_is_refused():
-    with pytest.raises(DerivativeError, match="`normal` is in the path of a derivative"):
-        grad(lambda spread: np.random.normal(0.0, spread, 3).sum() + spread)(1.0)
+def test_the_parameters_of_a_draw():
+    def cost(x, rng):
+        noise = rng.normal(x[0], x[1], 3) * rng.uniform(x[0], high=x[2], size=3) + rng.exponential(x[1])
+        return (noise * rng.lognormal(x[0], x[1])).sum()
+
+    wanted = differences(lambda x: cost(x, np.random.default_rng(5)), START)
+    np.testing.assert_allclose(grad(cost)(START, np.random.default_rng(5)), wanted, rtol=1e-6)
+    with pytest.raises(DerivativeError, match="`gamma` is in the path of a derivative"):
+        grad(lambda shape: np.random.gamma(shape, 1.0, 3).sum() + shape)(1.0)
 
 
 def test_a_callback_must_not_share_the_generator():

@@ -137,3 +137,20 @@ def test_bad_settings():
         grad(squares, memory=15)(np.ones(2))
     with pytest.raises(ArgumentTypeError, match="is not a function"):
         grad(1.0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((), "`scale` lacks its argument `rate`"),
+        ((1.0, 2.0), "`scale` is given arguments that it does not take"),
+    ],
+)
+def test_a_call_that_python_would_refuse(arguments, message):
+    def scale(x, rate):
+        return (rate * x).sum()
+
+    with pytest.raises(
+        CaptureError, match=f"^this call .* TypeError: {message}\nA plain call would fail too"
+    ):
+        grad(scale)(np.ones(2), *arguments)

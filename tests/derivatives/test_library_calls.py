@@ -217,8 +217,8 @@ def test_numpy_and_scipy(host, name):
 
 
 def test_special_functions(host):
-    names = "erf erfc erfcx erfi erfinv erfcinv dawsn ndtr log_ndtr ndtri expit log_expit logit gamma gammaln digamma"
-    names += " exp1 expi cbrt exp10 exp2 expm1 log1p j0 y0 i0 k0 j1 y1 i1 k1"
+    names = "erf erfc erfcx erfi erfinv erfcinv dawsn ndtr log_ndtr ndtri expit log_expit logit"
+    names += " gamma gammaln digamma exp1 expi cbrt exp10 exp2 expm1 log1p j0 y0 i0 k0 j1 y1 i1 k1"
     functions = tuple(getattr(special, name) for name in names.split())
     check(host, lambda x: [each(0.6 * x) for each in functions], (3,))
 
@@ -340,3 +340,12 @@ def test_a_solver_that_fails_raises_its_own_error(host):
     with pytest.raises(np.linalg.LinAlgError):
         jvp(solve, (np.ones((2, 2)), count := np.zeros(1)), (np.eye(2), None))
     assert count == 1.0
+
+
+def test_a_result_that_is_varied_only_afterwards(host):
+    def solve(k):
+        a = np.eye(3)
+        a[0, 1] = k
+        return np.linalg.solve(a, np.ones(3))[0]
+
+    assert grad(solve)(2.0) == pytest.approx(-1.0)

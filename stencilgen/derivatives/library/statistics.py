@@ -1,4 +1,4 @@
-"""Rules for sorting, and for the statistics and norms that a plan leaves to the library."""
+"""Rules for sorting and random draws, and for the statistics and norms that a plan leaves to the library."""
 
 import math
 from typing import Any
@@ -138,8 +138,28 @@ def _unwrap(call: Call, p: Any, discont: Any = None, axis: int = -1, *, period: 
     return weighted(call, 1)
 
 
+def _scaled_draw(call: Call, state: Any, *arguments: Any, size: Any = None, **named: Any) -> Jacobian:
+    """From the same state, the generator gives the draw that these parameters have shifted and scaled."""
+    defaults = _DRAWS[call.name]
+    given = defaults | dict(zip([*defaults, "size"], arguments, strict=False)) | named
+    place = call.which(*(given[name] for name in defaults))
+    standard = call.function(state, **defaults, size=call.result_shape)[0]
+    if call.name == "uniform":
+        return weighted(call, standard if place else 1 - standard)
+    if call.name == "lognormal":
+        return weighted(call, call.result[0] * (np.log(standard) if place else 1))
+    return weighted(call, standard if place == len(defaults) - 1 else 1)
+
+
+_DRAWS = {
+    "normal": {"loc": 0.0, "scale": 1.0},
+    "lognormal": {"mean": 0.0, "sigma": 1.0},
+    "uniform": {"low": 0.0, "high": 1.0},
+    "exponential": {"scale": 1.0},
+}
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("nansum", "nanmean", "nanmin", "nanmax", "nanstd", "prod", "var", "std"), _reduction),
+    **dict.fromkeys(_DRAWS, _scaled_draw),
     "sort": _sort,
     "median": _median,
     "percentile": _quantile,

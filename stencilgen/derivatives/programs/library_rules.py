@@ -25,11 +25,10 @@ _SUFFIX = "_derivative"
 
 def write_tangent(call: LibraryCall, shadows: Shadows, writer: StepWriter) -> None:
     """The steps that follow the call, and set the tangent of its result."""
-    result = _shadow(call.targets[0], shadows)
-    assert isinstance(result, LibraryArray)
-    writer.clear(result.view)
+    _clear_results(call, shadows, writer)
     with writer.when(Term(call.succeeded)) if call.succeeded else contextlib.nullcontext():
         for place, change, is_straight in _varied(call, shadows, "tangent"):
+            result = _result_shadow(call, shadows)
             if is_straight:
                 _add(call, call.invoke, _with(call.sources, place, change), result, writer)
             else:
@@ -50,9 +49,8 @@ def write_adjoint(
             else saved_atom(source)
         )
 
-    varied, seed = list(_varied(call, shadows, "adjoint")), _shadow(call.targets[0], shadows)
-    assert isinstance(seed, LibraryArray)
-    for place, shadow, is_straight in varied:
+    for place, shadow, is_straight in _varied(call, shadows, "adjoint"):
+        seed = _result_shadow(call, shadows)
         invoke: Any = Derivative(_original(call), place, True)
         sources = [seed if is_straight and n == place else saved(x) for n, x in enumerate(call.sources)]
         if not is_straight:
@@ -64,7 +62,18 @@ def write_adjoint(
         else:
             invoke = Transpose(_original(call), place)
         _add(call, invoke, sources, shadow, writer)
-    writer.clear(seed.view)
+    _clear_results(call, shadows, writer)
+
+
+def _result_shadow(call: LibraryCall, shadows: Shadows) -> LibraryArray:
+    """A call with a rule has one result of floats, which is its first."""
+    return call.targets[0]._replace(view=shadows.view(call.targets[0].view))
+
+
+def _clear_results(call: LibraryCall, shadows: Shadows, writer: StepWriter) -> None:
+    for target in call.targets:
+        if shadows.has(target.view):
+            writer.clear(shadows.view(target.view))
 
 
 def _original(call: LibraryCall) -> Invocation:

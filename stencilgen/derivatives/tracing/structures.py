@@ -1,12 +1,12 @@
 """Takes lists, tuples, dicts and dataclasses of tracers apart, and builds others with the same structure."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from stencilgen.programs.capture import heap, members
 from stencilgen.programs.capture.attributes import Invoke
+from stencilgen.programs.capture.instances import field_names
 from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Array, Instance, Kind, Location, NewContainer, Object, Value
@@ -30,13 +30,7 @@ def _kind_of(value: Value) -> type | None:
     kind = value.kind if isinstance(value, Instance) else heap.type_of(value)
     if not isinstance(kind, type):
         return None
-    return kind if kind in (tuple, list, dict) or _field_names(kind) is not None else None
-
-
-def _field_names(kind: type) -> tuple[str, ...] | None:
-    if dataclasses.is_dataclass(kind):
-        return tuple(field.name for field in dataclasses.fields(kind))
-    return getattr(kind, "_fields", None) if issubclass(kind, tuple) else None
+    return kind if kind in (tuple, list, dict) or field_names(kind) is not None else None
 
 
 def is_float(trace: Trace, leaf: Value) -> bool:
@@ -55,7 +49,7 @@ class Structures:
     def _parts(self, value: Value, kind: type) -> dict[Any, Value]:
         if kind is dict:
             return heap.entries(self.trace, value)
-        if (names := _field_names(kind)) is None:
+        if (names := field_names(kind)) is None:
             return dict(enumerate(heap.items(self.trace, value)))
         return {name: members.get_attribute(self.trace, value, name, self.call) for name in names}
 
@@ -69,7 +63,7 @@ class Structures:
         parts, leaves = [], []
         content = self._parts(value, kind)
         for key, part in content.items():
-            own = f"{path}.{key}" if _field_names(kind) else f"{path}[{key!r}]"
+            own = f"{path}.{key}" if field_names(kind) else f"{path}[{key!r}]"
             inner, found = self.flatten(part, own, is_closed)
             parts.append(inner)
             leaves += found
@@ -128,7 +122,7 @@ class Structures:
             return
         assert isinstance(container, Object)
         place = Location(Kind.ITEM, container, key)
-        if names := _field_names(kind):
+        if names := field_names(kind):
             is_tuple = issubclass(kind, tuple)
             own = place._replace(key=names.index(key)) if is_tuple else place._replace(kind=Kind.ATTRIBUTE)
             place = trace.attribute_places.setdefault((container, key), own)

@@ -104,7 +104,8 @@ def _arrays_in(trace: Trace, name: str, value: Value) -> Iterator[Array]:
         root = reading.root_of(trace, value)  # a view at a run-time index may be any part of it
         is_given = trace.origins[root.view.slot].given is not None
         if not (is_given or trace.shows_own_arrays):
-            raise Unsupported(f"the callback `{name}` uses an array that the plan has made")
+            problem = Unsupported(f"the callback `{name}` uses an array that the plan has made")
+            raise problem.hinted("Copy it into an array that the function is given, and pass that.")
         yield root if is_given else value
     elif (is_dict := heap.type_of(value) is dict) or heap.is_sequence(value):
         inside = heap.entries(trace, value).values() if is_dict else heap.items(trace, value)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stencilgen.building.stencils import StencilHandle
-from stencilgen.programs.capture import attributes, callbacks, heap, instances, members
+from stencilgen.programs.capture import attributes, callbacks, heap, instances, members, records
 from stencilgen.programs.capture.frames import Frame
 from stencilgen.programs.capture.handlers import library, library_calls, quiet_calls, random_numbers
 from stencilgen.programs.capture.intrinsics import CallSite, interceptor_of
@@ -80,6 +80,15 @@ def call(
     if found is functools.partial and arguments and heap.plain(trace, callee):
         pairs = tuple((name, heap.kept(value)) for name, value in keywords.items())
         return BoundFunction(arguments[0], tuple(map(heap.kept, arguments[1:])), pairs)
+    if isinstance(found, types.MethodType) and records.is_replace(found.__func__):
+        return again(member("__func__"), [member("__self__"), *arguments], keywords)
+    if records.is_replace(found) and len(arguments) == 1:
+        guards.require("{} is {}", callee, found)
+        frame.calling = None
+        return records.replaced(trace, found, arguments[0], keywords, again)
+    if records.constructor_of(found):
+        frame.calling = None  # what `__post_init__` returns is not this call's result
+        return records.construct(trace, heap.plain(trace, callee), arguments, keywords, again)
     if isinstance(found, types.FunctionType):
         function = guards.read("{}", callee) if not isinstance(callee, Object) else callee
         if is_intercepted and (interceptor := interceptor_of(found)):

@@ -12,7 +12,7 @@ from stencilgen.compiler.frontend.operators import PYTHON_OPERATORS
 from stencilgen.ir.nodes import Call
 from stencilgen.ir.program import Atom, Branch, Compute, Step
 from stencilgen.ir.types import DType, Op
-from stencilgen.programs.capture import attributes, heap, joins, members, output
+from stencilgen.programs.capture import attributes, heap, joins, members, output, overloads
 from stencilgen.programs.capture.frames import Frame
 from stencilgen.programs.capture.handlers import complex_arithmetic, library, python_functions
 from stencilgen.programs.capture.keys import indexing
@@ -237,10 +237,20 @@ class Expressions:
     def _UnaryOp(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
             return self._not(self.condition(node.operand))
-        return library.operate(self.trace, PYTHON_OPERATORS[type(node.op)], [self.value(node.operand)])
+        function, operands = PYTHON_OPERATORS[type(node.op)], [self.value(node.operand)]
+        found = self.overloaded(function, operands)
+        return library.operate(self.trace, function, operands) if found is attributes.ABSENT else found
+
+    def overloaded(self, function: Any, operands: list[Value], in_place: bool = False) -> Value:
+        """What a method of the user's gives for an arithmetic operator, or else `ABSENT`."""
+        if not any(map(overloads.is_users, operands)):
+            return attributes.ABSENT
+        return overloads.operate(self.trace, function, operands, self.call, in_place)
 
     def _BinOp(self, node: ast.BinOp) -> Value:
-        return self.operate(PYTHON_OPERATORS[type(node.op)], self.value(node.left), self.value(node.right))
+        function, operands = PYTHON_OPERATORS[type(node.op)], [self.value(node.left), self.value(node.right)]
+        found = self.overloaded(function, operands)
+        return self.operate(function, *operands) if found is attributes.ABSENT else found
 
     def operate(self, function: Any, left: Value, right: Value) -> Value:
         trace, kinds = self.trace, {heap.type_of(left), heap.type_of(right)}

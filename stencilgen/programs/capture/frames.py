@@ -100,15 +100,21 @@ class Frame:
     ) -> None:
         """Stores a call's arguments in the parameters, as Python matches them."""
         signature = self.definition.source.tree.args
-        positional = positional_parameters(signature)
+        positional, title = positional_parameters(signature), self.definition.source.tree.name
+        required = positional[: len(positional) - len(signature.defaults)]
+        required += [
+            x.arg for x, given in zip(signature.kwonlyargs, signature.kw_defaults, strict=True) if not given
+        ]
         named = {each.arg for each in (*signature.args, *signature.kwonlyargs)}
         values = dict(zip(positional, arguments, strict=False))
         rest = tuple(arguments[len(positional) :])
         others = {name: value for name, value in keywords.items() if name not in named}
         has_too_many = (rest and not signature.vararg) or (others and not signature.kwarg)
         if has_too_many or values.keys() & named & keywords.keys():
-            raise Unsupported("it raises TypeError")
+            raise Unsupported(f"it raises TypeError: `{title}` is given arguments that it does not take")
         values |= {name: value for name, value in keywords.items() if name in named}
+        for name in (each for each in required if each not in values):
+            raise Unsupported(f"it raises TypeError: `{title}` lacks its argument `{name}`")
         if signature.vararg:
             values[signature.vararg.arg] = tuple(map(heap.kept, rest))
         if signature.kwarg:

@@ -25,6 +25,7 @@ from stencilgen.programs.capture.values import (
     Ephemeral,
     FlatIterator,
     Flavour,
+    Instance,
     Kind,
     Location,
     Method,
@@ -108,7 +109,8 @@ def load(trace: Trace, place: Location, name: str = "") -> Value:
         value = original(trace, place, name)
     elif (value := trace.store.get(place, LOST)) is LOST:
         subject = f"`{name}`" if name else "a value"
-        raise NotStatic(f"{subject} is unset, or differs between trips or branches")
+        hint = "Update it in place, as in `u[...] = new`, where a branch or a loop now rebinds it."
+        raise NotStatic(f"{subject} is unset, or differs between trips or branches").hinted(hint)
     trace.loaded.append((place, value))
     return value
 
@@ -160,7 +162,7 @@ def type_of(value: Value) -> type | None:
 
 
 def is_sequence(value: Value) -> bool:
-    kind = type_of(value)
+    kind = value.kind if isinstance(value, Instance) and isinstance(value.kind, type) else type_of(value)
     if kind and issubclass(kind, tuple):
         return all(getattr(kind, name, None) is getattr(tuple, name, None) for name in _SEQUENCE_METHODS)
     return kind is list
@@ -229,6 +231,8 @@ def items(trace: Trace, value: Value) -> tuple[Value, ...]:
         return content
     if type(value) is tuple:
         return value
+    if isinstance(value, Instance) and is_sequence(value):
+        return tuple(entries(trace, value.namespace).values())
     if isinstance(value, Object) and trace.is_running and _is_name_tuple(value.value):  # in one test
         trace.guards.holds("{0} is {1} or {2}({0}) and {0} == {1}", value, value.value, _is_name_tuple)
         names: tuple[str, ...] = value.value

@@ -2,8 +2,11 @@
 
 import abc
 import ast
+import collections
+import dataclasses
 import types
 from collections.abc import Callable
+from typing import Any
 
 from stencilgen.programs.capture import heap
 from stencilgen.programs.capture.attributes import ABSENT, Invoke, lookup
@@ -21,8 +24,23 @@ from stencilgen.programs.capture.values import (
 )
 from stencilgen.programs.capture.variables import names_read
 
-_HOOKS = ("__new__", "__del__", "__getattr__", "__getattribute__", "__setattr__")
+HOOKS = ("__new__", "__del__", "__getattr__", "__getattribute__", "__setattr__")
 """A class that has one of its own is left to Python."""
+
+
+_FIELD_TYPES = types.MemberDescriptorType, type(vars(collections.namedtuple("Any", "item"))["item"])
+
+
+def field_names(kind: type) -> tuple[str, ...] | None:
+    """Those of a dataclass or a named tuple."""
+    if dataclasses.is_dataclass(kind):
+        return tuple(field.name for field in dataclasses.fields(kind))
+    return getattr(kind, "_fields", None) if issubclass(kind, tuple) else None
+
+
+def is_field(member: object) -> bool:
+    """Whether a member of a class only gives access to a slot, or to an item of a named tuple."""
+    return isinstance(member, _FIELD_TYPES)
 
 
 def define_class(trace: Trace, stmt: ast.ClassDef, define: Callable[[ast.FunctionDef], Value]) -> NewClass:
@@ -36,7 +54,7 @@ def define_class(trace: Trace, stmt: ast.ClassDef, define: Callable[[ast.Functio
     read_by_class = names_read(node for each in functions for node in (each.args, *each.decorator_list))
     spelled = {getattr(node, field, None) for node in ast.walk(stmt) for field in ("id", "attr", "name")}
     has_private_names = any(is_private(name) for name in spelled if name)
-    if has_private_names or own & {*_HOOKS, *read_by_class} or spelled & {"super", "__class__"}:
+    if has_private_names or own & {*HOOKS, *read_by_class} or spelled & {"super", "__class__"}:
         raise Unsupported(f"the local class `{stmt.name}` has private names or hooks, or refers to itself")
 
     methods = {each.name: define(each) for each in functions}
@@ -54,7 +72,7 @@ def is_plain_class(kind: object) -> bool:
         return False
     initialise = lookup(kind.__mro__, "__init__")
     is_users = isinstance(initialise, types.FunctionType) and not is_library_code(initialise)
-    has_hooks = any(lookup(kind.__mro__[:-1], name) is not ABSENT for name in _HOOKS)
+    has_hooks = any(lookup(kind.__mro__[:-1], name) is not ABSENT for name in HOOKS)
     return not has_hooks and (is_users or initialise is object.__init__)
 
 
@@ -93,7 +111,9 @@ def get_attribute(trace: Trace, instance: Instance, name: str, call: Invoke) -> 
     if kind is property:
         return call(trace.guards.attribute(member, "fget"), [instance])
     is_function = isinstance(member, Closure) or kind is types.FunctionType
-    if not is_function and hasattr(kind, "__get__"):
+    if isinstance(member, Object) and is_field(member.value):
+        member = ABSENT
+    elif not is_function and hasattr(kind, "__get__"):
         raise Unsupported(f"`{name}` is {heap.described(member)}")
     if heap.has_key(trace, instance.namespace, name):
         return heap.get_item(trace, instance.namespace, name)
@@ -104,6 +124,12 @@ def get_attribute(trace: Trace, instance: Instance, name: str, call: Invoke) -> 
 
 def set_attribute(trace: Trace, instance: Instance, name: str, value: Value) -> None:
     member = _member(trace, instance, name)
-    if isinstance(member, Object) and hasattr(type(member.value), "__set__"):
+    is_slot = heap.type_of(member) is types.MemberDescriptorType
+    kind: Any = instance.kind
+    if isinstance(kind, type) and (
+        lookup(kind.__mro__[:-1], "__setattr__") is not ABSENT or not (is_slot or kind.__dictoffset__)
+    ):
+        raise Unsupported(f"it sets `{name}` of {heap.described(instance)}, which may be frozen")
+    if isinstance(member, Object) and hasattr(type(member.value), "__set__") and not is_slot:
         raise Unsupported(f"it sets `{name}`, which is {heap.described(member)}")
     heap.set_item(trace, instance.namespace, name, value)

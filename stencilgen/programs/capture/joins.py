@@ -24,6 +24,7 @@ from stencilgen.programs.capture.values import (
     Store,
     Unsupported,
     Value,
+    held_by,
     is_same,
 )
 
@@ -226,6 +227,12 @@ def _layout(trace: Trace, slot: int) -> object:
     )
 
 
+def _is_held(slot: int, store: Store) -> bool:
+    """Whether a variable or a container has an array in this slot. If not, its buffer is free for another."""
+    found = held_by(tuple(store.values()), {})
+    return any(isinstance(each, Array) and each.view.slot == slot for each in found)
+
+
 def _moves(trace: Trace, target: Join, store: Store, first_new_slot: int) -> dict[int, int] | None:
     """For each slot that changes, the slot whose buffer it takes."""
     moves: dict[int, int] = {}
@@ -245,7 +252,7 @@ def _moves(trace: Trace, target: Join, store: Store, first_new_slot: int) -> dic
             if trace.origins[new].given:
                 return None
             new = moves[new]
-        if new < first_new_slot or trace.origins[new].given:
+        if trace.origins[new].given or (new < first_new_slot and _is_held(new, target.store)):
             return None
         moves[new] = spare
     return moves

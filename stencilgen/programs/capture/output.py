@@ -49,7 +49,7 @@ def can_call_back(trace: Trace) -> bool:
 
 
 def stays_in_plan(trace: Trace) -> bool:
-    """Whether output is a callback here. Outside long loops a second plan costs no more, if there may be one."""
+    """Whether output is a callback here. Outside long loops, a program's second plan costs no more."""
     return trace.is_in_long_loop or bool(trace.derivatives)
 
 

@@ -1,10 +1,12 @@
-"""Lets a loop carry a list or a dict that each trip makes anew, as in `state = step(state)`.
+"""Lets a loop carry a list, a dict or an object that each trip makes anew, as in `state = step(state)`.
 
 Nothing from before the loop can refer to such a container, so its identity is free. It is given the one that
 belongs to the place where it is kept, and then only its content differs from trip to trip.
 """
 
-from stencilgen.programs.capture.values import LOST, Kind, Location, NewContainer, Store, Value
+from dataclasses import replace
+
+from stencilgen.programs.capture.values import LOST, Instance, Kind, Location, NewContainer, Store, Value
 
 
 class Rebinding:
@@ -13,6 +15,7 @@ class Rebinding:
     def __init__(self, before: Store) -> None:
         self._before = before
         self._by_path: dict[tuple[object, ...], NewContainer] = {}
+        self._instances: dict[tuple[NewContainer, object], Instance] = {}
 
     def applied(self, store: Store) -> Store:
         """The same state, with each new container replaced by the one for the first path to it."""
@@ -23,6 +26,8 @@ class Rebinding:
             if type(value) is tuple:
                 items = tuple(renamed(each, (*path, n)) for n, each in enumerate(value))
                 return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+            if isinstance(value, Instance) and (own := renamed(value.namespace, path)) is not value.namespace:
+                return self._instances.setdefault((own, value.kind), replace(value, namespace=own))
             if not isinstance(value, NewContainer) or Location(Kind.CONTENT, value) in self._before:
                 return value
             if value not in new_names:

@@ -31,6 +31,7 @@ from stencilgen.programs.capture.loops import Outcome, rest_of_loop
 from stencilgen.programs.capture.pauses import Pauses, Stop, Watched
 from stencilgen.programs.capture.positions import REST
 from stencilgen.programs.capture.source import FunctionSource
+from stencilgen.programs.capture.stand_ins import require_unwritten
 from stencilgen.programs.capture.statements import Statements
 from stencilgen.programs.capture.trace import IndexValues, Placeholder, Trace
 from stencilgen.programs.capture.values import (
@@ -168,6 +169,7 @@ def capture_statements(start: Start, count: int, trace: Trace, exits: Exits) -> 
 
     ends_the_program = start.is_outermost and returns and not start.is_guarded
     buffers = settle(trace, found, exits.slots, ends_the_program)
+    require_unwritten(trace, found, buffers)
     name, device = start.definition.source.tree.name, trace.device or Device.CPU
     inputs, outputs = tuple(trace.inputs), tuple(exits.variables)
     given = {slot: origin.given for slot, origin in enumerate(trace.origins) if origin.given}

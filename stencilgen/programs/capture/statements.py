@@ -8,7 +8,18 @@ from stencilgen.compiler.frontend.operators import PYTHON_OPERATORS
 from stencilgen.ir.nodes import Literal
 from stencilgen.ir.program import Atom, Branch, Step
 from stencilgen.ir.types import DType
-from stencilgen.programs.capture import blocks, calls, heap, instances, joins, members, raising, regions
+from stencilgen.programs.capture import (
+    blocks,
+    calls,
+    heap,
+    instances,
+    joins,
+    members,
+    raising,
+    regions,
+    stand_ins,
+)
+from stencilgen.programs.capture.attributes import ABSENT
 from stencilgen.programs.capture.expressions import Expressions
 from stencilgen.programs.capture.frames import Frame
 from stencilgen.programs.capture.handlers import complex_arithmetic, python_functions
@@ -101,6 +112,8 @@ class Statements:
         self.trace.span = span = self.frame.span(entry)
         self.frame.begin(entry)
         try:
+            if self.trace.stand_ins is not None and isinstance(entry, ast.If | ast.For | ast.While):
+                stand_ins.copy_rebound(self.frame, entry)
             match entry:
                 case ast.If(test, body, orelse):
                     return self._if(entry, self.expressions.condition(test), (body, orelse), pending, live)
@@ -278,9 +291,12 @@ class Statements:
                 str,
                 *complexes.NUMBER_TYPES,
             )
+            value = expressions.value(stmt.value)
+            if (new := expressions.overloaded(function, [old, value], in_place=True)) is not ABSENT:
+                return new
             if not (isinstance(real, Array | Selection) or is_immutable):
                 raise Unsupported(f"it changes {heap.described(old)}")
-            new = expressions.operate(function, old, expressions.value(stmt.value))
+            new = expressions.operate(function, old, value)
             return new if is_immutable else complex_arithmetic.store(trace, old, new)
 
         if isinstance(target, ast.Name):

@@ -100,7 +100,7 @@ class Origin:
     is_recycled: bool = False
     """It is made in a loop, so each trip overwrites whatever memory its slot has then."""
     is_listed: bool = False
-    """It has been appended to a real list. See output.py."""
+    """It has been appended to a real list, or stands in for one of the caller's."""
     is_updated: bool = False
     """It is written where a list may hold it already."""
     definition: Definition | None = None
@@ -174,6 +174,8 @@ class Trace:
         self.loop_depth = 0
         self.first_of_trip = 0
         """The arrays from this slot on are made anew on each trip of the innermost loop."""
+        self.stand_ins: dict[int, int] | None = None
+        """If copies may stand in for the caller's arrays, the slot of each with that of its original."""
         self.generator_states: dict[Object, Array] = {}
         """Of the random generators that a derivative draws from."""
         self.is_in_long_loop = False

@@ -22,6 +22,12 @@ class Unsupported(Exception):
 
     span: Span | None = None
     statement: int | None = None
+    hint: str | None = None
+    """What the user can do, where Python cannot take over."""
+
+    def hinted(self, hint: str) -> "Unsupported":
+        self.hint = hint
+        return self
 
 
 class Transient(Unsupported):

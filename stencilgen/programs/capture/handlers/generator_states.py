@@ -34,7 +34,7 @@ def advance(generator: Any, before: Any, after: Any) -> None:
 
 
 @functools.cache
-def drawing(kind: type, name: str) -> Callable[..., Any]:
+def drawing(kind: Any, name: str) -> Callable[..., Any]:
     """The function that takes a state and a method's arguments, and gives the draw and the next state."""
 
     def draw(array: Any, /, *arguments: Any, **keywords: Any) -> tuple[Any, Any]:

@@ -65,7 +65,7 @@ def _repeatable(
     guards.unwatch(*(read := ("{}({})", generator_states.new_array, generator)))
     state = trace.generator_states[generator] = heap.adopt(trace, guards.read(*read, name="state"))
     target, after = library_calls.call(
-        trace, generator_states.drawing(type(generator.value), name), [state, *given], named
+        trace, generator_states.drawing(generator.value.__class__, name), [state, *given], named
     )
     call = generator_states.advance, (generator, state, after), ()
     output.call_back(trace, name, call, read=[state, after])

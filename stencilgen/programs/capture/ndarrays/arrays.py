@@ -232,9 +232,12 @@ def element(trace: Trace, array: Array) -> Value:
 
 def reduce(trace: Trace, op: Op, array: Array) -> Number:
     """Has the plan machine reduce a whole array, as it lies in memory."""
-    if not array.view.size:
-        raise Unsupported("it reduces an empty array")
     dtype, absolute = dtype_of(trace, array), False
+    flavour = Flavour.NUMPY if gives_numbers(trace, array) else Flavour.CUPY
+    if not array.view.size:
+        if op is not Op.ADD:
+            raise Unsupported("it reduces an empty array")
+        return scalars.number(build.literal(0, max(dtype, DType.INT64)), flavour)
     view = trace.view(direct(trace, array))
     match None if grids.is_field(trace, array) else reading.expression_of(trace, array, inlines=True):
         case Call(Op.ABS, (Read(index=()) as source,)) if dtype.is_float:
@@ -244,7 +247,7 @@ def reduce(trace: Trace, op: Op, array: Array) -> Number:
     name = {Op.ADD: "total", Op.MIN: "least", Op.MAX: "greatest"}[op]
     total = trace.variable(name, max(dtype, DType.INT64) if op is Op.ADD else dtype)
     trace.emit(Reduce(total, op, view, absolute, span=trace.span))
-    return scalars.number(total, Flavour.NUMPY if gives_numbers(trace, array) else Flavour.CUPY)
+    return scalars.number(total, flavour)
 
 
 def writable(trace: Trace, array: Array) -> View:
