@@ -470,3 +470,17 @@ def test_threads_scatter_a_gather_s_adjoint_into_copies_of_their_own(order):
     gradient = grad(lambda table: (weights * table[rows, columns] + 2 * table[columns, 3]).sum())
     np.testing.assert_array_equal(gradient(table), expected)
     assert "copies: float64[8, " in str(gradient.plan(table))
+
+
+def test_edges_that_no_trip_writes_are_in_no_checkpoint(device):
+    def wave(u, speed):
+        flux = 0.5 * speed
+        for _ in range(70):
+            flux[1:-1] = speed[1:-1] * u[1:-1] * u[2:]
+            u += 0.01 * flux * flux[::-1]
+        flux[...] = 0.0
+        return (u * u).sum()
+
+    arguments = 0.5 * device.random(9), device.random(9)
+    assert_derivatives(wave, *arguments)
+    assert "flux_checkpoint" not in str(grad(wave).plan(*arguments))

@@ -9,7 +9,7 @@ from stencilgen.compiler.analysis.extents import find_extents, placed_uses
 from stencilgen.compiler.analysis.footprint import Footprint, use_window
 from stencilgen.compiler.analysis.races import outputs_in_halo
 from stencilgen.ir import views
-from stencilgen.ir.boxes import NO_HALO, Halo, Interval, Window, covered, merged, shift
+from stencilgen.ir.boxes import NO_HALO, Halo, Interval, Window, as_box, covered, covers, merged, shift
 from stencilgen.ir.nodes import Assign, Domain, Field, If, K, Order, Stencil, Stmt
 from stencilgen.ir.program import Atom, BufferPart, Routine, Run, RunOperand, View
 from stencilgen.ir.span import Span
@@ -76,7 +76,7 @@ def find_usage(routine: Routine, domain: Domain) -> Usage:
                 is_own = name in so_far if access.offset[K] == 0 else looks_back and name in ever
                 known = [*filled[name], levels] if is_own else filled[name]
                 is_known = covered(window[K], known) if K in arguments[name].axes else bool(known)
-                if access.is_plain and window in patches[name]:
+                if access.is_plain and any(covers(as_box(each), as_box(window)) for each in patches[name]):
                     continue
                 if use.is_write and boxes and access.is_plain and isinstance(inner, Assign):
                     patches[name].append(window)

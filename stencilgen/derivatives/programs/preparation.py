@@ -15,11 +15,13 @@ from stencilgen.errors import DerivativeError
 from stencilgen.ir import views
 from stencilgen.ir.launches import KernelSpec, Launch
 from stencilgen.ir.program import ProgramIR, Reduce, Repeat, Routine, Run, Step, map_bodies
+from stencilgen.programs.planning.forward_copies import forward_copies
 from stencilgen.programs.planning.fuse_calls import fuse_calls
 from stencilgen.programs.planning.groups import Grouper
 from stencilgen.programs.planning.launches import make_launch
 from stencilgen.programs.planning.liveness import Live
-from stencilgen.programs.planning.pipeline import tidy_program
+from stencilgen.programs.planning.order_slabs import order_slabs
+from stencilgen.programs.planning.remove_dead_work import remove_dead_work
 
 
 def fused(program: ProgramIR) -> tuple[Step, ...]:
@@ -37,7 +39,7 @@ def fused(program: ProgramIR) -> tuple[Step, ...]:
                 step = make_launch(grouper.alone(step, everything), program.buffers)
             yield map_bodies(step, with_tables_apart)
 
-    program = tidy_program(program)
+    program = remove_dead_work(forward_copies(order_slabs(program), keeps_updates=True))  # see updates.py
     program = replace(program, body=tuple(with_tables_apart(program.body)))
     return tuple(_as_calls(fuse_calls(program, plan_choices.DEFAULTS).body))
 

@@ -252,9 +252,8 @@ class _Reverser:
         changes.add_changes(trip)
         _refuse_aliases(loop, changes, needed)
         own = changes.slots()
-        state = Data(
-            buffers, {s: b for s, b in needed.boxes.items() if s in own}, needed.variables & changes.variables
-        )
+        moving = {part.slot for part in needed.parts() if changes.meets([part])} & own
+        state = Data(buffers, {s: needed.boxes[s] for s in moving}, needed.variables & changes.variables)
         checkpoints = self._checkpoints(loop, state, before) if state.slots() or state.variables else None
         count = checkpoints.count if checkpoints else before.variable("trips", 0)
 
@@ -277,10 +276,14 @@ class _Reverser:
             slots[slot] = self._saved_slot(slot, needed, before)
         for variable in sorted(needed.variables - changes.variables, key=lambda each: each.name):
             variables[variable] = self._saved_variable(variable, before)
+        writer = self._writer(loop)
+        for part in (each for each in needed.parts() if each.slot in own - moving):  # such as fixed edges
+            saved = self._saved_view(views.of_box(*part), before)
+            writer.copy(views.of_box(slots[part.slot], part.box), saved)
         if self.needed:
             self.needed.variables -= {each.result for each in before.steps if isinstance(each, Compute)}
 
-        writer, both = self._writer(loop), renamed([*turn.forward, *turn.backward], slots, variables)
+        both = renamed([*turn.forward, *turn.backward], slots, variables)
         if checkpoints:
             checkpoints.reverse(
                 writer, renamed(advance, slots, variables), both, WorkingCopy(slots, variables)

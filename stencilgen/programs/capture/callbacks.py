@@ -8,23 +8,20 @@ from typing import Any, NamedTuple
 
 from stencilgen.ir import views
 from stencilgen.ir.modes import Device
-from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import Callback
 from stencilgen.programs.capture import heap, regions
 from stencilgen.programs.capture.frames import Frame
 from stencilgen.programs.capture.ndarrays import arrays, grids, reading
 from stencilgen.programs.capture.numbers import scalars
+from stencilgen.programs.capture.output import variables_seen
 from stencilgen.programs.capture.positions import DeclaredCall
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import (
     Array,
     Complex,
-    Mixed,
-    Number,
     Object,
     Unsupported,
     Value,
-    held_by,
 )
 from stencilgen.runtime.arrays.foreign import as_array, is_on_gpu, unwrap
 
@@ -79,17 +76,8 @@ def call_back(
 
     call = function, tuple(arguments), tuple(keywords.items())
     trace.declared_calls.append(DeclaredCall(call, dict(trace.store), trace.guards.statement))
-    seen = _variables_seen(trace, given) if writes and trace.derivatives else ()
+    seen = variables_seen(trace, given)
     trace.emit(Callback(name, len(trace.declared_calls) - 1, reads, writes, seen, span=trace.span))
-
-
-def _variables_seen(trace: Trace, given: tuple[Value, ...]) -> tuple[Scalar, ...]:
-    """What a derivative must take a callback to read. Within a function with rules, those decide."""
-    shared = [value for place, value in (trace.originals | trace.store).items() if place.is_outside]
-    found = list(held_by((given, () if trace.shows_own_arrays else tuple(shared)), trace.store))
-    numbers = [part for each in found for part in (each.parts if isinstance(each, Mixed) else [each])]
-    atoms = (each.atom for each in numbers if isinstance(each, Number))
-    return tuple(dict.fromkeys(each for each in atoms if isinstance(each, Scalar)))
 
 
 def _arrays_in(trace: Trace, name: str, value: Value) -> Iterator[Array]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from stencilgen.ir import views
+from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import Callback
 from stencilgen.programs.capture import heap, regions
 from stencilgen.programs.capture.ndarrays import reading
@@ -72,7 +73,22 @@ def call_back(
     trace.declared_calls.append(
         DeclaredCall(call, dict(trace.store), trace.guards.statement, may_raise, True)
     )
-    trace.emit(Callback(name, len(trace.declared_calls) - 1, reads + writes, writes, span=trace.span))
+    seen = () if written else variables_seen(trace, call)
+    trace.emit(Callback(name, len(trace.declared_calls) - 1, reads + writes, writes, seen, span=trace.span))
+
+
+def variables_seen(trace: Trace, given: Value) -> tuple[Scalar, ...]:
+    """The variables that a derivative must take a callback to read. A plan learns the real ones later.
+
+    They are those among its arguments and, unless it is in a function with rules, among all attributes.
+    """
+    if not trace.derivatives:
+        return ()
+    shared = [value for place, value in (trace.originals | trace.store).items() if place.is_outside]
+    found = list(held_by((given, () if trace.shows_own_arrays else tuple(shared)), trace.store))
+    numbers = [part for each in found for part in (each.parts if isinstance(each, Mixed) else [each])]
+    atoms = (each.atom for each in numbers if isinstance(each, Number))
+    return tuple(dict.fromkeys(each for each in atoms if isinstance(each, Scalar)))
 
 
 def extend(trace: Trace, target: Value, items: Sequence[Value]) -> None:

@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from stencilgen.compiler.analysis.buffer_overlap import any_overlap
@@ -9,6 +9,7 @@ from stencilgen.ir.elementwise import RESULT, assignment
 from stencilgen.ir.launches import effects, variables_set
 from stencilgen.ir.nodes import Bound, Field, I, J, K, Range, Scalar
 from stencilgen.ir.program import (
+    BufferPart,
     Control,
     Copy,
     Dim,
@@ -19,17 +20,23 @@ from stencilgen.ir.program import (
     Step,
     View,
     map_bodies,
+    steps,
 )
 
 _MOST_REMEMBERED = 32
 
 
-def forward_copies(program: ProgramIR) -> ProgramIR:
+def forward_copies(program: ProgramIR, keeps_updates: bool = False) -> ProgramIR:
     """b[...] = a; f(src=b); g(inout=b)  ->  b[...] = a; f(src=a); b = a on the domain; g(inout=b)
 
-    What is left of the copy is then mostly dead, and the new step fuses with the stencil after it.
+    What is left of the copy is then mostly dead, and the new step fuses with the stencil after it. With
+    `keeps_updates`, a copy into a part of an array is left alone if a call reads across its edge.
     """
-    return replace(program, body=_Forwarder(program.buffers).body(program.body))
+    runs = (step for step in steps(program.body) if isinstance(step, Run) and keeps_updates)
+    parts: dict[int, set[BufferPart]] = {}
+    for part in (part for run in runs for part in effects(run).reads):
+        parts.setdefault(part.slot, set()).add(part)
+    return replace(program, body=_Forwarder(program.buffers, parts).body(program.body))
 
 
 def _is_used_up(copy: Copy, operand: RunOperand) -> bool:
@@ -39,8 +46,8 @@ def _is_used_up(copy: Copy, operand: RunOperand) -> bool:
 
 
 class _Forwarder:
-    def __init__(self, buffers: Sequence[ProgramBuffer]) -> None:
-        self.buffers = buffers
+    def __init__(self, buffers: Sequence[ProgramBuffer], parts_read: Mapping[int, set[BufferPart]]) -> None:
+        self.buffers, self.parts_read = buffers, parts_read
         self.copies: list[Copy] = []
         """Those whose target still equals their source."""
 
@@ -62,8 +69,13 @@ class _Forwarder:
             if copy.source not in changed
             if not any_overlap(self.buffers, writes, sum(effects(copy)[:2], ()))
         ]
-        if isinstance(step, Copy):
+        if isinstance(step, Copy) and not self._is_read_across(step):
             self.copies.append(step)
+
+    def _is_read_across(self, copy: Copy) -> bool:
+        target = views.part_of(copy.target)
+        wider = (each for each in self.parts_read.get(target.slot, ()) if not covers(target.box, each.box))
+        return isinstance(copy.source, View) and any_overlap(self.buffers, wider, [target])
 
     def _run(self, run: Run) -> Iterator[Step]:
         writes, arrays = [views.part_of(operand.view) for operand in run.operands if operand.writes], {}

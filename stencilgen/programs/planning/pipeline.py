@@ -26,10 +26,6 @@ from stencilgen.programs.planning.tile_loops import tile_loops
 from stencilgen.programs.planning.validation import validate
 
 
-def tidy_program(program: ProgramIR) -> ProgramIR:
-    return remove_dead_work(forward_copies(order_slabs(program)))
-
-
 def ready_to_fuse(program: ProgramIR) -> ProgramIR:
     """The program whose calls `PlanChoices` counts."""
     program = forward_copies(double_buffer(sweep_loops(order_slabs(program))))

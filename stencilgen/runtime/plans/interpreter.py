@@ -1,6 +1,7 @@
 """Runs a plan's instructions in Python, as machine.h does in C++. A GPU's host may have no C++ compiler."""
 
-from collections.abc import Callable, MutableSequence, Sequence
+import itertools
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from stencilgen.ir.operators import function_of
 from stencilgen.ir.types import DType, Op
 from stencilgen.runtime.plans.instructions import OPS, Instruction, Interrupt, Opcode, Register
 
+_LONG_RUN = 8
 Words = MutableSequence[int]
 """The registers of one replay."""
 Reals = Any
@@ -22,6 +24,7 @@ class Interpreter:
 
     def __init__(self, code: Sequence[Instruction]) -> None:
         self._code = [each[:3] for each in code]
+        self._rotations = dict(_rotations(code))
         self._computations = {
             place: _DECODERS[each.opcode](each) for place, each in enumerate(code) if each.opcode in _DECODERS
         }
@@ -35,6 +38,10 @@ class Interpreter:
             match opcode:
                 case Opcode.RUN:
                     graphs[number](words, stream)
+                case Opcode.SWAP | Opcode.MOVE if place - 1 in self._rotations:
+                    place, targets, sources = self._rotations[place - 1]
+                    registers = np.frombuffer(words, np.int64)  # type: ignore[call-overload]
+                    registers[targets] = registers[sources]
                 case Opcode.SWAP:
                     words[subject], words[number] = words[number], words[subject]
                 case Opcode.COMPUTE | Opcode.ADVANCE | Opcode.LOAD | Opcode.STORE:
@@ -53,6 +60,22 @@ class Interpreter:
                 case Opcode.STOP_UNLESS if not words[subject]:
                     words[Register.PLACE] = place
                     return number
+
+
+def _rotations(code: Sequence[Instruction]) -> Iterator[tuple[int, tuple[int, Any, Any]]]:
+    """Each long run of swaps and moves, such as turns a stack of checkpoints, as one gather.
+
+    Gives the place where it starts, with that where it ends, the registers that it sets, and their sources.
+    """
+    runs = itertools.groupby(enumerate(code), lambda pair: pair[1].opcode in (Opcode.SWAP, Opcode.MOVE))
+    for run in (list(pairs) for is_moving, pairs in runs if is_moving):
+        sources: dict[int, int] = {}
+        for _, (opcode, target, source, *_) in run:
+            old, sources[target] = sources.get(target, target), sources.get(source, source)
+            if opcode is Opcode.SWAP:
+                sources[source] = old
+        if len(run) >= _LONG_RUN:
+            yield run[0][0], (run[-1][0] + 1, np.array(list(sources)), np.array(list(sources.values())))
 
 
 def _computation(instruction: Instruction) -> Callable[[Words, Reals], None]:
