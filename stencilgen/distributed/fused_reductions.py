@@ -17,10 +17,8 @@ from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.program import ProgramIR, Reduce, Role, Run, Step, map_bodies, steps, swapped_slots
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
+from stencilgen.programs.arrays.pieces import FEW_ELEMENTS
 from stencilgen.programs.arrays.stencils import ArrayOperation, assignment_of
-
-_FEW_ELEMENTS = 4096
-"""Stay in the nearest cache, so there is nothing to gain."""
 
 
 def fuse_reductions(program: ProgramIR, body: Sequence[Step], reader: Reader) -> tuple[Step, ...]:
@@ -47,13 +45,7 @@ def fuse_reductions(program: ProgramIR, body: Sequence[Step], reader: Reader) ->
 def _as_sweep(run: Run, reduce: Reduce, reader: Reader) -> list[Step]:
     """The two steps as a sweep along the outermost axis, and a reduction of what that leaves; or nothing."""
     source, parts = reduce.source, assignment_of(run)
-    if (
-        not parts
-        or parts[0].index
-        or reduce.absolute
-        or source.size <= _FEW_ELEMENTS
-        or views.repeats(source)
-    ):
+    if not parts or parts[0].index or reduce.absolute or source.size <= FEW_ELEMENTS or views.repeats(source):
         return []
     (target, value), layout = parts, reader.fields[source.slot]
     if views.part_of(target.view) != views.part_of(source) or views.repeats(target.view):

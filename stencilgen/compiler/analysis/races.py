@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from stencilgen.compiler.analysis.extents import find_extents, halo_reached, nested
 from stencilgen.compiler.analysis.footprint import all_uses
-from stencilgen.compiler.analysis.ranges import is_one_level
+from stencilgen.compiler.analysis.ranges import is_thin
 from stencilgen.errors import GTScriptSyntaxError, IllegalStencilError
 from stencilgen.ir.boxes import NO_HALO
 from stencilgen.ir.nodes import Access, Assign, Block, Order, Stencil, Stmt, While, source_name
@@ -24,7 +24,7 @@ def check_races(stencil: Stencil) -> None:
         for stmt in statements(block.body):
             if isinstance(stmt, While):
                 _check_neighbours([stmt], written(stmt.body), "in the loop that writes it")
-        if block.order is Order.PARALLEL and not is_one_level(block.interval):
+        if block.order is Order.PARALLEL and not is_thin(block.interval, 1):
             _check_levels(block, targets)
         older |= targets
     _check_regions(stencil)

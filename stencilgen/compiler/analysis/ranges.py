@@ -107,12 +107,7 @@ def edge_axes(boxes: Iterable[RegionBox]) -> frozenset[int]:
     return frozenset(axis for box in boxes for axis in (I, J) if is_at_edge(box[axis]))
 
 
-def is_one_level(interval: Range) -> bool:
-    start, stop = interval.start, interval.stop
-    return bool(start and stop and start.from_end == stop.from_end and stop.offset - start.offset == 1)
-
-
-def is_thin(limits: Range) -> bool:
-    """True for a range of one or two points, whatever the domain."""
+def is_thin(limits: Range, most: int = 2) -> bool:
+    """True for a range of at most so many points, whatever the domain."""
     start, stop = limits.start, limits.stop
-    return bool(start and stop and start.from_end == stop.from_end and stop.offset - start.offset <= 2)
+    return bool(start and stop and start.from_end == stop.from_end and stop.offset - start.offset <= most)

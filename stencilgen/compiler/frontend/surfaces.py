@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from stencilgen.compiler.analysis.ranges import is_one_level
+from stencilgen.compiler.analysis.ranges import is_thin
 from stencilgen.errors import GTScriptSyntaxError
 from stencilgen.ir.nodes import Access, Block, Bound, Field, K, Level, Order, Range, source_name
 from stencilgen.ir.traversal import expressions, uses, written
@@ -23,7 +23,7 @@ def once_for_a_column(
     flat = [target for target in targets if K not in fields[target.name].axes]
     if not flat:
         return block
-    if is_one_level(block.interval):
+    if is_thin(block.interval, 1):
         return replace(block, order=Order.FORWARD)
 
     older = arguments.keys() | written(stmt for each in earlier for stmt in each.body)

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from stencilgen.compiler.analysis.ranges import is_one_level
+from stencilgen.compiler.analysis.ranges import is_thin
 from stencilgen.errors import IllegalStencilError
 from stencilgen.ir import build
 from stencilgen.ir.nodes import (
@@ -56,7 +56,7 @@ def resolve_level_offsets(stencil: Stencil) -> Stencil:
             continue
         body = [piece for stmt in block.body for piece in _separated(stmt, temporaries)]
         body = _LevelCopier(body, others, arguments, temporaries).with_copies()
-        if is_one_level(block.interval):
+        if is_thin(block.interval, 1):
             blocks.append(replace(block, body=tuple(body)))
         else:
             blocks += (replace(block, body=part) for part in _cut(body, arguments))

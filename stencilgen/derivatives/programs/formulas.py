@@ -15,7 +15,7 @@ _MOST_NODES = 48
 """A longer formula costs more to compute twice than to store."""
 
 
-class Formula(NamedTuple):
+class OutputFormula(NamedTuple):
     """`value` reads the arrays as the call leaves them, or else as it finds them."""
 
     value: Expr
@@ -26,7 +26,7 @@ class _NoFormulaError(Exception):
     pass
 
 
-def formula_of(run: Run, output: str, allocator: Allocator) -> Formula | None:
+def formula_of(run: Run, output: str, allocator: Allocator) -> OutputFormula | None:
     """It does not read the output itself."""
     blocks = [block for block in run.routine.stencil.blocks if block.interval.clip(0, 1, 1) == (0, 1)]
     body = [stmt for block in blocks for stmt in block.body if isinstance(stmt, Assign)]
@@ -45,7 +45,9 @@ def formula_of(run: Run, output: str, allocator: Allocator) -> Formula | None:
             value = _traced_back(run, body, output, is_after)
         except _NoFormulaError:
             continue
-        return None if any(part.slot == slot for part in parts_read(value)) else Formula(value, is_after)
+        return (
+            None if any(part.slot == slot for part in parts_read(value)) else OutputFormula(value, is_after)
+        )
     return None
 
 

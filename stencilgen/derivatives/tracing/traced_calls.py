@@ -82,7 +82,8 @@ class TracedCall:
 
         arguments = list(arguments)
         for place in chosen:
-            arguments[place] = self.structures.with_floats(arguments[place], self._varied_number)
+            substitute = functools.partial(self._varied_number, self.lines.name(place))
+            arguments[place] = self.structures.with_floats(arguments[place], substitute)
         # A list that is not chosen may be a log, and the function cannot append to one that has been read.
         flat = self._flattened(arguments, chosen, lambda _: True)
         self._check_arguments(flat, chosen)
@@ -156,10 +157,10 @@ class TracedCall:
             if isinstance(leaf, Array) and leaf.is_whole:
                 buffers[leaf.view.slot] = replace(buffers[leaf.view.slot], name=self.trace.names.fresh(path))
 
-    def _varied_number(self, value: Value) -> Value:
+    def _varied_number(self, name: str, value: Value) -> Value:
         """A number that only the running program knows, so that nothing takes it for a constant."""
         number = scalars.lift(self.trace, value)
-        return replace(number, atom=self.trace.compute(number.atom, getattr(value, "name", "varied")))
+        return replace(number, atom=self.trace.compute(number.atom, name))
 
     def _traced(self, call: Callable[[], Value], is_reversed: bool) -> tuple[list[Step], Value]:
         trace, read_elements = self.trace, self.trace.reads_elements
