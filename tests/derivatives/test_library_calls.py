@@ -88,7 +88,7 @@ ON_EITHER_DEVICE = {
         xp.trapezoid(v, dx=v[0]),
     ),
     "solve": lambda xp, a, m, v: (
-        xp.linalg.solve(xp.stack([m, m.T * m]), a.T),
+        xp.linalg.solve(xp.stack([m, m.T * m]), xp.stack([a.T, a.T**2])),
         parts(xp.linalg.solve(z(m), v)),
     ),
     "inverses": lambda xp, a, m, v: (xp.linalg.inv(m), xp.linalg.pinv(a), parts(xp.linalg.pinv(z(a).T))),

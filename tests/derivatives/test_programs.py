@@ -484,3 +484,14 @@ def test_edges_that_no_trip_writes_are_in_no_checkpoint(device):
     arguments = 0.5 * device.random(9), device.random(9)
     assert_derivatives(wave, *arguments)
     assert "flux_checkpoint" not in str(grad(wave).plan(*arguments))
+
+
+def test_a_write_at_equal_indices(device):
+    def update(a, rows, amount):
+        for _ in range(12):
+            a[rows, 1:] *= 0.9 + 0.1 * a[rows, :1]
+            a[:, rows[:3]] += amount
+        a[rows, rows] = amount
+        return a * a
+
+    assert_derivatives(update, device.random(5, 4), device.module.asarray([2, 0, 2, 3, 2]), 0.1)

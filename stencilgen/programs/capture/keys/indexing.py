@@ -9,8 +9,11 @@ import numpy as np
 
 from stencilgen.ir import build
 from stencilgen.ir.modes import Device
+from stencilgen.ir.nodes import Expr, Literal
+from stencilgen.ir.program import Dim
 from stencilgen.ir.types import DType, Op
 from stencilgen.programs.arrays import expressions
+from stencilgen.programs.arrays.expressions import Shape
 from stencilgen.programs.capture import heap
 from stencilgen.programs.capture.keys import open_slices, subscripts
 from stencilgen.programs.capture.keys.subscripts import Picked
@@ -155,8 +158,32 @@ def _scatter(trace: Trace, array: Array, picked: Picked, op: Op | None, value: V
     target, source = (
         expressions.reindexed(each, flat, merged) for each in (target, build.cast(source, dtype))
     )
+    device = arrays.device_of(trace, array)
+    may_race = device is Device.GPU and not op and flat[axes.start] > 1 and not isinstance(source, Literal)
+    if may_race and dtype.is_float and trace.derivatives and not trace.distribution:
+        # The adjoint of a write would give its share to each of several equal indices.
+        zero, wins = build.literal(-0.0, dtype), _winners(trace, array, picked, flat)
+        won = arrays.computed(trace, "winners", build.select(wins, source, zero), flat, device)
+        trace.emit(*reading.operation(trace, "put", flat).scatter(target, None, zero, axes.start, device))
+        op, source = Op.ADD, reading.expression_of(trace, won)
     operation = reading.operation(trace, "add_at" if op else "put", flat)
-    trace.emit(*operation.scatter(target, op, source, axes.start, arrays.device_of(trace, array)))
+    trace.emit(*operation.scatter(target, op, source, axes.start, device))
+
+
+def _winners(trace: Trace, array: Array, picked: Picked, flat: Shape) -> Expr:
+    """True for one of the points that a GPU would write to each element. They race to leave their numbers."""
+    assert picked.advanced is not None
+    computed = [axis for axis, each in enumerate(picked.subscripts) if not isinstance(each, Dim)]
+    sizes, axis = tuple(array.view.shape[each] for each in computed), picked.advanced.start
+    table = arrays.allocate(trace, "owners", DType.INT32, sizes, range(len(sizes)), Device.GPU)
+    arrays.assign(trace, table, 0)  # or a loop's checkpoints would have to keep it
+    subscripts = [picked.subscripts[each] for each in computed]
+    owner = expressions.reindexed(reading.expression_of(trace, table), picked.shape, subscripts)
+    owner = expressions.reindexed(owner, flat, expressions.reshaping(picked.shape, flat))
+    number = build.cast(expressions.position(axis), DType.INT32)
+    arrays.note_write(trace, table)
+    trace.emit(*reading.operation(trace, "put", flat).scatter(owner, None, number, axis, Device.GPU))
+    return build.binary(Op.EQ, owner, number)
 
 
 def _take(trace: Trace, a: Value, indices: Value, axis: Value = None) -> Value:
