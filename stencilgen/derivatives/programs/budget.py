@@ -26,7 +26,7 @@ class Budget(NamedTuple):
 
 
 FEW_STATES = 4
-"""For a backward sweep that is itself reversed, since each of its checkpoints then holds all of these."""
+"""For a backward sweep that is itself reversed, since each checkpoint of that reversal holds all of these."""
 
 
 def default_bytes(device: Device) -> int:

@@ -76,7 +76,7 @@ def capture_gradient(
             f"a gradient needs one number, and the function returns {what}", call.lines.result(), hint
         )
 
-    sweeps = reverse(call.body, call.shadows, Data(trace.buffers), _budget(trace, memory))
+    sweeps = reverse(call.body, call.shadows, Data(trace.buffers), _budget(call, memory))
     writer = call.writer()
     call.shadows.clear(writer)
     seed(call.structures, call.outputs, call.sinks, 1.0, "cotangent", writer, None)
@@ -106,7 +106,7 @@ def capture_vjp(
     chosen = _places(trace, tuple(range(len(arguments))) if places is None else places, len(arguments))
     call = TracedCall(site, function, arguments, {}, chosen, has_aux)
     # Each call of the pull-back works on a copy of the checkpoints.
-    sweeps = reverse(call.body, call.shadows, call.visible(), _budget(trace, memory).share(2))
+    sweeps = reverse(call.body, call.shadows, call.visible(), _budget(call, memory).share(2))
     call.emit(sweeps.forward)
     sweep = BackwardSweep(call, sweeps.backward, is_single=not isinstance(places, tuple | list | None))
     bound = BoundFunction(pull_back, (sweep, *sweep.residuals(trace)))
@@ -129,11 +129,14 @@ def _places(trace: Trace, argnums: Any, count: int) -> list[int]:
     return places
 
 
-def _budget(trace: Trace, memory: Value) -> Budget:
+def _budget(call: TracedCall, memory: Value) -> Budget:
+    trace = call.trace
     if (size := heap.plain(trace, memory)) is None:
         grid = trace.distribution
         size = grid.checkpoint_bytes if grid else default_bytes(trace.device or Device.CPU)
     if isinstance(size, bool) or not isinstance(size, numbers.Real) or not 0 <= float(size) < 2**63:
         raise ArgumentError(f"`memory` must be a number of bytes, not {shown(size)}", trace.span)
     budget = Budget(int(float(size)))
-    return budget._replace(states=FEW_STATES) if any(trace.derivatives) else budget
+    if any(trace.derivatives):
+        return budget._replace(states=FEW_STATES)
+    return budget._replace(states=2 * FEW_STATES) if call.holds_reversal else budget

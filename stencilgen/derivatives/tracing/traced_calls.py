@@ -96,10 +96,12 @@ class TracedCall:
             for structure, leaves in flat:
                 self._name(structure.paths(), leaves)
 
-        on_entry = dict(trace.store)
+        on_entry, reversals = dict(trace.store), trace.reversals
         body, returned = self._traced(
             functools.partial(site.call, function, arguments, keywords), is_reversed
         )
+        self.holds_reversal = trace.reversals > reversals
+        trace.reversals += is_reversed
         at_exit, trace.store = trace.store, on_entry
         self._refuse_shared(self._flattened(arguments, chosen, trace.grown_lists.__contains__), chosen)
         if not trace.derivatives:

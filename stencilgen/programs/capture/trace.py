@@ -174,6 +174,8 @@ class Trace:
         self.loop_depth = 0
         self.first_of_trip = 0
         """The arrays from this slot on are made anew on each trip of the innermost loop."""
+        self.reversals = 0
+        """The derivatives in reverse mode that have been captured."""
         self.stand_ins: dict[int, int] | None = None
         """If copies may stand in for the caller's arrays, the slot of each with that of its original."""
         self.generator_states: dict[Object, Array] = {}
