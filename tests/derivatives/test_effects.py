@@ -130,7 +130,11 @@ def test_draws_in_a_program_round_a_gradient():
 
 def test_the_parameters_of_a_draw():
     def cost(x, rng):
-        noise = rng.normal(x[0], x[1], 3) * rng.uniform(x[0], high=x[2], size=3) + rng.exponential(x[1])
+        noise = (
+            rng.normal(x[0], x[1], 3) * rng.uniform(-x[0], high=0.0, size=3) * x[2]
+            + rng.exponential(x[1])
+            + rng.uniform(0.25, x[2])
+        )
         return (noise * rng.lognormal(x[0], x[1])).sum()
 
     wanted = differences(lambda x: cost(x, np.random.default_rng(5)), START)

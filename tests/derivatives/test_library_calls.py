@@ -111,6 +111,13 @@ ON_EITHER_DEVICE = {
     "complex powers": lambda xp, a, m, v: (parts(z(a) ** v), parts(v ** z(m)), parts(z(v) ** 3)),
 }
 ON_THE_CPU = {
+    "pinv with a cutoff": lambda xp, a, m, v: (
+        np.linalg.pinv(a, 0.15),
+        parts(np.linalg.pinv(z(a).T, rcond=0.15)),
+    ),
+    "masks": lambda xp, a, m, v: np.einsum("ij,ij,k->k", a > 0.0, a > 0.7, v),
+    "all axes": lambda xp, a, m, v: parts(np.fft.fft2(np.stack([a, a * a]), axes=None)),
+    "rows in a list": lambda xp, a, m, v: np.dot([v, [1, 2, 3, 4]], m),
     "more complex functions": lambda xp, a, m, v: [
         parts(f(z(v)))
         for f in (
@@ -349,3 +356,15 @@ def test_a_result_that_is_varied_only_afterwards(host):
         return np.linalg.solve(a, np.ones(3))[0]
 
     assert grad(solve)(2.0) == pytest.approx(-1.0)
+
+
+def test_slopes_in_the_tails(host):
+    far = np.float32([3000.0])
+    assert grad(lambda x: special.log_ndtr(-x).sum())(far) == pytest.approx(-3000.0, rel=1e-6)
+    assert grad(lambda x: special.erfcx(x).sum())(far) == pytest.approx(-6.26877e-8, rel=1e-5, abs=0.0)
+    np.testing.assert_array_equal(grad(lambda x: np.nanstd(x))(np.array([2.0, np.nan])), 0.0)
+
+
+def test_a_form_that_a_rule_lacks_is_refused(host):
+    with pytest.raises(DerivativeError, match="has no adjoint for these arguments"):
+        grad(lambda a: ndimage.gaussian_filter(a, 1.0, radius=(1, None)).sum())(host.random(4, 4))

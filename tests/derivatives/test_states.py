@@ -122,3 +122,14 @@ def test_an_empty_window(host):
 
 def test_the_check_passes_at_a_minimum(host):
     assert_derivatives(lambda u: (u**2 + u**3).sum(), np.zeros(5))
+
+
+def test_the_identity_of_a_stand_in_is_not_tested(host):
+    def model(u):
+        old = u
+        while u.max() > 5.0:
+            u = 0.5 * u
+        return u.sum() * (2.0 if u is old else 3.0)
+
+    with pytest.raises(CaptureError):
+        grad(model)(np.ones(2))

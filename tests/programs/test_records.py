@@ -46,6 +46,33 @@ class Pair(NamedTuple):
     second: Any = 3.0
 
 
+POINT = Pair(1, 2)
+
+
+class Noted(Pair):
+    pass
+
+
+class Metres(float):
+    def __rmul__(self, other):
+        return 99.0
+
+
+@dataclasses.dataclass
+class Base:
+    value: Any
+    rate: float = dataclasses.field(init=False, default=2.0)
+
+
+class Faster(Base):
+    rate = 7.0
+
+
+@dataclasses.dataclass(init=False)
+class Unmade(Base):
+    notes: list = dataclasses.field(default_factory=list)
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Frozen:
     value: Any
@@ -79,6 +106,12 @@ def arithmetic(u):
     return column.depth, same.depth
 
 
+def indexes(u):
+    table = u.reshape(2, 3) * 2.0
+    table[Pair(0, 1)] = 9.0
+    return table, np.sum(table[POINT] ** 2), np.sum(-0.0 * float(u[0]))
+
+
 def rebound_in_a_branch(u):
     u = u.copy()
     for _ in range(20):
@@ -98,7 +131,7 @@ def rebound_while_another_name_holds_it(u):
     return u, old
 
 
-@pytest.mark.parametrize("function", [fields, named, arithmetic, rebound_in_a_branch])
+@pytest.mark.parametrize("function", [fields, named, arithmetic, indexes, rebound_in_a_branch])
 def test_captured_whole(function):
     agree(function, U, ulps=4)
 
@@ -131,7 +164,22 @@ def lacks_a_method(u):
     return (Column(u * u) + 1.0).depth
 
 
-LEFT_TO_PYTHON = [sets_a_frozen_field, sets_an_item_of_a_tuple, lacks_a_field, has_an_init_var]
+def adds_to_a_tuple(u):
+    pair = Noted(u * u)
+    pair.note = 5.0
+    return u * len(pair) + pair[-1]
+
+
+def inherits(u):
+    return u * Faster(u).rate + hasattr(Unmade(u), "notes")
+
+
+def multiplies_numbers(u, length=Metres(2.0)):  # noqa: B008
+    return u * (3.0 * length) + u * u
+
+
+LEFT_TO_PYTHON = [adds_to_a_tuple, inherits, multiplies_numbers]
+LEFT_TO_PYTHON += [sets_a_frozen_field, sets_an_item_of_a_tuple, lacks_a_field, has_an_init_var]
 LEFT_TO_PYTHON += [outlives_the_plan, lacks_a_method, rebound_while_another_name_holds_it]
 
 

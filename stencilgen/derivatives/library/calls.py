@@ -1,9 +1,7 @@
 """What a plan invokes for the derivative of a library call: its rule, on the arrays of that moment."""
 
 import functools
-import inspect
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,8 +73,12 @@ def is_linear(invocation: Invocation, place: int) -> bool:
         x.dtype.kind in "fc" for x in invocation.results[1:]
     ):
         raise NoRuleError
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        _, jacobian = _linearised(invocation, invocation.samples(), number)
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            call, jacobian = _linearised(invocation, invocation.samples(), number)
+            jacobian.transposed(call.xp.ones(call.result_shape, invocation.results[0].dtype))
+    except (TypeError, ValueError):  # the rule lacks a parameter, or a form of one
+        raise NoRuleError("for these arguments") from None
     return jacobian.apply is None and type(invocation.specs[number]) is ArraySpec
 
 
@@ -96,7 +98,7 @@ def _linearised(invocation: Invocation, operands: list[Any], number: int) -> tup
     arguments, keywords = invocation.bound(operands)
     given, path = [*arguments, *keywords.values()], None
     for place, each in enumerate(given):
-        if (found := _path_in(each, varied)) and _is_regular(each):  # the function makes one array of them
+        if (found := _path_in(each, varied)) and _shape_of(each):  # the function makes one array of them
             path, given[place] = found, (whole := _stacked(xp, each))
     argument = whole if path else varied
 
@@ -109,15 +111,8 @@ def _linearised(invocation: Invocation, operands: list[Any], number: int) -> tup
         return function(*positional, **named)
 
     call, (positional, named) = Call(function, name, home, xp, argument, result.shape, again), bound(argument)
-    try:
-        _signature(rule).bind(call, *positional, **named)
-    except TypeError:
-        raise NoRuleError("for these arguments") from None
     jacobian = rule(call, *positional, **named)
     return call, _of_item(call, jacobian, path) if path else jacobian
-
-
-_signature = functools.cache(inspect.signature)
 
 
 def _path_in(value: Any, item: Any) -> tuple[int, ...] | None:
@@ -128,8 +123,12 @@ def _path_in(value: Any, item: Any) -> tuple[int, ...] | None:
     return None
 
 
-def _is_regular(items: Sequence[Any]) -> bool:
-    return len({len(x) if type(x) in (list, tuple) else np.ndim(x) for x in items}) == 1
+def _shape_of(value: Any) -> tuple[int, ...] | None:
+    """That of the array which nested lists would make, if they are regular."""
+    if type(value) not in (list, tuple):
+        return tuple(np.shape(value))
+    inner, *others = {_shape_of(each) for each in value} or {()}
+    return None if inner is None or others else (len(value), *inner)
 
 
 def _stacked(xp: Any, value: Any) -> Any:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from stencilgen.derivatives.library.jacobians import Call, Jacobian, NoRuleError, Rule, weighted
 
 Slope = Callable[..., Any]
@@ -58,7 +60,7 @@ _SPECIAL: dict[str, tuple[Slope | None, ...]] = {
     "dawsn": (lambda s, f, z: 1 - 2 * z * f,),
     "wofz": (lambda s, f, z: 1j * _BELL - 2 * z * f,),
     "ndtr": (lambda s, f, z: _NORMAL * math.e ** (-z * z / 2),),
-    "log_ndtr": (lambda s, f, z: _NORMAL * math.e ** (-z * z / 2 - f),),
+    "log_ndtr": (lambda s, f, z: 2 * _NORMAL / s.erfcx(-z / math.sqrt(2)),),
     "ndtri": (lambda s, f, x: math.e ** (f * f / 2) / _NORMAL,),
     "expit": (lambda s, f, x: f * s.expit(-x),),
     "log_expit": (lambda s, f, x: s.expit(-x),),
@@ -107,9 +109,12 @@ def _universal(call: Call, /, *arguments: Any) -> Jacobian:
     slopes = (_SPECIAL if is_special else _OF_NUMPY)[call.name]
     if (slope := slopes[call.which(*arguments)]) is None:
         raise NoRuleError("by that argument")
-    return weighted(
-        call, slope(call.module if is_special else call.xp, call.result, *map(call.xp.asarray, arguments))
-    )
+    given = list(map(call.xp.asarray, arguments))
+    if not is_special:
+        return weighted(call, slope(call.xp, call.result, *given))
+    # Some slopes are differences that single precision would lose.
+    given = [each if each.dtype.kind in "ib" else each.astype(np.result_type(each, float)) for each in given]
+    return weighted(call, slope(call.module, call.function(*given), *given))
 
 
 RULES: dict[str, Rule] = {

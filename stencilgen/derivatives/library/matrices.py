@@ -230,22 +230,35 @@ def _cholesky(
     )
 
 
-def _inverse(
-    call: Call, a: Any, *, check_finite: bool = True, rcond: Any = None, rtol: Any = None
-) -> Jacobian:
-    """That of a pseudo-inverse holds among the matrices of one rank."""
+def _inverse(call: Call, a: Any, *, check_finite: bool = True) -> Jacobian:
     call.which(a)
-
-    def derivative(m: Any, inverse: Any, change: Any) -> Any:
-        found = -inverse @ change @ inverse
-        if call.name == "pinv":
-            left, right = inverse @ _h(inverse) @ _h(change), _h(change) @ (_h(inverse) @ inverse)
-            found = found + left - left @ m @ inverse + right - inverse @ m @ right
-        return found
-
+    inverse = call.result
     return Jacobian(
-        lambda seed: derivative(_h(a), _h(call.result), seed), lambda x: derivative(a, call.result, x)
+        lambda seed: -_h(inverse) @ seed @ _h(inverse), lambda change: -inverse @ change @ inverse
     )
+
+
+def _pseudo_inverse(call: Call, a: Any, rcond: Any = None, *, rtol: Any = None) -> Jacobian:
+    """Its conjugate transpose maps each singular value `s` to `1 / s`, or below the cutoff to 0."""
+    call.which(a)
+    xp = call.xp
+    left, values, right = xp.linalg.svd(a, full_matrices=False)
+    is_kept = values * (right @ call.result @ left).diagonal(0, -2, -1).real > 0.5
+    mapped = xp.where(is_kept, 1 / values, 0)
+    s, t, f, g = values[..., None], values[..., None, :], mapped[..., None], mapped[..., None, :]
+    of_even = xp.where((f == 0) == (g == 0), -f * g, (f - g) / (s - t))
+    of_odd = xp.where(f + g == 0, 0, (f + g) / (s + t))
+
+    def derivative(change: Any) -> Any:
+        """It is its own transpose."""
+        rows, columns = _h(left) @ change, change @ _h(right)
+        inner = rows @ _h(right)
+        core = (of_even * (inner + _h(inner)) + of_odd * (inner - _h(inner))) / 2
+        return (left @ core + (columns - left @ inner) * g**2) @ right + left @ (
+            f**2 * (rows - inner @ right)
+        )
+
+    return Jacobian(lambda seed: derivative(_h(seed)), lambda change: _h(derivative(change)))
 
 
 def _power_series(call: Call, a: Any, n: int | None = None) -> Jacobian:
@@ -291,7 +304,7 @@ RULES: dict[str, Rule] = {
     "cho_solve": _cho_solve,
     "cholesky": _cholesky,
     "inv": _inverse,
-    "pinv": _inverse,
+    "pinv": _pseudo_inverse,
     "matrix_power": _power_series,
     "expm": _power_series,
     "det": _det,

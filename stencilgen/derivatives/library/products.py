@@ -24,7 +24,7 @@ def _contraction(
     subscripts = given + "->" + "".join(x for x in distinct if x in given)
 
     def transposed(seed: Any) -> Any:
-        factors = [*(operands[n].conj() for n in others), seed.reshape([sizes[x] for x in output])]
+        factors = [*((1.0 * operands[n]).conj() for n in others), seed.reshape([sizes[x] for x in output])]
         share = xp.asarray(xp.einsum(subscripts, *factors, optimize=True))
         share = share[(*(slice(None) if x in given else None for x in distinct), ...)]
         share = summed_to(xp, share, tuple(shape[own.index(x)] for x in distinct))

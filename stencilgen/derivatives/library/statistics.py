@@ -62,6 +62,7 @@ def _reduction(call: Call, a: Any, axis: Any = None, *, ddof: float = 0, keepdim
     if name in ("var", "std"):
         deviations = a - xp.where(counts, a, 0).sum(axis=axis, keepdims=True) / count
         slopes = deviations.conj() * (2 if name == "var" else 1 / call.result.reshape(kept)) / (count - ddof)
+        counts = counts & (deviations != 0)
     else:
         slopes = other_factors(xp, a, axis) if name == "prod" else 1 if name == "sum" else 1 / count
     return weighted(call, xp.where(counts, slopes, 0), kept)
@@ -85,8 +86,8 @@ def _norm(call: Call, x: Any, ord: Any = None, axis: Any = None, keepdims: bool 
     call.which(x)
     xp, axes, kept = call.xp, _axes(x, axis), _kept(x, axis)
     result, signs = call.result.reshape(kept), xp.where(x == 0, 0, x.conj() / abs(x))
-    if ord in (None, "fro") or (len(axes) == 1 and math.isfinite(ord)):
-        power = 2 if ord in (None, "fro") else ord
+    if ord in (None, "fro", "f") or (len(axes) == 1 and math.isfinite(ord)):
+        power = 2 if ord in (None, "fro", "f") else ord
         return weighted(
             call, xp.where(x == 0, 0, signs * (abs(x) / result) ** (power - 1) * bool(power)), kept
         )

@@ -18,7 +18,7 @@ def _given(*spellings: Any) -> list[int] | None:
 
 def _axes(call: Call, sizes: Sequence[int] | None, axes: Sequence[int] | None) -> tuple[int, ...]:
     rank = call.varied.ndim
-    count = {"t": 1, "2": 2}.get(call.name[-1]) or (len(sizes) if sizes else rank)
+    count = 1 if call.name.endswith("t") else len(sizes) if sizes else rank
     found = tuple(axis % rank for axis in (range(-count, 0) if axes is None else axes))
     require(len(set(found)) == len(found), "an axis that is named twice")
     return found
@@ -40,18 +40,19 @@ def _fourier(
     x: Any,
     /,
     n: Any = None,
-    axis: Any = None,
+    axis: Any = ...,
     norm: str | None = None,
     *,
     s: Any = None,
     shape: Any = None,
-    axes: Any = None,
+    axes: Any = ...,
     workers: Any = None,
     overwrite_x: bool = False,
 ) -> Jacobian:
     call.which(x)
     xp, name, sizes = call.xp, call.name, _given(n, s, shape)
-    along = _axes(call, sizes, _given(axis, axes))
+    usual = (-2, -1) if name.endswith("2") else None
+    along = _axes(call, sizes, _given(next(each for each in (axis, axes, usual) if each is not ...)))
     last, lengths = along[-1], [call.result_shape[each] for each in along]
     is_hermitian = "h" in name  # a real transform of the conjugate, the other way
     back = norm if is_hermitian else _OTHER_NORM[norm]

@@ -224,7 +224,7 @@ class Expressions:
             return indexing.item_of_selection(self.trace, container, key)
         if isinstance(container, Object) and (handler := library.index_trick(container.value)):
             self.trace.guards.require("{} is {}", container, container.value)
-            return handler(self.trace, heap.items(self.trace, key) if heap.type_of(key) is tuple else (key,))
+            return handler(self.trace, heap.items(self.trace, key) if heap.is_tuple(key) else (key,))
         if isinstance(container, Object) and container.value is np.s_:
             self.trace.guards.require("{} is {}", container, np.s_)
             return key
@@ -313,6 +313,8 @@ class Expressions:
     def _is(self, left: Value, right: Value) -> bool:
         if left is None or right is None:
             return left is right
+        if self.trace.stand_ins and any(isinstance(each, Array) for each in (left, right)):
+            raise Unsupported("it tests the identity of an array, and a copy may stand in for that")
         if all(complexes.is_array(each) and each.is_whole for each in (left, right)):
             return self.trace.view(left.real).slot == self.trace.view(right.real).slot
         if isinstance(left, Array) and isinstance(right, Array) and left.is_whole and right.is_whole:

@@ -168,6 +168,11 @@ def is_sequence(value: Value) -> bool:
     return kind is list
 
 
+def is_tuple(value: Value) -> bool:
+    """True for a named one too, which NumPy takes as any other."""
+    return is_sequence(value) and type_of(value) is not list
+
+
 def described(value: Value) -> str:
     if isinstance(value, Complex):
         return "a complex array" if isinstance(value.real, Array) else "a complex number"

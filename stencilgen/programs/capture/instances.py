@@ -6,7 +6,6 @@ import collections
 import dataclasses
 import types
 from collections.abc import Callable
-from typing import Any
 
 from stencilgen.programs.capture import heap
 from stencilgen.programs.capture.attributes import ABSENT, Invoke, lookup
@@ -125,11 +124,10 @@ def get_attribute(trace: Trace, instance: Instance, name: str, call: Invoke) -> 
 def set_attribute(trace: Trace, instance: Instance, name: str, value: Value) -> None:
     member = _member(trace, instance, name)
     is_slot = heap.type_of(member) is types.MemberDescriptorType
-    kind: Any = instance.kind
-    if isinstance(kind, type) and (
-        lookup(kind.__mro__[:-1], "__setattr__") is not ABSENT or not (is_slot or kind.__dictoffset__)
-    ):
-        raise Unsupported(f"it sets `{name}` of {heap.described(instance)}, which may be frozen")
+    if isinstance(kind := instance.kind, type):
+        has_room = (is_slot or kind.__dictoffset__) and not issubclass(kind, tuple)
+        if not has_room or lookup(kind.__mro__[:-1], "__setattr__") is not ABSENT:
+            raise Unsupported(f"it sets `{name}` of {heap.described(instance)}, which may be frozen")
     if isinstance(member, Object) and hasattr(type(member.value), "__set__") and not is_slot:
         raise Unsupported(f"it sets `{name}`, which is {heap.described(member)}")
     heap.set_item(trace, instance.namespace, name, value)

@@ -19,7 +19,8 @@ def is_users(value: Value) -> bool:
     if not isinstance(value, Object):
         return isinstance(value, Instance)
     package = type(value.value).__module__.partition(".")[0]
-    return not (package in sys.stdlib_module_names or heap.is_library(type(value.value)))
+    is_number = isinstance(value.value, int | float | complex)  # which the other operand's method takes
+    return not (is_number or package in sys.stdlib_module_names or heap.is_library(type(value.value)))
 
 
 def operate(trace: Trace, function: Any, operands: list[Value], call: Call, in_place: bool = False) -> Value:

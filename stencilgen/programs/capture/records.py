@@ -24,6 +24,9 @@ def constructor_of(kind: object) -> FunctionType | None:
     found = kind.__new__ if is_tuple else lookup(kind.__mro__, "__init__")
     if not isinstance(found, FunctionType) or found.__code__.co_filename != "<string>":
         return None
+    owner = next(each for each in kind.__mro__ if "__init__" in vars(each))
+    if getattr(owner, "__dataclass_fields__", None) is not getattr(kind, "__dataclass_fields__", None):
+        return None
     own = {"__new__"} if is_tuple else {"__setattr__"} if is_frozen(kind) else set()
     hooks = {*instances.HOOKS, "__init__"} if is_tuple else set(instances.HOOKS)
     bases = tuple(each for each in kind.__mro__ if each not in (tuple, object))
@@ -60,7 +63,8 @@ def construct(
         elif field is None:
             values[name] = heap.adopt(trace, guards.read("{}._field_defaults[{}]", kind, name, name=name))
         elif field.default is not dataclasses.MISSING:
-            values[name] = heap.adopt(trace, guards.read("{}.default", field, name=name))
+            if field.init or instances.is_field(lookup(kind.__mro__, name)):  # or else the class has it
+                values[name] = heap.adopt(trace, guards.read("{}.default", field, name=name))
         elif field.default_factory is not dataclasses.MISSING:
             values[name] = heap.kept(call(guards.read("{}.default_factory", field), [], {}))
     made = Instance(kind.__name__, guards.statement, kind, heap.new_dict(trace, values))

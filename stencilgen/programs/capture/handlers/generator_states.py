@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,15 +33,23 @@ def advance(generator: Any, before: Any, after: Any) -> None:
     _set(generator, pickle.loads(after.tobytes()))
 
 
+def try_out(kind: Any, name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """A draw of the same shape and type from another generator. The arguments may be samples."""
+    if name == "uniform":  # whose samples may be out of order
+        arguments = [*(np.zeros(np.shape(each)) for each in arguments[:2]), *arguments[2:]]
+        keywords = {key: x if key == "size" else np.zeros(np.shape(x)) for key, x in keywords.items()}
+    return getattr(kind(np.random.PCG64(0)), name)(*arguments, **keywords)
+
+
 @functools.cache
 def drawing(kind: Any, name: str) -> Callable[..., Any]:
     """The function that takes a state and a method's arguments, and gives the draw and the next state."""
 
     def draw(array: Any, /, *arguments: Any, **keywords: Any) -> tuple[Any, Any]:
-        state = pickle.loads(array.tobytes()) if array.any() else None  # a trial's is empty
-        generator = kind(getattr(np.random, state["bit_generator"] if state else "PCG64")(0))
-        if state:
-            _set(generator, state)
+        if not array.any():  # in a trial
+            return np.atleast_1d(try_out(kind, name, arguments, keywords)), np.zeros_like(array)
+        state = pickle.loads(array.tobytes())
+        _set(generator := kind(getattr(np.random, state["bit_generator"])(0)), state)
         values = np.atleast_1d(getattr(generator, name)(*arguments, **keywords))
         load(generator, after := new_array(generator))
         return values, after

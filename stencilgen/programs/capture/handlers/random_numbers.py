@@ -17,14 +17,14 @@ _DRAWS = """
     random random_sample rand randn standard_normal normal uniform integers randint choice
     exponential standard_exponential lognormal gamma poisson binomial
 """
-_MAKERS = {"Generator": "default_rng", "RandomState": "RandomState"}
+_KINDS = ("Generator", "RandomState")
 """By their names, so that only a model that uses `numpy.random` imports it."""
 
 
 def is_draw(generator: object, name: str) -> bool:
     """Whether this is one of the methods that are captured."""
     kind = type(generator)
-    is_generator = kind.__name__ in _MAKERS and kind is getattr(np.random, kind.__name__)
+    is_generator = kind.__name__ in _KINDS and kind is getattr(np.random, kind.__name__)
     return is_generator and name in _DRAWS.split() and hasattr(generator, name)
 
 
@@ -35,13 +35,10 @@ def draw(
     if not output.can_call_back(trace):
         raise Unsupported(f"it calls `{name}`, and no plan for a bundle or a grid can")
     regions.require_unnoticed(trace, (Exception,), f"`{name}`")
-    make_generator = getattr(np.random, _MAKERS[type(generator.value).__name__])
-    method = getattr(make_generator(0), name)
     given = [_operand(trace, each) for each in arguments]
     named = {key: _operand(trace, each) for key, each in keywords.items()}
-    trial = heap.constant_call(
-        method, *map(_sample, given), **{key: _sample(each) for key, each in named.items()}
-    )
+    samples = list(map(_sample, given)), {key: _sample(each) for key, each in named.items()}
+    trial = heap.constant_call(generator_states.try_out, type(generator.value), name, *samples)
 
     shape, dtype = np.shape(trial), DType.of(np.asarray(trial).dtype)
     is_number = type(trial) in scalars.CASTS

@@ -49,6 +49,9 @@ def _in_floats(trace: Trace, value: Value, dtype: Value = None) -> Any:
 def _reduce(
     op: Op, trace: Trace, a: Value, axis: Value = None, out: Value = None, keepdims: Value = False
 ) -> Value:
+    is_float = scalars.is_number(a) and scalars.kind_of(a)[0].is_float and not scalars.is_cupy_number(a)
+    if is_float and op is Op.ADD and axis is out is None and keepdims is False:
+        return scalars.apply(trace, operator.add, [scalars.kind_of(a)[0].numpy.type(0), a])
     a, keeps = _operand(trace, a), bool(heap.plain(trace, keepdims))
     dtype = _dtype_of(trace, a)
     dtype = max(dtype, DType.INT64) if op in (Op.ADD, Op.MUL) else dtype

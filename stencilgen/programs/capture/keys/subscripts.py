@@ -49,7 +49,7 @@ def parts_of(trace: Trace, array: Array, key: Value) -> tuple[Value, ...]:
     """The parts of a key. Each is a constant, unless it must be left to run time."""
     if isinstance(key, Object) and heap.is_index_tuple(key.value):
         return tuple(heap.plain(trace, key))
-    parts = heap.items(trace, key) if heap.type_of(key) is tuple else (key,)
+    parts = heap.items(trace, key) if heap.is_tuple(key) else (key,)
     parts = tuple(_with_masks(trace, parts))
     fixed = _across_ranks(trace, array, parts)
     return tuple(_settled(trace, array, part, n in fixed) for n, part in enumerate(parts))
