@@ -107,7 +107,7 @@ def _refusal(problem: Unsupported) -> CaptureError:
         "Move this out of it, or declare it with `stencilgen.callback`."
     )
     if str(problem).startswith("it raises"):
-        hint = "A plain call would fail too."
+        hint = "Check that a plain call of the function works."
     span = None if problem.span and problem.span.file == __file__ else problem.span
     return CaptureError(
         f"this {'statement' if span else 'call'} cannot be differentiated: {problem}", span, hint

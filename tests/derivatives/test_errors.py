@@ -150,7 +150,5 @@ def test_a_call_that_python_would_refuse(arguments, message):
     def scale(x, rate):
         return (rate * x).sum()
 
-    with pytest.raises(
-        CaptureError, match=f"^this call .* TypeError: {message}\nA plain call would fail too"
-    ):
+    with pytest.raises(CaptureError, match=f"^this call .* TypeError: {message}\nCheck that a plain call"):
         grad(scale)(np.ones(2), *arguments)

@@ -69,9 +69,8 @@ class Transpose:
 def is_linear(invocation: Invocation, place: int) -> bool:
     """Whether a call is linear in a source, which is then an array. Raises if it has no rule for that."""
     number, _ = _operand_at(invocation, place)
-    if invocation.results[0].dtype.kind not in "fc" or any(
-        x.dtype.kind in "fc" for x in invocation.results[1:]
-    ):
+    first, *others = (each.dtype.kind in "fc" for each in invocation.results)
+    if not first or any(others):
         raise NoRuleError
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):

@@ -33,7 +33,16 @@ from stencilgen.programs.capture.ndarrays import arrays
 from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.source import FunctionSource, definition_of
 from stencilgen.programs.capture.trace import Placeholder, Trace
-from stencilgen.programs.capture.values import Array, Closure, Kind, Location, NewContainer, Object, Value
+from stencilgen.programs.capture.values import (
+    Array,
+    Closure,
+    Kind,
+    Location,
+    NewContainer,
+    Object,
+    Store,
+    Value,
+)
 from stencilgen.programs.capture.variables import in_scope
 
 _Flat = list[tuple[Structure, list[Value]]]
@@ -102,13 +111,7 @@ class TracedCall:
         )
         self.holds_reversal = trace.reversals > reversals
         trace.reversals += is_reversed
-        at_exit, trace.store = trace.store, on_entry
-        self._refuse_shared(self._flattened(arguments, chosen, trace.grown_lists.__contains__), chosen)
-        if not trace.derivatives:
-            with trace.writing([]) as loading:
-                random_numbers.load_states(trace)
-            body = loading + body
-        trace.store = at_exit
+        body[:0] = self._on_entry(on_entry, arguments, chosen)
         self.result, self.aux = self._parted(returned) if has_aux else (returned, None)
         self.outputs, results = self.structures.flatten(self.result, "result")
         self._check_results(results)
@@ -176,6 +179,17 @@ class TracedCall:
             trace.derivatives.pop()
             self.structures.restore()
         return body, returned
+
+    def _on_entry(self, store: Store, arguments: Sequence[Value], chosen: Sequence[int]) -> list[Step]:
+        """The checks and steps for a call's start that depend on what it does. `store` is from then."""
+        trace = self.trace
+        at_exit, trace.store = trace.store, store
+        self._refuse_shared(self._flattened(arguments, chosen, trace.grown_lists.__contains__), chosen)
+        with trace.writing([]) as loading:
+            if not trace.derivatives:
+                random_numbers.load_states(trace)
+        trace.store = at_exit
+        return loading
 
     def _flattened(
         self, arguments: Sequence[Value], chosen: Sequence[int], is_closed: Callable[[Object], bool]
@@ -249,7 +263,7 @@ class TracedCall:
         return ProgramIR("", trace.device or Device.CPU, buffers, (), tuple(variables), body)
 
 
-def _slots_in(roots: list[Any], store: dict[Location, Value]) -> set[int]:
+def _slots_in(roots: list[Any], store: Store) -> set[int]:
     """The slots of the arrays among some tracers, and within those."""
     slots, pending, seen = set(), list(roots), dict[int, Any]()
     while pending:
