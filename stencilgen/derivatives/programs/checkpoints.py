@@ -13,8 +13,8 @@ from stencilgen.derivatives.programs.writing import StepWriter
 from stencilgen.ir import views
 from stencilgen.ir.boxes import box_hull, volume
 from stencilgen.ir.modes import Device
-from stencilgen.ir.nodes import Scalar
-from stencilgen.ir.program import Branch, BufferPart, ProgramBuffer, Repeat, Step, Swap, View, cycles
+from stencilgen.ir.nodes import Literal, Scalar
+from stencilgen.ir.program import Atom, Branch, BufferPart, ProgramBuffer, Repeat, Step, Swap, View, cycles
 from stencilgen.ir.types import Op
 from stencilgen.programs.capture.numbers.terms import Term, call
 
@@ -45,11 +45,12 @@ def parts_to_keep(state: Data) -> Iterator[BufferPart]:
 class Checkpoints:
     """A stack of a loop's states. Its top is the first of its slots and variables, which move round.
 
-    `count` is the number of trips that have begun. A loop with at most `most_trips` may keep every state.
+    `count` is the number of trips that have begun. A loop whose `trips` are few may keep every state.
     """
 
-    def __init__(self, state: Data, capacity: int, most_trips: int | None, writer: StepWriter) -> None:
+    def __init__(self, state: Data, capacity: int, trips: Atom | None, writer: StepWriter) -> None:
         allocator = writer.allocator
+        most_trips = int(trips.value) if isinstance(trips, Literal) else None
         self.keeps_all = most_trips is not None and most_trips <= capacity
         self.capacity = max(most_trips or 0, 1) if self.keeps_all else capacity
         self.spaced = capacity * 5 // 12 * 2
@@ -65,6 +66,8 @@ class Checkpoints:
             for each in (self.count, *sorted(state.variables, key=lambda each: each.name))
         }
         self.spacing = writer.variable("spacing", 1)
+        if trips and self.spaced and not self.keeps_all:  # then none need be dropped
+            writer.set(self.spacing, call(Op.FLOOR_DIV, call(Op.MAX, Term(trips) - 1, 0), self.spaced) + 1)
 
     def data(self, buffers: Sequence[ProgramBuffer]) -> Data:
         """All that the first run leaves for the reversal."""

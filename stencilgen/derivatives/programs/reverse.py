@@ -314,8 +314,7 @@ class _Reverser:
                 "Allow more memory.",
             )
         capacity = min(self.budget.bytes // size, self.budget.states) if size else self.budget.states
-        most_trips = int(loop.trips.value) if isinstance(loop.trips, Literal) else None
-        return Checkpoints(state, capacity, most_trips, writer)
+        return Checkpoints(state, capacity, loop.trips, writer)
 
 
 def _without_repeats(view: View) -> View:
