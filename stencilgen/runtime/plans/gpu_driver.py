@@ -7,7 +7,6 @@ import math
 import operator
 import struct
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -146,8 +145,8 @@ class LoadedGraphCode(GraphCode):
     def _functions(self, spec: KernelSpec) -> Iterable[tuple[int, LaunchConfig]]:
         kernel = self._kernels[spec]
         for number, launch in enumerate(kernel.launches):
-            blocks, _ = kernel.prepare(number, kernel_domain(spec))
-            yield kernel.functions[number].ptr, replace(launch, most_blocks=blocks)
+            kernel.prepare(number, kernel_domain(spec))
+            yield kernel.functions[number].ptr, launch
 
     def _helper(self, name: str) -> int:
         return int(self._helpers.function(name).ptr)

@@ -58,12 +58,7 @@ class GpuVariant:
             attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             driver.funcSetAttribute(self.functions[number].ptr, attribute, shared_bytes)
             self._granted[number] = shared_bytes
-        blocks = launch.blocks(domain)
-        if launch.most_blocks:  # they take tiles in turn, so a second wave would leave the GPU part idle
-            count = cuda.cupy().cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
-            resident = count(self.functions[number].ptr, launch.threads, shared_bytes)
-            blocks = min(blocks, max(resident, 1) * cuda.current_gpu().machine.workers)
-        return blocks, shared_bytes
+        return launch.blocks(domain), shared_bytes
 
 
 class DeviceRunner(Runner):

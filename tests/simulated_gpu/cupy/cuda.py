@@ -147,7 +147,6 @@ driver = SimpleNamespace(
     ctxGetCurrent=lambda: 1,
     funcSetAttribute=_grant,
     launchKernel=_launch_kernel,
-    occupancyMaxActiveBlocksPerMultiprocessor=lambda function, threads, shared_bytes: 2,
 )
 runtime = SimpleNamespace(
     CUDARuntimeError=CudaError,
