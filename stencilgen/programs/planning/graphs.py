@@ -1,6 +1,7 @@
 """Cuts a program into graphs, and gives their tasks an order, streams and events."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from stencilgen.ir.launches import (
     variables_read,
     variables_set,
 )
+from stencilgen.ir.modes import Device
 from stencilgen.ir.nodes import Scalar
 from stencilgen.ir.plan import LaunchPlan
 from stencilgen.ir.program import (
@@ -33,6 +35,8 @@ from stencilgen.programs.planning.coalesce import coalesce
 from stencilgen.programs.planning.hazards import find_hazards
 
 MOST_STREAMS = 8
+_LARGE_KERNEL = 2**22
+"""In points. Each such kernel fills a GPU, so two that run at once can only get in each other's way."""
 _OUTSIDE_GRAPHS = Control | Communication | Load | Store
 
 
@@ -43,13 +47,13 @@ Arrange = Callable[[Sequence[Step]], Sequence[Step]]
 def make_plan(program: ProgramIR, arrange: Arrange = tuple) -> LaunchPlan:
     def planned(body: Sequence[Step]) -> Iterator[Step]:
         for is_cut, run in itertools.groupby(body, lambda step: isinstance(step, _OUTSIDE_GRAPHS)):
-            for step in run if is_cut else _cut(program.buffers, list(run), arrange):
+            for step in run if is_cut else _cut(program, list(run), arrange):
                 yield map_bodies(step, planned)
 
     return LaunchPlan(replace(program, body=tuple(planned(program.body))))
 
 
-def _cut(buffers: Sequence[ProgramBuffer], straight: Sequence[Step], arrange: Arrange) -> Iterator[Step]:
+def _cut(program: ProgramIR, straight: Sequence[Step], arrange: Arrange) -> Iterator[Step]:
     """Makes graphs, with arithmetic before them if it can be. One ends where a step needs its number,
     or sets one that is still in use.
     """
@@ -64,16 +68,16 @@ def _cut(buffers: Sequence[ProgramBuffer], straight: Sequence[Step], arrange: Ar
             yield step
             continue
         if not isinstance(step, Compute) and must_wait:
-            yield make_graph(buffers, arrange(work))
+            yield make_graph(program.buffers, arrange(work), program.device)
             yield from later
             work, later, used, pending = [], [], set(), set()
         (later if isinstance(step, Compute) else work).append(step)
         used |= reads
         pending |= sets
-    yield from [make_graph(buffers, arrange(work)), *later] if work else later
+    yield from [make_graph(program.buffers, arrange(work), program.device), *later] if work else later
 
 
-def make_graph(buffers: Sequence[ProgramBuffer], work: Sequence[Step]) -> Graph:
+def make_graph(buffers: Sequence[ProgramBuffer], work: Sequence[Step], device: Device) -> Graph:
     batched: list[Launch | Copies | Reduce] = []
     for is_chained, group in itertools.groupby(work, _is_chained):
         run = list(group)
@@ -81,7 +85,11 @@ def make_graph(buffers: Sequence[ProgramBuffer], work: Sequence[Step]) -> Graph:
             (step for step in run if isinstance(step, Launch)) if is_chained else _batched(buffers, run)
         )
     tasks, ancestors = list[Task](), list[int]()
-    for number, (each, hazards) in enumerate(zip(batched, find_hazards(buffers, batched), strict=True)):
+    orders = find_hazards(buffers, batched)
+    large = (n for n, each in enumerate(batched) if device is Device.GPU and _is_large(each))
+    for first, second in itertools.pairwise(large):
+        orders[second].add(first)
+    for number, (each, hazards) in enumerate(zip(batched, orders, strict=True)):
         after, implied = [], 0
         for earlier in sorted(hazards, reverse=True):
             if not implied >> earlier & 1:
@@ -96,6 +104,10 @@ def make_graph(buffers: Sequence[ProgramBuffer], work: Sequence[Step]) -> Graph:
     if not any(map(_is_chained, work)):
         issued = [tasks[number] for level in _by_depth(task.after for task in tasks) for number in level]
     return Graph(_on_streams(issued, [*ancestors, (1 << len(ancestors)) - 1]))
+
+
+def _is_large(step: Step) -> bool:
+    return isinstance(step, Launch) and math.prod(step.spec.domain) >= _LARGE_KERNEL
 
 
 def _is_chained(step: Step) -> bool:
