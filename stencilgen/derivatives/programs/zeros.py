@@ -49,7 +49,7 @@ from stencilgen.ir.program import (
 from stencilgen.ir.traversal import statements, uses
 from stencilgen.ir.types import Op
 
-_FEWEST_FOR_EDGES = 2**16
+_FEWEST_FOR_EDGES = 2**18
 """Elements of a shadow. A smaller one is in a near cache, where reading it costs less than more steps."""
 _EDGE_SHARE = 16
 """Edges are at most one part in so many."""
