@@ -12,6 +12,7 @@ from stencilgen import gtscript, program
 from stencilgen.compiler import pipeline
 from stencilgen.compiler.hardware.machine import this_cpu
 from stencilgen.compiler.passes.sink_fills import sink_fills
+from stencilgen.compiler.passes.trim_fills import trim_fills
 from stencilgen.compiler.schedule.kernel import loops_of
 from stencilgen.compiler.schedule.lowered import Target
 from stencilgen.ir.printer import format_statements, format_stencil
@@ -122,6 +123,26 @@ def running_sums(a: F3, b: F3, out: F3):
     with computation(BACKWARD), interval(1, None):
         share[0, 0, -1] = share[0, 0, -1] + 0.5 * share + b
         out = out + share
+
+
+def padded(a: F3, out: F3):
+    with computation(PARALLEL), interval(...):
+        replaced = 0.0
+        updated = 1.0
+        with horizontal(region[I[0] + 1 : I[-1], J[0] : J[-1] - 1]):
+            replaced = a
+            updated = updated * a
+        out = replaced[1, 0, 0] + replaced[0, -1, 0] + updated[-1, 0, 0]
+
+
+@pytest.mark.parametrize("side", [1, 3, 20])
+def test_a_fill_keeps_to_the_sides_of_a_region_that_overwrites_it(side):
+    text = format_stencil(trim_fills(optimised(padded)))
+    assert (text.count(" = 0.0"), text.count(" = 1.0")) == (4, 1)
+    a, (found, wanted) = np.random.default_rng(0).random((22, 22, 2)), np.zeros((2, 22, 22, 2))
+    for backend, out in ("dace:cpu", found), ("debug", wanted):
+        gtscript.stencil(backend, padded)(a, out, origin=(1, 1, 0), domain=(side, side, 2))
+    np.testing.assert_array_equal(found, wanted)
 
 
 def test_fills_sink_to_the_first_use_of_each_level():

@@ -181,3 +181,16 @@ def test_a_gpu_does_not_compute_a_result_again_in_its_readers_regions():
 
     assert planned_for_h100(smooth) == [["smooth", "smooth"]]
     assert planned_for_h100(walled) == [["smooth"], ["walled"]]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("side", "streams"), [(64, 2), (2048, 1)])
+def test_a_gpus_large_kernels_take_turns(side, streams):
+    import cupy
+
+    def both(a, b):
+        a *= a
+        b *= b
+
+    (graph,) = stencilgen.program(both).plan(cupy.ones((side, side)), cupy.ones((side, side + 1))).graphs()
+    assert len({task.stream for task in graph.tasks}) == streams

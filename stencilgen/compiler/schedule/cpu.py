@@ -6,6 +6,7 @@ from dataclasses import replace
 from stencilgen.compiler.analysis.cost import body_cost, is_expensive
 from stencilgen.compiler.analysis.ranges import edge_axes
 from stencilgen.compiler.analysis.usage import has_ordered_levels
+from stencilgen.compiler.passes.trim_fills import trim_fills
 from stencilgen.compiler.schedule import buffers
 from stencilgen.compiler.schedule.cost.estimate import cheapest
 from stencilgen.compiler.schedule.fusion import Fused, fuse
@@ -59,7 +60,8 @@ def schedule_cpu(stencil: Stencil, target: Target) -> Lowered:
     # Where tiles are whole columns, a ring of rows is too large for the nearest cache.
     budget = 64 if has_ordered_levels(stencil) else 16
     gathers_lanes = order[-1] == K and vector != K and not is_scalar
-    fused = fuse(stencil, target, budget, choices.split_expensive, gathers_lanes and choices.stage_inputs)
+    stages_inputs = gathers_lanes and choices.stage_inputs
+    fused = fuse(trim_fills(stencil), target, budget, choices.split_expensive, stages_inputs)
     if not fused.stages:
         return Lowered(fused.stencil, target)
     orders = [block.order for block in fused.stencil.blocks]
