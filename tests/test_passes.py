@@ -137,7 +137,7 @@ def padded(a: F3, out: F3):
 
 @pytest.mark.parametrize("side", [1, 3, 20])
 def test_a_fill_keeps_to_the_sides_of_a_region_that_overwrites_it(side):
-    text = format_stencil(trim_fills(optimised(padded)))
+    text = format_stencil(trim_fills(pipeline.optimise(checked(padded), strict=False)))
     assert (text.count(" = 0.0"), text.count(" = 1.0")) == (4, 1)
     a, (found, wanted) = np.random.default_rng(0).random((22, 22, 2)), np.zeros((2, 22, 22, 2))
     for backend, out in ("dace:cpu", found), ("debug", wanted):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import density_current
 import numpy as np
+import pytest
 
 import stencilgen
 from stencilgen.compiler.hardware.machine import H100
