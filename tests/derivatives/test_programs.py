@@ -388,13 +388,13 @@ def test_checkpoints_follow_the_binomial_schedule(host):
 
 
 def test_a_reversed_trip_neither_copies_its_state_nor_clears_a_shadow(host):
-    u, v = host.random(256, 256), host.random(256, 256)
+    u, v = host.random(512, 512), host.random(512, 512)
     gradient = grad(waves, memory=3 * u.nbytes)
     _, change = jvp(waves, (u.copy(), 0.02, 9), (v, None, None))
     assert_close(np.vdot(gradient(u.copy(), 0.02, 9), v), change)
     plan = str(gradient.plan(u, 0.02, 9))
-    assert "u_again[0:256, 0:256] = u_checkpoint" not in plan
-    assert "[1:255, 1:255] = 0.0" not in plan
+    assert "u_again[0:512, 0:512] = u_checkpoint" not in plan
+    assert "[1:511, 1:511] = 0.0" not in plan
 
 
 def test_a_linear_loop_keeps_no_checkpoint(host):
