@@ -54,13 +54,12 @@ def check_derivatives(
         if not abs(forward - backward) <= 1e4 * epsilon * (size + other_size):
             return f"the adjoint is not the tangent's transpose: the products are {backward} and {forward}"
         below, above = (_result_at(function, args, changes, each) for each in (-step, step))
-        error = _norm(
-            (b - a) / (2 * step) - slope for a, b, slope in zip(below, above, _hosted(tangent), strict=True)
-        )
+        slopes = _hosted(tangent)
+        error = _norm((b - a) / (2 * step) - slope for a, b, slope in zip(below, above, slopes, strict=True))
         rounding = 10 * epsilon * _norm(above) / step
         # At a minimum the tangent is zero, and the slope one step away gives the scale.
         bend = _norm(a + b - 2 * c for a, b, c in zip(below, above, _hosted(result), strict=True)) / step
-        gaps.append(max(error - rounding, 0.0) / (max(_norm(_hosted(tangent)), bend) or rounding or 1.0))
+        gaps.append(max(error - rounding, 0.0) / (max(_norm(slopes), bend) or rounding or 1.0))
     if not (gap := statistics.median(np.nan_to_num(gaps, nan=math.inf))) <= rtol:
         return (
             f"the tangent differs from central differences by {gap:.2g} of its size, at the step {step:.2g}"

@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.derivatives.library.jacobians import Call, Jacobian, Rule, Shape, extended, gathered, require
+from stencilgen.derivatives.library.jacobians import (
+    Call,
+    Jacobian,
+    Rule,
+    Shape,
+    extended,
+    gathered,
+    on_axis,
+    require,
+)
 
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
 """For those of `scipy.signal`, the modes of `scipy.ndimage`. The others reflect."""
@@ -18,7 +27,7 @@ def _extension(xp: Any, shape: Shape, spans: Sequence[range], mode: Any) -> tupl
     """The map that continues an image over these indices, and where it puts no zero for a constant."""
     places, is_inside = xp.zeros((), int), xp.ones((), bool)
     for axis, (size, span, own) in enumerate(zip(shape, spans, _each(mode, len(shape)), strict=True)):
-        line = xp.arange(span.start, span.stop).reshape(-1, *[1] * (len(shape) - 1 - axis))
+        line = on_axis(xp, axis, len(shape), xp.arange(span.start, span.stop))
         indices, exists = extended(xp, line, size, own)
         places, is_inside = places * size + indices, is_inside & exists
     return gathered(xp, shape, [(places, is_inside)]), is_inside

@@ -75,6 +75,11 @@ def require(is_covered: object, what: str) -> None:
         raise NoRuleError(f"for {what}")
 
 
+def on_axis(xp: Any, axis: int, rank: int, values: Any) -> Any:
+    """A line of values, shaped to broadcast along one axis of an array of this rank."""
+    return xp.asarray(values).reshape(-1, *[1] * (rank - 1 - axis))
+
+
 def summed_to(xp: Any, values: Any, shape: Shape) -> Any:
     """The transpose of broadcasting an array of this shape."""
     values = xp.broadcast_to(values, np.broadcast_shapes(values.shape, shape))

@@ -11,6 +11,7 @@ from stencilgen.derivatives.library.jacobians import (
     Rule,
     Shape,
     gathered,
+    on_axis,
     other_factors,
     require,
     weighted,
@@ -75,7 +76,7 @@ def _average(
     weights, kept = np.ones(a.shape) if weights is None else np.asarray(weights), _kept(a, axis)
     if weights.shape != a.shape:
         require(weights.ndim == 1, "weights along several axes")
-        weights = weights.reshape(-1, *[1] * (a.ndim - 1 - _axes(a, axis)[0]))
+        weights = on_axis(np, _axes(a, axis)[0], a.ndim, weights)
     total = np.broadcast_to(weights, a.shape).sum(axis=axis, keepdims=True)
     if place == 0:
         return weighted(call, weights / total, kept).linear()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stencilgen.derivatives.library.jacobians import Call, Jacobian, Rule, Shape, require
+from stencilgen.derivatives.library.jacobians import Call, Jacobian, Rule, Shape, on_axis, require
 
 _OTHER_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 _HALVED_ENDS = {("dct", 1): [0, -1], ("dct", 3): [0], ("dst", 3): [-1]}
@@ -29,10 +29,6 @@ def _resized(xp: Any, array: Any, shape: Shape) -> Any:
     array = array[tuple(map(slice, shape))]
     widths = [(0, wanted - size) for wanted, size in zip(shape, array.shape, strict=True)]
     return array if array.shape == shape else xp.pad(array, widths)
-
-
-def _along(xp: Any, axis: int, rank: int, values: Any) -> Any:
-    return xp.asarray(values).reshape(-1, *[1] * (rank - 1 - axis))
 
 
 def _fourier(
@@ -76,7 +72,7 @@ def _packed(call: Call, x: Any, /, n: Any = None, axis: int = -1, *, overwrite_x
     size, module = call.result_shape[axis], call.module
     counts = np.full(size, 2.0)
     counts[[0, 0 if size % 2 else -1]] = 1.0
-    weights = _along(np, axis % x.ndim, x.ndim, counts / size)
+    weights = on_axis(np, axis % x.ndim, x.ndim, counts / size)
     if call.name == "rfft":
         return Jacobian(lambda seed: _resized(np, module.irfft(seed / weights, axis=axis), x.shape))
     return Jacobian(lambda seed: _resized(np, module.rfft(seed, axis=axis) * weights, x.shape))
@@ -107,7 +103,7 @@ def _cosine(
         for each in along if norm != "ortho" and (family, kind) in _HALVED_ENDS else ():
             weights = np.ones(values.shape[each], values.real.dtype)
             weights[_HALVED_ENDS[family, kind]] = factor
-            values = values * _along(xp, each, x.ndim, weights)
+            values = values * on_axis(xp, each, x.ndim, weights)
         return values
 
     def transposed(seed: Any) -> Any:

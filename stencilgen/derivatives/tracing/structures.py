@@ -27,7 +27,7 @@ class Structure:
 
 
 def _kind_of(value: Value) -> type | None:
-    kind = value.kind if isinstance(value, Instance) else heap.type_of(value)
+    kind = heap.class_of(value)
     if not isinstance(kind, type):
         return None
     return kind if kind in (tuple, list, dict) or field_names(kind) is not None else None

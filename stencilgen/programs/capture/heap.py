@@ -161,9 +161,14 @@ def type_of(value: Value) -> type | None:
     return None if isinstance(value, TRACERS) else type(value)
 
 
+def class_of(value: Value) -> Any:
+    """As `type_of`, but an instance that the program made gives its class too."""
+    return value.kind if isinstance(value, Instance) else type_of(value)
+
+
 def is_sequence(value: Value) -> bool:
-    kind = value.kind if isinstance(value, Instance) and isinstance(value.kind, type) else type_of(value)
-    if kind and issubclass(kind, tuple):
+    kind = class_of(value)
+    if isinstance(kind, type) and issubclass(kind, tuple):
         return all(getattr(kind, name, None) is getattr(tuple, name, None) for name in _SEQUENCE_METHODS)
     return kind is list
 

@@ -1,16 +1,14 @@
 """Captures arithmetic on the user's own objects, as calls of methods such as `__add__`."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from stencilgen.programs.capture import heap, members
-from stencilgen.programs.capture.attributes import ABSENT, lookup
+from stencilgen.programs.capture.attributes import ABSENT, Invoke, lookup
 from stencilgen.programs.capture.numbers import scalars
 from stencilgen.programs.capture.trace import Trace
 from stencilgen.programs.capture.values import Flavour, Instance, Object, Unsupported, Value
 
-Call = Callable[[Value, list[Value]], Value]
 _SEEN_BY_NUMPY = ("__array_ufunc__", "__array_priority__", "__array__", "__len__")
 
 
@@ -23,10 +21,12 @@ def is_users(value: Value) -> bool:
     return not (is_number or package in sys.stdlib_module_names or heap.is_library(type(value.value)))
 
 
-def operate(trace: Trace, function: Any, operands: list[Value], call: Call, in_place: bool = False) -> Value:
+def operate(
+    trace: Trace, function: Any, operands: list[Value], call: Invoke, in_place: bool = False
+) -> Value:
     """The result of one of Python's operators, or `ABSENT` if no method in Python gives it."""
     name, (left, *right) = function.__name__.strip("_"), operands
-    kinds: list[Any] = [each.kind if isinstance(each, Instance) else heap.type_of(each) for each in operands]
+    kinds = [heap.class_of(each) for each in operands]
     if all(isinstance(each, type) for each in kinds) and kinds[0] in kinds[-1].__mro__[1:]:
         return ABSENT  # a subclass on the right may come first
     attempts = [(left, f"__i{name}__", right)] * in_place + [(left, f"__{name}__", right)]
@@ -43,7 +43,7 @@ def operate(trace: Trace, function: Any, operands: list[Value], call: Call, in_p
 
 
 def _lacks(trace: Trace, owner: Value, name: str) -> bool:
-    kind = owner.kind if isinstance(owner, Instance) else heap.type_of(owner)
+    kind = heap.class_of(owner)
     return isinstance(kind, type) and trace.guards.holds(
         "{}({}.__mro__, {}) is {}", lookup, kind, name, ABSENT
     )

@@ -80,7 +80,7 @@ def is_replace(function: object) -> bool:
 
 def replaced(trace: Trace, function: Any, record: Value, changes: dict[str, Value], call: Call) -> Instance:
     """`function(record, **changes)`, if that `is_replace`."""
-    kind: Any = record.kind if isinstance(record, Instance) else heap.type_of(record)
+    kind = heap.class_of(record)
     if not (constructor := constructor_of(kind)) or issubclass(kind, tuple) == (
         function is dataclasses.replace
     ):

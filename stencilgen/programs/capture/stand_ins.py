@@ -35,8 +35,10 @@ def copy_rebound(frame: Frame, stmt: ast.stmt) -> None:
 
 
 def require_unwritten(trace: Trace, body: Sequence[Step], buffers: Sequence[ProgramBuffer]) -> None:
+    if not trace.stand_ins:
+        return
     circles, written = swapped_slots(body), {buffers[slot].memory for slot in trace.written}
-    for copy, original in (trace.stand_ins or {}).items():
+    for copy, original in trace.stand_ins.items():
         is_updated = any(trace.origins[each].is_updated for each in circles.get(copy, [copy]))
         if is_updated or buffers[original].memory in written:
             raise Unsupported("it rebinds an array that it also changes in place")

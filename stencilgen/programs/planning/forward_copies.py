@@ -32,7 +32,7 @@ def forward_copies(program: ProgramIR, keeps_updates: bool = False) -> ProgramIR
     What is left of the copy is then mostly dead, and the new step fuses with the stencil after it. With
     `keeps_updates`, a copy into a part of an array is left alone if a call reads across its edge.
     """
-    runs = (step for step in steps(program.body) if isinstance(step, Run) and keeps_updates)
+    runs = [step for step in steps(program.body) if isinstance(step, Run)] if keeps_updates else []
     parts: dict[int, set[BufferPart]] = {}
     for part in (part for run in runs for part in effects(run).reads):
         parts.setdefault(part.slot, set()).add(part)

@@ -69,13 +69,14 @@ def _rotations(code: Sequence[Instruction]) -> Iterator[tuple[int, tuple[int, An
     """
     runs = itertools.groupby(enumerate(code), lambda pair: pair[1].opcode in (Opcode.SWAP, Opcode.MOVE))
     for run in (list(pairs) for is_moving, pairs in runs if is_moving):
+        if len(run) < _LONG_RUN:
+            continue
         sources: dict[int, int] = {}
         for _, (opcode, target, source, *_) in run:
             old, sources[target] = sources.get(target, target), sources.get(source, source)
             if opcode is Opcode.SWAP:
                 sources[source] = old
-        if len(run) >= _LONG_RUN:
-            yield run[0][0], (run[-1][0] + 1, np.array(list(sources)), np.array(list(sources.values())))
+        yield run[0][0], (run[-1][0] + 1, np.array(list(sources)), np.array(list(sources.values())))
 
 
 def _computation(instruction: Instruction) -> Callable[[Words, Reals], None]:
